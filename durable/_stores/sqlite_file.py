@@ -1,0 +1,91 @@
+"""Finding, checking and creating the SQLite file of a journal."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import time
+from pathlib import Path
+
+from durable._errors import StoreError
+
+_APPLICATION_ID = 0x44555241  # "DURA"
+_SCHEMA_VERSION = 1
+_PATIENCE = 30.0
+_SCHEMA = (
+    "CREATE TABLE streams (id INTEGER PRIMARY KEY AUTOINCREMENT, namespace TEXT NOT NULL, name TEXT NOT NULL, tag TEXT,"
+    " UNIQUE (namespace, name))",
+    "CREATE INDEX streams_by_tag ON streams (namespace, tag, name) WHERE tag IS NOT NULL",
+    "CREATE TABLE lines (id INTEGER PRIMARY KEY, line BLOB NOT NULL)",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {_SCHEMA_VERSION}",
+)
+
+
+def path_of(url: str) -> str:
+    """The real path that a `sqlite:` URL names, so that every spelling of one file shares its leases."""
+    path = url.removeprefix("sqlite:///")
+    if path in (url, "", ":memory:"):
+        raise StoreError(
+            f"{url!r} names no file. Write sqlite:///relative.db, sqlite:////absolute.db, or memory:// for no file."
+        )
+    return os.path.realpath(os.path.expanduser(path))
+
+
+def connect(path: str, *, create: bool) -> sqlite3.Connection:
+    """Open the journal at `path`. A file that is something else is refused and left as it was."""
+    if not create and not os.path.exists(path):
+        raise StoreError(f"There is no journal at {path}. Check the URL (--url or DURABLE_URL).")
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        try:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            return _prepared(path, create)
+        except (sqlite3.Error, OSError) as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code == sqlite3.SQLITE_NOTADB:
+                raise _not_a_journal(path) from error
+            # Racing first opens fail at once in spite of the busy timeout, since each wants to switch to WAL.
+            if code != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise StoreError(
+                    f"Cannot open the journal at {path}: {error}. It must be a file in a folder that you can write to."
+                ) from error
+            time.sleep(0.005)
+
+
+def _prepared(path: str, create: bool) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False)
+    try:
+        blank = _is_blank(connection, path)
+        if blank and not create:
+            raise _not_a_journal(path)
+        connection.execute("PRAGMA journal_mode = WAL").fetchall()
+        connection.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
+        if blank:
+            connection.execute("BEGIN IMMEDIATE")
+            if _is_blank(connection, path):
+                for statement in _SCHEMA:
+                    connection.execute(statement)
+            connection.execute("COMMIT")
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _is_blank(connection: sqlite3.Connection, path: str) -> bool:
+    [(application, version, tables)] = connection.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+    ).fetchall()
+    # SQLite takes a file of one byte for an empty database, and would write over it.
+    if not (application or tables) and os.path.getsize(path) != 1:
+        return True
+    if application != _APPLICATION_ID:
+        raise _not_a_journal(path)
+    if version > _SCHEMA_VERSION:
+        raise StoreError(f"The journal at {path} has schema version {version}, from a newer release. Upgrade durable-kit.")
+    return False
+
+
+def _not_a_journal(path: str) -> StoreError:
+    return StoreError(f"{path} is not a durable journal. Point the URL at a journal, or at a path that is free.")
