@@ -28,7 +28,7 @@ class _LockFile:
 
     def lock(self, offset: int, kind: int) -> bool:
         try:
-            fcntl.lockf(self.descriptor, kind | fcntl.LOCK_NB, 1, offset)
+            fcntl.lockf(self.descriptor, kind if kind == fcntl.LOCK_UN else kind | fcntl.LOCK_NB, 1, offset)
         except OSError as error:
             if error.errno in (errno.EACCES, errno.EAGAIN):
                 return False

@@ -1,0 +1,342 @@
+"""Every kind of record, and the durability that each needs.
+
+Names and defaults here are the stored format: a field at its default is not written. Times are Unix seconds.
+"""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, Literal
+
+from msgspec import Raw, Struct
+
+from durable.store import Durability
+
+NULL = Raw(b"null")
+Status = Literal["running", "interrupted", "suspended", "succeeded", "failed", "cancelled"]
+Ref = tuple[str, str]
+"""The scope and the id of a call."""
+
+
+class Record(Struct, tag_field="t", omit_defaults=True, kw_only=True, gc=False):
+    _durability: ClassVar[Durability] = Durability.PROCESS
+    at: float
+
+    def durability(self) -> Durability:
+        return self._durability
+
+
+class HostRecord(Record, kw_only=True):
+    """A record whose loss would repeat an action, restore authority or strand a decision."""
+
+    _durability = Durability.HOST
+
+
+class Decision(HostRecord, kw_only=True):
+    by: str = ""
+    reason: str = ""
+
+
+class Accepted(Decision, tag="accepted", kw_only=True):
+    """In any stream: an operator accepted the loss of the damaged lines with these fingerprints."""
+
+    damage: list[str]
+
+
+# The stream of a run
+
+
+class Opened(Record, tag="opened", kw_only=True):
+    root: str
+    seed: str
+    agent: str = ""
+    task: str = ""
+    metadata: Raw = NULL
+    workflow: str = ""
+    module: str = ""
+    parent: str = ""
+    forked_from: str = ""
+
+
+class Input(Record, tag="input", kw_only=True):
+    digest: str
+    args: dict[str, str]
+    values: Raw
+    needs: list[str] = []
+    """Parameters that were passed and not stored."""
+    receiver: Raw = NULL
+    """The `__durable_id__` of `self`."""
+
+
+class Began(Record, tag="began", kw_only=True):
+    attempt: int
+    holder: str
+    recovered: bool = False
+    trace: str = ""
+
+    def durability(self) -> Durability:
+        return Durability.HOST if self.recovered else Durability.PROCESS
+
+
+class Wait(Struct, omit_defaults=True, frozen=True):
+    """One thing that a suspended run waits for. It can move when that happens, or at `until`."""
+
+    on: Literal["approval", "key", "signal", "timer", "child"]
+    ref: str = ""
+    until: float | None = None
+    seen: tuple[str, ...] = ()
+    """The ids of the signals that the run has already received."""
+
+
+class Ended(Record, tag="ended", kw_only=True):
+    attempt: int
+    status: Status
+    detail: str = ""
+    waits: list[Wait] = []
+    error: Raw = NULL
+    recovered: bool = False
+    diverged: bool = False
+    set_aside: bool = False
+    replayed: int = 0
+    tokens_saved: int = 0
+
+    def durability(self) -> Durability:
+        blocked = self.recovered or self.set_aside or self.status in ("suspended", "cancelled")
+        return Durability.HOST if blocked else Durability.PROCESS
+
+
+class Touched(Struct, array_like=True, frozen=True):
+    """An effect that a compensating block must undo, or settle first."""
+
+    name: str
+    key: str
+    undoable: bool
+
+
+class Output(Record, tag="output", kw_only=True):
+    value: Raw
+    effects: list[Touched] = []
+
+
+class CancelAsked(Decision, tag="cancel", kw_only=True):
+    pass
+
+
+class CallRecord(Record, kw_only=True):
+    id: str
+    name: str
+    scope: str = ""
+    kind: str = "step"
+    args: dict[str, str] = {}
+    """A short digest of each argument, to name the one that changed."""
+    unordered: bool = False
+    twin: bool = False
+    """Another thread or task made an identical call."""
+
+
+class Started(CallRecord, tag="started", kw_only=True):
+    tries: int = 0
+    digest: str = ""
+    values: Raw = NULL
+    amended: Raw = NULL
+    key: str = ""
+    keyless: bool = False
+    approval: str = ""
+    grant: str = ""
+    child: str = ""
+    deadline: float | None = None
+
+
+class Usage(Struct, omit_defaults=True):
+    input: int = 0
+    output: int = 0
+    model: str = ""
+
+
+class Outcome(CallRecord, kw_only=True):
+    took: int = 0
+    """Microseconds."""
+    usage: Usage | None = None
+    effects: list[Touched] = []
+
+
+class Returned(Outcome, tag="returned", kw_only=True):
+    value: Raw = NULL
+    signal: str = ""
+
+
+class Failed(Outcome, tag="failed", kw_only=True):
+    how: Literal["raised", "cancelled", "closed"] = "raised"
+    error: Raw = NULL
+    retrying: bool = False
+    waited: float = 0.0
+    """Seconds from the start of the attempt, which bound the wait for a cancellation on replay."""
+    reopens: list[Ref] = []
+    supersedes: list[Ref] = []
+    """With `reopens`, what is voided inside this call if it is tried again."""
+
+
+class Chunk(Record, tag="chunk", kw_only=True):
+    id: str
+    scope: str = ""
+    value: Raw = NULL
+
+
+class Voided(Record, tag="voided", kw_only=True):
+    reopens: list[Ref] = []
+    """Calls that lose their outcome and keep their nested records."""
+    supersedes: list[Ref] = []
+    """Calls that are forgotten with all that is nested in them."""
+
+
+class Drifted(Record, tag="drifted", kw_only=True):
+    """The call `id` was given the outcome of `recorded`."""
+
+    id: str
+    recorded: str
+    name: str
+    changed: list[str]
+
+
+class Marked(Record, tag="marked", kw_only=True):
+    """An iteration, or the answer to `patched`. Neither takes part in the order of calls."""
+
+    id: str
+    kind: Literal["iteration", "patch"]
+    scope: str = ""
+    name: str = ""
+    value: int = 0
+
+
+class Compensating(HostRecord, tag="compensating", kw_only=True):
+    """The block `id` failed for good, and these effects are being undone."""
+
+    id: str
+    error: Raw
+    effects: list[Touched]
+
+
+class Pruned(Decision, tag="pruned", kw_only=True):
+    """The tombstone of a run, in a stream of its own."""
+
+    status: Status
+
+
+# The stream of a key
+
+
+class Claimed(HostRecord, tag="claimed", kw_only=True):
+    name: str
+    digest: str
+    values: Raw
+    run: str
+    call: str
+    holder: str
+
+
+class Stopped(Record, tag="stopped", kw_only=True):
+    """The sender is known to have stopped, with no outcome."""
+
+    detail: str
+    landed: bool = False
+    """The body returned, but its result could not be recorded."""
+
+
+class Finished(Record, tag="done", kw_only=True):
+    value: Raw = NULL
+    chunks: list[Raw] = []
+
+
+class Settled(Decision, tag="settled", kw_only=True):
+    done: bool
+    value: Raw = NULL
+
+
+class Released(Record, tag="released", kw_only=True):
+    """The sender proved that nothing happened. If this is lost, the key is merely unknown."""
+
+    detail: str
+
+
+class Undone(HostRecord, tag="undone", kw_only=True):
+    run: str
+
+
+# The stream of an approval
+
+
+class Parked(HostRecord, tag="parked", kw_only=True):
+    run: str
+    call: str
+    name: str
+    digest: str
+    values: Raw
+    summary: str = ""
+    agent: str = ""
+    task: str = ""
+    metadata: Raw = NULL
+    lifetime: float | None = None
+    standing: str | None = None
+    accepts: dict[str, list[str]] = {}
+    """The JSON types that each annotated parameter takes, to check an amendment without the code."""
+
+
+class Notified(Record, tag="notified", kw_only=True):
+    pass
+
+
+class Extended(Decision, tag="extended", kw_only=True):
+    lifetime: float | None = None
+
+
+class Decided(Decision, tag="decided", kw_only=True):
+    verdict: Literal["approved", "denied", "expired", "withdrawn"]
+    amended: dict[str, Any] = {}
+    standing: float | None = None
+
+
+class Spent(HostRecord, tag="spent", kw_only=True):
+    """In the stream of an approval or of a standing grant: this call used it."""
+
+    run: str
+    call: str
+
+
+# The stream of a standing grant
+
+
+class Granted(Decision, tag="granted", kw_only=True):
+    name: str
+    scope: str
+    expires: float
+    approval: str
+
+
+class Revoked(Decision, tag="revoked", kw_only=True):
+    pass
+
+
+# The stream of one name of signal to one run
+
+
+class Signalled(Decision, tag="signal", kw_only=True):
+    id: str
+    payload: Raw = NULL
+
+
+# The stream that gates the import
+
+
+class Importing(HostRecord, tag="importing", kw_only=True):
+    source: str
+
+
+class Imported(HostRecord, tag="imported", kw_only=True):
+    source: str
+    streams: int = 0
+    lines: int = 0
+
+
+def kinds(base: type[Record] = Record) -> list[type[Record]]:
+    """Every class that is stored."""
+    below = base.__subclasses__()
+    return [kind for subclass in below for kind in kinds(subclass)] if below else [base]

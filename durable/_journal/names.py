@@ -1,0 +1,62 @@
+"""The names and tags of streams, which are part of the stored format."""
+
+from __future__ import annotations
+
+import hashlib
+
+from durable._errors import UsageError
+
+RUN = "run/"
+KEY = "key/"
+APPROVAL = "approval/"
+GRANT = "grant/"
+SIGNAL = "signal/"
+PRUNED = "pruned/"
+IMPORT = "import"
+
+OPEN_KEYS = "key/open"
+PENDING_APPROVALS = "approval/pending/"
+LIVE_GRANTS = "grant/live/"
+SET_ASIDE = "aside"
+
+ID_LIMIT = 512
+KEY_LIMIT = 1024
+_FAR_FUTURE = 10**17
+
+
+def run_tag(status: str, created: float) -> str:
+    """Sorts the newest run of a status first."""
+    return f"{RUN}{status}/{_FAR_FUTURE - int(created * 1e6):018d}"
+
+
+def approval_tag(created: float) -> str:
+    return f"{PENDING_APPROVALS}{int(created * 1e6):018d}"
+
+
+def grant_tag(name: str, scope: str) -> str:
+    return LIVE_GRANTS + short_hash(name, scope)
+
+
+def signals_of(run_id: str) -> str:
+    """The prefix of a run's signal streams. The length keeps one run's prefix from matching another's."""
+    return f"{SIGNAL}{len(run_id)}/{run_id}/"
+
+
+def short_hash(*parts: str) -> str:
+    return hashlib.sha256("".join(f"{len(part)}:{part}" for part in parts).encode()).hexdigest()[:16]
+
+
+def checked(text: object, what: str, limit: int = ID_LIMIT) -> str:
+    """`text`, if it can name something."""
+    if not isinstance(text, str) or not text.strip():
+        raise UsageError(f"The {what} must be text that is not empty, but it is {text!r:.80}.")
+    if len(text) > limit:
+        raise UsageError(f"The {what} has {len(text):,} characters, and the limit is {limit:,}. Use a hash of it.")
+    if text != storable(text):
+        raise UsageError(f"The {what} {text!r} holds a lone surrogate, which is not text. Decode its bytes properly.")
+    return str.__str__(text)
+
+
+def storable(text: str) -> str:
+    """Free text as UTF-8 can hold it."""
+    return text.encode(errors="backslashreplace").decode()

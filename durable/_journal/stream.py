@@ -1,0 +1,83 @@
+"""Reading and appending records. Damage is met here, once, for every store."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from durable._format.lines import Damage, recover, to_line, whole
+from durable._format.records import Accepted, Record
+from durable._journal.writes import WriteQueue
+from durable.store import Store
+
+log = logging.getLogger("durable")
+_PAGE = 2000
+
+
+class Stream:
+    """One reader's place in a stream. An append succeeds only if that reader has seen all that came before."""
+
+    __slots__ = ("_accepted", "_damage", "name", "position", "queue", "store")
+
+    def __init__(self, store: Store, name: str, queue: WriteQueue | None = None) -> None:
+        self.store = store
+        self.name = name
+        self.position = 0
+        self.queue = queue or WriteQueue(store)
+        self._damage: list[Damage] = []
+        self._accepted: list[str] = []
+
+    def scan(self) -> Iterator[tuple[Record, bytes] | Damage]:
+        """The records not yet seen, each with its line, and any loss between them."""
+        while True:
+            lines = self.store.read(self.name, self.position, _PAGE)
+            for line in lines:
+                record = whole(line)
+                if record is None or type(record) is Accepted:
+                    yield from self._irregular(line)
+                else:
+                    yield record, line
+                self.position += 1
+            if len(lines) < _PAGE:
+                return
+
+    def records(self) -> list[Record]:
+        return [item[0] for item in self.scan() if not isinstance(item, Damage)]
+
+    def append(self, record: Record, tag: str | None = None, after: Sequence[str] = ()) -> bool:
+        return self.queue.write(self, to_line(record), record.durability(), tag, after)
+
+    @property
+    def damage(self) -> list[Damage]:
+        return [replace(damage, accepted=damage.fingerprint in self._accepted) for damage in self._damage]
+
+    @property
+    def losses(self) -> list[Damage]:
+        """The damage that fails closed until an operator accepts it."""
+        return self._damage and [damage for damage in self.damage if not (damage.torn or damage.accepted)]
+
+    def _irregular(self, line: bytes) -> Iterator[tuple[Record, bytes] | Damage]:
+        for item in recover(line, self.name, self.position):
+            if isinstance(item, Damage):
+                self._damage.append(item)
+                what = "a torn write, which is set aside" if item.torn else "damage; see `durable verify`"
+                log.warning("Line %d of stream %r holds %d bytes of %s", item.line, self.name, item.size, what)
+                if item.torn:
+                    continue
+            elif isinstance(item[0], Accepted):
+                self._accepted += item[0].damage
+            yield item
+
+
+def backwards(store: Store, name: str) -> Iterator[Record]:
+    """The whole records of a stream from its end, reading no more than is asked for."""
+    for position in reversed(range(store.length(name))):
+        for line in store.read(name, position, 1):
+            yield from reversed(records_in(line, name, position))
+
+
+def records_in(line: bytes, name: str, position: int) -> list[Record]:
+    if record := whole(line):
+        return [record]
+    return [item[0] for item in recover(line, name, position) if not isinstance(item, Damage)]

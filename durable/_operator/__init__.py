@@ -1,0 +1,1 @@
+"""The `Journal` and what an operator does with it."""

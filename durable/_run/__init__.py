@@ -1,0 +1,1 @@
+"""Attempts at a run, and workflows."""
