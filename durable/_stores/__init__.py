@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import re
+from collections.abc import Callable
 from importlib import import_module
 
 from durable._errors import StoreError
@@ -10,23 +12,56 @@ from durable.store import Store
 
 _BUILT_IN = {
     "sqlite": ("sqlite", "SqliteStore"),
+    "file": ("files", "FileStore"),
+    "mongodb": ("mongo", "MongoStore"),
+    "mongodb+srv": ("mongo", "MongoStore"),
     "memory": ("memory", "MemoryStore"),
 }
 
 
+class NoJournal(StoreError):
+    """The path that a URL names is free, and `create` is off."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(f"There is no journal at {path}. Check the URL (--url or DURABLE_URL).")
+        self.path = path
+
+    def __reduce__(self) -> tuple[type[NoJournal], tuple[str]]:
+        return NoJournal, (self.path,)
+
+
 def open_store(url: str, *, namespace: str, create: bool) -> Store:
     """Open exactly the store that `url` names, or raise `StoreError`."""
-    scheme, separator, rest = url.strip().partition("://")
-    scheme = scheme.lower()
-    if not separator:
+    parts = re.fullmatch(r"([A-Za-z][\w+.-]*)://(.*)", url.strip(), re.DOTALL)
+    if not parts:
         raise StoreError(
             "The journal's URL has no scheme. Write it like sqlite:///relative.db or sqlite:////absolute.db."
         )
-    if scheme not in _BUILT_IN:
-        raise StoreError(f"No store has the URL scheme {scheme!r}. Use one of: {', '.join(sorted(_BUILT_IN))}.")
-    module, name = _BUILT_IN[scheme]
-    store: Store = getattr(import_module(f"{__name__}.{module}"), name)(
-        f"{scheme}://{rest}", namespace=namespace, create=create
-    )
+    scheme = parts[1].lower()
+    store = _store_class(scheme)(f"{scheme}://{parts[2]}", namespace=namespace, create=create)
     logging.getLogger("durable").info("Journal: %s, namespace %r", store.location, namespace)
     return store
+
+
+def _store_class(scheme: str) -> Callable[..., Store]:
+    found: Callable[..., Store]
+    if scheme in _BUILT_IN:  # First, so that no installed package can take over a journal.
+        module, name = _BUILT_IN[scheme]
+        found = getattr(import_module(f"{__name__}.{module}"), name)
+        return found
+
+    from importlib.metadata import entry_points
+
+    registered = entry_points(group="durable.stores")
+    claims = {entry.value: entry for entry in registered if entry.name.lower() == scheme}
+    if not claims:
+        known = ", ".join(sorted({*_BUILT_IN, *registered.names}))
+        raise StoreError(f"No store has the URL scheme {scheme!r}. Use one of: {known}.")
+    if len(claims) > 1:
+        raise StoreError(f"The URL scheme {scheme!r} is claimed by {' and '.join(sorted(claims))}. Keep only one.")
+    [entry] = claims.values()
+    try:
+        found = entry.load()
+    except (ImportError, AttributeError) as error:
+        raise StoreError(f"The store for {scheme!r}, {entry.value}, cannot be loaded: {error}.") from error
+    return found

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 from durable._errors import StoreError
+from durable._stores import NoJournal
 
 _APPLICATION_ID = 0x44555241  # "DURA"
 _SCHEMA_VERSION = 1
@@ -35,7 +36,7 @@ def path_of(url: str) -> str:
 def connect(path: str, *, create: bool) -> sqlite3.Connection:
     """Open the journal at `path`. A file that is something else is refused and left as it was."""
     if not create and not os.path.exists(path):
-        raise StoreError(f"There is no journal at {path}. Check the URL (--url or DURABLE_URL).")
+        raise NoJournal(path)
     deadline = time.monotonic() + _PATIENCE
     while True:
         try:
@@ -83,7 +84,9 @@ def _is_blank(connection: sqlite3.Connection, path: str) -> bool:
     if application != _APPLICATION_ID:
         raise _not_a_journal(path)
     if version > _SCHEMA_VERSION:
-        raise StoreError(f"The journal at {path} has schema version {version}, from a newer release. Upgrade durable-kit.")
+        raise StoreError(
+            f"The journal at {path} has schema version {version}, from a newer release. Upgrade durable-kit."
+        )
     return False
 
 

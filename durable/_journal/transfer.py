@@ -1,0 +1,287 @@
+"""The one-time import of one store into another.
+
+The receipt stream is the gate. `Importing` shuts the namespace before anything is copied, and `Imported`, written
+last, opens it for good. The receipt belongs to its own store, and is the one stream that is never copied.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+
+from durable._errors import StoreError
+from durable._format.records import Imported, Importing
+from durable._journal import names
+from durable._journal.stream import Stream
+from durable._stores import NoJournal, open_store
+from durable.store import UNTERMINATED, Append, Durability, Lease, Listed, Store
+
+log = logging.getLogger("durable")
+_NAMES_PER_PAGE = 20_000
+_LINES_PER_PAGE = 200
+_BATCH_LINES = 2000
+_BATCH_BYTES = 4 << 20
+_LEASE_TTL = 30.0
+_NOTHING = "the source holds nothing"
+
+
+@dataclass(frozen=True)
+class Migration:
+    """What an import copied into one namespace, or has copied so far."""
+
+    namespace: str
+    streams: int = 0
+    lines: int = 0
+    skipped: str = ""
+    """Why nothing was copied, or empty."""
+
+
+Progress = Callable[[Migration], None]
+
+
+def require_ready(store: Store) -> None:
+    """Raise `StoreError` while an import into the store is unfinished."""
+    if begun := _Receipt(store).unfinished:
+        raise StoreError(
+            f"The import from {begun.source} into {store.location} has not finished, so this journal may lack keys "
+            "and serves no run. Wait for it, or start it again with `durable migrate SOURCE TARGET` or import_from=."
+        )
+
+
+def import_once(target: Store, source_url: str, *, namespace: str, progress: Progress | None = None) -> Migration:
+    """Import unless the gate has closed. After that the source is never opened again."""
+    if done := _Receipt(target).done:
+        return _already(done, namespace)
+    with _turn(target) as lease:
+        receipt = _Receipt(target)
+        if receipt.done:
+            return _already(receipt.done, namespace)
+        try:
+            source = open_store(source_url, namespace=namespace, create=False)
+        except NoJournal as missing:
+            log.warning("There is no journal to import at %s, and one that appears later is ignored", missing.path)
+            receipt.close_empty(missing.path)
+            return Migration(namespace, skipped=f"there is no journal at {missing.path}")
+        with closing(source):
+            if not _vet(source, target):
+                receipt.close_empty(source.location)
+                return Migration(namespace, skipped=_NOTHING)
+            # Outside the transaction, so that a kill leaves the gate shut. It also fences an earlier importer.
+            receipt.write(Importing(at=time.time(), source=source.location))
+            with target.bulk():
+                _clear(source, target, lease)
+                copy = _Copy(target, lease, Migration(namespace), progress)
+                copy.everything(source)
+                total = copy.total
+                receipt.write(
+                    Imported(at=time.time(), source=source.location, streams=total.streams, lines=total.lines)
+                )
+            log.info("Imported %d lines of %d streams from %s", total.lines, total.streams, source.location)
+            return total
+
+
+def migrate(
+    source: str, target: str, *, namespace: str | None = None, progress: Progress | None = None
+) -> list[Migration]:
+    """Copy the journal at the URL `source` to the URL `target`, which is created if need be.
+
+    Every namespace is copied, byte for byte and with its tags, unless one is named. `progress` is called with the
+    running totals. The source is only read. If this is interrupted, the target serves no run until it is repeated.
+
+    Raises:
+        StoreError: The source is missing or has a live run, the target has a history of its own, or a store failed.
+    """
+    if namespace is not None:
+        names.checked(namespace, "namespace")
+    with closing(open_store(source, namespace=namespace or "default", create=False)) as store:
+        spaces = [namespace] if namespace else store.namespaces() or ["default"]
+
+    def each(spaces: list[str]) -> Iterator[tuple[str, Store, Store]]:
+        for space in spaces:
+            with (
+                closing(open_store(source, namespace=space, create=False)) as old,
+                closing(open_store(target, namespace=space, create=True)) as new,
+            ):
+                yield space, old, new
+
+    # Every namespace is vetted before one is shut, and all are shut before one is copied: a refusal then changes
+    # nothing, and an interrupted copy leaves none that looks like a new, empty journal.
+    wanted = [space for space, old, new in each(spaces) if _is_wanted(old, new)]
+    for _, old, new in each(wanted):
+        receipt = _Receipt(new)
+        if not (receipt.done or receipt.unfinished):
+            receipt.stream.append(Importing(at=time.time(), source=old.location))
+    return [import_once(new, source, namespace=space, progress=progress) for space, _, new in each(spaces)]
+
+
+class _Receipt:
+    def __init__(self, store: Store) -> None:
+        self.stream = Stream(store, names.IMPORT)
+        records = self.stream.records()
+        self.done = next((record for record in records if isinstance(record, Imported)), None)
+        if not self.done and self.stream.losses:
+            raise StoreError(
+                f"The import receipt of {store.location} is damaged, so nobody can tell whether the import finished. "
+                "If it did, accept the loss with `durable verify`. If not, migrate to a new target."
+            )
+        if not self.done and any(damage.accepted and not damage.torn for damage in self.stream.damage):
+            self.done = Imported(at=0, source="a source whose receipt was lost")
+        begun = [record for record in records if isinstance(record, Importing)]
+        self.unfinished = begun[-1] if begun and not self.done else None
+
+    def write(self, record: Importing | Imported) -> None:
+        if not self.stream.append(record):
+            raise _overtaken(self.stream.store)
+
+    def close_empty(self, source: str) -> None:
+        if self.unfinished:
+            raise StoreError(
+                f"The import from {self.unfinished.source} into {self.stream.store.location} was interrupted, and "
+                f"{source} has nothing to finish it with. Bring the source back and start the import again."
+            )
+        self.write(Imported(at=time.time(), source=source))
+
+
+def _already(done: Imported, namespace: str) -> Migration:
+    return Migration(namespace, skipped=f"already imported from {done.source}; what was written there since is not")
+
+
+@contextmanager
+def _turn(target: Store) -> Iterator[Lease]:
+    if target.is_held(names.IMPORT):
+        log.warning("Waiting for another process to finish its import into %s", target.location)
+    while not (lease := target.hold(names.IMPORT, ttl=_LEASE_TTL, heartbeat=_LEASE_TTL / 6)):
+        time.sleep(0.1)
+    try:
+        yield lease
+    finally:
+        lease.release()
+
+
+def _is_wanted(source: Store, target: Store) -> bool:
+    done = _Receipt(target).done
+    if not done:
+        return _vet(source, target)
+    if _has_history(source) and (done.source != source.location or not done.streams):
+        raise StoreError(
+            f"{target.location} has had its one import ({done.streams:,} streams from {done.source}), so nothing was "
+            "copied. Migrate to a new target."
+        )
+    return False
+
+
+def _vet(source: Store, target: Store) -> bool:
+    """Whether there is anything to import. Raises if that would be unsafe."""
+    if source.location == target.location:
+        raise StoreError(f"The source and the target are the same journal, {source.location}. Name another target.")
+    require_ready(source)
+    if not _has_history(source):
+        return False
+    _refuse_live_runs(source)
+    # The receipt is read second, so that what another importer has just copied is not taken for history.
+    if _has_history(target) and not ((receipt := _Receipt(target)).unfinished or receipt.done):
+        raise _own_history(source, target)
+    return True
+
+
+def _has_history(store: Store) -> bool:
+    return any(entry.stream != names.IMPORT for entry in store.streams(limit=2))
+
+
+def _refuse_live_runs(source: Store) -> None:
+    for entry in source.tagged(f"{names.RUN}running/"):
+        if source.is_held(entry.stream):
+            raise StoreError(
+                f"The run {entry.stream.removeprefix(names.RUN)!r} is live in {source.location}, and could commit a "
+                "key that the import would miss. Stop every process that uses that journal, then try again."
+            )
+
+
+def _listing(store: Store) -> Iterator[Listed]:
+    after = ""
+    while True:
+        page = store.streams(after=after, limit=_NAMES_PER_PAGE)
+        yield from (entry for entry in page if entry.stream != names.IMPORT)
+        if len(page) < _NAMES_PER_PAGE:
+            return
+        after = page[-1].stream
+
+
+def _clear(source: Store, target: Store, lease: Lease) -> None:
+    """Remove what an interrupted import left, once all of it is seen to be a copy."""
+    for _, stream in _listing(target):
+        last = max(target.length(stream) - 1, 0)
+        original = source.read(stream, last, 1)
+        for line in target.read(stream, last, 1):
+            if not (original and original[0].startswith(line.removesuffix(UNTERMINATED))):
+                raise _own_history(source, target)
+    for _, stream in _listing(target):
+        if not lease.held():
+            raise _overtaken(target)
+        target.delete(stream)
+
+
+class _Copy:
+    def __init__(self, target: Store, lease: Lease, total: Migration, progress: Progress | None) -> None:
+        self.total = total
+        self._target = target
+        self._lease = lease
+        self._progress = progress
+        self._batch: list[Append] = []
+        self._bytes = 0
+
+    def everything(self, source: Store) -> None:
+        copied, present = hashlib.sha256(), hashlib.sha256()
+        for entry in _listing(source):
+            copied.update(repr((entry, self._stream(source, entry))).encode())
+        self._flush()
+        _refuse_live_runs(source)
+        for entry in _listing(source):
+            present.update(repr((entry, source.length(entry.stream))).encode())
+        if copied.digest() != present.digest():
+            raise StoreError(
+                f"{source.location} was written to during the import, so the copy may lack keys. Stop every process "
+                "that uses that journal, then start the import again."
+            )
+
+    def _stream(self, source: Store, entry: Listed) -> int:
+        position = 0
+        while True:
+            lines = source.read(entry.stream, position, _LINES_PER_PAGE)
+            for line in lines:
+                self._batch.append(Append(entry.stream, position, line, tag=None if position else entry.tag or None))
+                self._bytes += len(line)
+                position += 1
+                if len(self._batch) >= _BATCH_LINES or self._bytes >= _BATCH_BYTES:
+                    self._flush()
+            if len(lines) < _LINES_PER_PAGE:
+                return position
+
+    def _flush(self) -> None:
+        batch, self._batch, self._bytes = self._batch, [], 0
+        if not batch:
+            return
+        # Each batch is made durable as it goes, since the receipt could not name a million streams as its `after`.
+        others = sorted({append.stream for append in batch} - {batch[-1].stream})
+        batch[-1] = batch[-1]._replace(durability=Durability.HOST, after=others)
+        if not (self._lease.held() and all(self._target.append_many(batch))):
+            raise _overtaken(self._target)
+        begun = sum(not append.position for append in batch)
+        self.total = replace(self.total, streams=self.total.streams + begun, lines=self.total.lines + len(batch))
+        if self._progress:
+            self._progress(self.total)
+
+
+def _own_history(source: Store, target: Store) -> StoreError:
+    return StoreError(
+        f"{target.location} has a history of its own, which an import never clears, so nothing was copied from "
+        f"{source.location}. Import into a new target, or drop import_from= if the source's keys are not needed."
+    )
+
+
+def _overtaken(target: Store) -> StoreError:
+    return StoreError(f"Another process wrote to {target.location} during the import. Start the import again.")
