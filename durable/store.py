@@ -92,7 +92,11 @@ class Store(ABC):
 
     @abstractmethod
     def append(self, append: Append) -> bool:
-        """Add the line if the stream has exactly `position` lines; otherwise change nothing and return `False`."""
+        """Add the line if the stream has exactly `position` lines; otherwise change nothing and return `False`.
+
+        A store that finds lines gone which it had read or written may raise `StoreError` instead. After any
+        `StoreError`, the line may or may not be there.
+        """
 
     def append_many(self, appends: Sequence[Append]) -> list[bool]:
         """Append each in order. Once one conflicts, the later ones for its stream conflict too."""

@@ -6,6 +6,7 @@ import logging
 import re
 from collections.abc import Callable
 from importlib import import_module
+from typing import cast
 
 from durable._errors import StoreError
 from durable.store import Store
@@ -44,11 +45,9 @@ def open_store(url: str, *, namespace: str, create: bool) -> Store:
 
 
 def _store_class(scheme: str) -> Callable[..., Store]:
-    found: Callable[..., Store]
     if scheme in _BUILT_IN:  # First, so that no installed package can take over a journal.
         module, name = _BUILT_IN[scheme]
-        found = getattr(import_module(f"{__name__}.{module}"), name)
-        return found
+        return cast(Callable[..., Store], getattr(import_module(f"{__name__}.{module}"), name))
 
     from importlib.metadata import entry_points
 
@@ -61,7 +60,6 @@ def _store_class(scheme: str) -> Callable[..., Store]:
         raise StoreError(f"The URL scheme {scheme!r} is claimed by {' and '.join(sorted(claims))}. Keep only one.")
     [entry] = claims.values()
     try:
-        found = entry.load()
+        return cast(Callable[..., Store], entry.load())
     except (ImportError, AttributeError) as error:
         raise StoreError(f"The store for {scheme!r}, {entry.value}, cannot be loaded: {error}.") from error
-    return found

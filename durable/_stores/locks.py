@@ -9,12 +9,14 @@ import os
 import secrets
 import threading
 import time
+from contextlib import suppress
+from itertools import takewhile
 
 from durable._errors import StoreError
 from durable.store import Lease, Liveness
 
 _ISSUER = "lock:"
-_mutex = threading.Lock()
+_mutex = threading.RLock()  # The garbage collector can release a lease in a thread that is taking another.
 # Closing any descriptor of a file drops all of the process's locks on it, so each file is opened once and is closed
 # only by its last user, with nothing held.
 _files: dict[tuple[int, int], _LockFile] = {}
@@ -32,7 +34,9 @@ class _LockFile:
         except OSError as error:
             if error.errno in (errno.EACCES, errno.EAGAIN):
                 return False
-            raise StoreError(f"Cannot lock the journal: {error}. Keep it on a local disk.") from error
+            raise StoreError(
+                f"Cannot lock the journal: {error}. Keep it on a local disk that you can write to."
+            ) from error
         return True
 
     def taken(self, offset: int) -> bool:
@@ -52,7 +56,8 @@ class _LockFile:
     def drop(self, offset: int) -> None:
         if offset in self.held:
             self.held.remove(offset)
-            self.lock(offset, fcntl.LOCK_UN)
+            with suppress(StoreError):
+                self.lock(offset, fcntl.LOCK_UN)
 
     def leave(self) -> None:
         self.users -= 1
@@ -92,10 +97,15 @@ class LocalLeases:
         offsets = (self._offset(name), self._offset(holder))
         with _mutex:
             file = self._enter()
-            if all(map(file.take, offsets)):
-                return _LocalLease(file, holder, offsets)
-            file.leave()
-        return None
+            taken: list[int] = []
+            try:
+                taken.extend(takewhile(file.take, offsets))
+            finally:
+                if len(taken) < len(offsets):
+                    for offset in taken:
+                        file.drop(offset)
+                    file.leave()
+            return _LocalLease(file, holder, offsets) if len(taken) == len(offsets) else None
 
     def is_held(self, name: str) -> bool:
         with _mutex:
@@ -119,7 +129,9 @@ class LocalLeases:
         try:
             file = _files.get(_identity(os.stat(self._path))) if os.path.exists(self._path) else None
             if file is None:
-                descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+                # Asking needs no right to write, so a read-only journal can be inspected and imported.
+                only_read = os.path.exists(self._path) and not os.access(self._path, os.W_OK)
+                descriptor = os.open(self._path, os.O_RDONLY if only_read else os.O_RDWR | os.O_CREAT, 0o666)
                 file = _files[_identity(os.fstat(descriptor))] = _LockFile(descriptor)
         except OSError as error:
             raise StoreError(f"Cannot open {self._path}: {error.strerror}. Make its folder writable.") from error
@@ -134,7 +146,7 @@ def _identity(status: os.stat_result) -> tuple[int, int]:
 def _forget_holds() -> None:
     """A forked child inherits no lock."""
     global _mutex
-    _mutex = threading.Lock()
+    _mutex = threading.RLock()
     for file in _files.values():
         file.held.clear()
 

@@ -7,6 +7,7 @@ import threading
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from durable._stores import NoJournal
 from durable.store import Append, Lease, Listed, Liveness, Store
 
 _ISSUER = "memory:"
@@ -17,7 +18,7 @@ class _Namespace:
     lines: dict[str, list[bytes]] = field(default_factory=dict)
     tags: dict[str, str] = field(default_factory=dict)
     holders: dict[str, str] = field(default_factory=dict)
-    lock: threading.Lock = field(default_factory=threading.Lock)
+    lock: threading.RLock = field(default_factory=threading.RLock)
 
 
 _named: dict[str, defaultdict[str, _Namespace]] = {}
@@ -40,6 +41,8 @@ class _MemoryLease(Lease):
 
 class MemoryStore(Store):
     def __init__(self, url: str, *, namespace: str, create: bool) -> None:
+        if not create and url not in _named:
+            raise NoJournal(url)
         self.location = url
         fresh: defaultdict[str, _Namespace] = defaultdict(_Namespace)
         self._spaces = _named.setdefault(url, fresh) if url.removeprefix("memory://") else fresh

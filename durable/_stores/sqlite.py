@@ -10,7 +10,7 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from durable._errors import StoreError
@@ -38,6 +38,7 @@ class SqliteStore(Store):
         self._lock = threading.RLock()
         self._cursor: sqlite3.Cursor | None = connect(self._path, create=create).cursor()
         self._level: Durability | None = None
+        self._in_bulk = False
         self._ids: dict[str, int] = {}  # Ids are never reused, so a stale one can only cause a conflict.
         self._leases = LocalLeases(f"{self._path}-leases", namespace)
         _open.add(self)
@@ -45,7 +46,8 @@ class SqliteStore(Store):
     def append(self, append: Append) -> bool:
         stream, position, line, durability, tag, _ = append
         with self._lock:
-            if tag is None and position and durability is self._level and self._cursor and stream in self._ids:
+            plain = tag is None and 0 < position < _SPAN and durability is self._level
+            if plain and self._cursor and stream in self._ids:
                 try:
                     if self._cursor.execute(_APPEND, (self._ids[stream] * _SPAN + position - 1, line)).rowcount:
                         return True
@@ -121,7 +123,11 @@ class SqliteStore(Store):
     @contextmanager
     def bulk(self) -> Iterator[None]:
         with self._transaction(Durability.HOST):
-            yield
+            self._in_bulk = True
+            try:
+                yield
+            finally:
+                self._in_bulk = False
 
     def close(self) -> None:
         with self._lock:
@@ -159,6 +165,9 @@ class SqliteStore(Store):
         return found
 
     def _connected(self) -> sqlite3.Cursor:
+        if self._in_bulk and not (self._cursor and self._cursor.connection.in_transaction):
+            # Carrying on in a new transaction would put a receipt after half a copy.
+            raise StoreError(f"The import into {self._path} was rolled back by a fork or a failure. Start it again.")
         if self._cursor is None:
             self._cursor = connect(self._path, create=False).cursor()
         return self._cursor
@@ -187,8 +196,9 @@ class SqliteStore(Store):
                     cursor.execute("COMMIT")
             except BaseException as error:
                 self._ids.clear()  # An id that is rolled back will be given to another stream.
-                if outermost and cursor.connection.in_transaction:
-                    cursor.connection.rollback()
+                if outermost:
+                    with suppress(sqlite3.Error):
+                        cursor.connection.rollback()
                 if isinstance(error, sqlite3.Error):
                     raise self._failure(error) from error
                 raise

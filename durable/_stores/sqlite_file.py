@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import sqlite3
 import time
-from pathlib import Path
 
 from durable._errors import StoreError
 from durable._stores import NoJournal
+from durable._stores.flushing import make_folder
 
 _APPLICATION_ID = 0x44555241  # "DURA"
 _SCHEMA_VERSION = 1
@@ -26,9 +26,9 @@ _SCHEMA = (
 def path_of(url: str) -> str:
     """The real path that a `sqlite:` URL names, so that every spelling of one file shares its leases."""
     path = url.removeprefix("sqlite:///")
-    if path in (url, "", ":memory:"):
+    if path in (url, "", ":memory:") or "\0" in path:
         raise StoreError(
-            f"{url!r} names no file. Write sqlite:///relative.db, sqlite:////absolute.db, or memory:// for no file."
+            "The URL names no file. Write sqlite:///relative.db, sqlite:////absolute.db, or memory:// for no file."
         )
     return os.path.realpath(os.path.expanduser(path))
 
@@ -40,7 +40,7 @@ def connect(path: str, *, create: bool) -> sqlite3.Connection:
     deadline = time.monotonic() + _PATIENCE
     while True:
         try:
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            make_folder(os.path.dirname(path))
             return _prepared(path, create)
         except (sqlite3.Error, OSError) as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
@@ -62,6 +62,7 @@ def _prepared(path: str, create: bool) -> sqlite3.Connection:
             raise _not_a_journal(path)
         connection.execute("PRAGMA journal_mode = WAL").fetchall()
         connection.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
+        connection.execute(f"PRAGMA journal_size_limit = {64 << 20}").fetchall()  # An import fills the log.
         if blank:
             connection.execute("BEGIN IMMEDIATE")
             if _is_blank(connection, path):

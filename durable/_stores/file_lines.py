@@ -1,0 +1,137 @@
+"""One stream's file: locking it, counting and finding its lines, and adding one."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import time
+from bisect import bisect_left
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from durable.store import UNTERMINATED
+
+_CHUNK = 1 << 16
+_TAIL = 256
+_PATIENCE = 30.0
+_locked: set[int] = set()
+
+
+class Count(NamedTuple):
+    """What a file held when it was last seen."""
+
+    inode: int = 0
+    size: int = 0
+    changed: int = 0
+    feeds: int = 0
+    tail: bytes = b""
+    marks: tuple[tuple[int, int], ...] = ((0, 0),)
+    """How many line feeds come before each of some offsets."""
+    inferred: bool = False
+    """The file grew, and only its tail was checked for edits."""
+
+    @property
+    def torn(self) -> bool:
+        return self.tail[-1:] not in b"\n"
+
+    @property
+    def lines(self) -> int:
+        return self.feeds + self.torn
+
+    def describes(self, status: os.stat_result) -> bool:
+        return self[:3] == (status.st_ino, status.st_size, status.st_ctime_ns)
+
+    def plus(self, data: bytes, changed: int) -> Count:
+        inode, size, _, feeds, tail, marks, inferred = self
+        if size - marks[-1][1] >= _CHUNK:
+            marks += ((feeds, size),)
+        tail = (tail + data[-_TAIL:])[-_TAIL:]
+        return Count(inode, size + len(data), changed, feeds + data.count(b"\n"), tail, marks, inferred)
+
+
+def lock(path: str, flags: int) -> tuple[int, os.stat_result]:
+    """Open a file with a lock, shared if it is only to be read. No descriptor outlives one call to the store."""
+    kind = (fcntl.LOCK_SH if flags == os.O_RDONLY else fcntl.LOCK_EX) | fcntl.LOCK_NB
+    while True:
+        descriptor = os.open(path, flags, 0o666)
+        _locked.add(descriptor)
+        try:
+            try:
+                fcntl.flock(descriptor, kind)
+            except BlockingIOError:
+                _wait(descriptor, kind, path)
+            status = os.fstat(descriptor)
+        except BaseException:
+            unlock(descriptor)
+            raise
+        if status.st_nlink:  # Otherwise it was deleted or replaced while we waited.
+            return descriptor, status
+        unlock(descriptor)
+
+
+def unlock(descriptor: int) -> None:
+    _locked.discard(descriptor)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # A child that was forked a moment ago may still share the lock.
+    finally:
+        os.close(descriptor)
+
+
+def recount(descriptor: int, status: os.stat_result, known: Count) -> Count:
+    """Bring a count up to date. What others appended is read alone, and an edited file is read again whole."""
+    if known.describes(status):
+        return known
+    grew = known.inode == status.st_ino and 0 < known.size < status.st_size
+    if grew and os.pread(descriptor, len(known.tail), known.size - len(known.tail)) == known.tail:
+        count = known._replace(inferred=True)
+    else:
+        count = Count(status.st_ino, changed=status.st_ctime_ns)
+    while count.size < status.st_size and (data := os.pread(descriptor, _CHUNK, count.size)):
+        count = count.plus(data, status.st_ctime_ns)
+    return count
+
+
+def read(descriptor: int, count: Count, start: int, limit: int | None) -> list[bytes]:
+    feeds, offset = count.marks[max(bisect_left(count.marks, (start, 0)) - 1, 0)]
+    with open(descriptor, "rb", closefd=False) as file:
+        file.seek(offset)
+        lines = islice(file, start - feeds, None if limit is None else start - feeds + limit)
+        return [line[:-1] if line.endswith(b"\n") else line + UNTERMINATED for line in lines]
+
+
+def framed(count: Count, line: bytes) -> bytes:
+    """The bytes that add `line`. A torn tail is sealed first, so that it reads the same for ever after."""
+    return UNTERMINATED + b"\n" + line + b"\n" if count.torn else line + b"\n"
+
+
+def write(descriptor: int, size: int, data: bytes) -> None:
+    """Add to a locked file of `size` bytes. A write that fails part of the way is taken back."""
+    try:
+        done = os.write(descriptor, data)
+        while done < len(data):
+            done += os.write(descriptor, memoryview(data)[done:])
+    except OSError:
+        with suppress(OSError):
+            os.ftruncate(descriptor, size)
+        raise
+
+
+def _wait(descriptor: int, kind: int, path: str) -> None:
+    """A blocking lock would wait for ever on a frozen writer."""
+    began = time.monotonic()
+    while (waited := time.monotonic() - began) < _PATIENCE:
+        time.sleep(min(waited / 4, 0.01))
+        with suppress(BlockingIOError):
+            return fcntl.flock(descriptor, kind)
+    raise TimeoutError(errno.ETIMEDOUT, f"Another process has kept it locked for {_PATIENCE:.0f} seconds", path)
+
+
+def _close_inherited() -> None:
+    """A child that kept these open would keep their locks alive after its parent's death."""
+    while _locked:
+        os.close(_locked.pop())
+
+
+os.register_at_fork(after_in_child=_close_inherited)

@@ -1,0 +1,308 @@
+"""The file store: a JSONL file for each stream, appended to under a lock.
+
+durable.journal                          marks the folder, with the version of this layout
+durable.leases                           empty; only ever locked
+default.streams/run/ticket%3a42.jsonl    the stream `run/ticket:42` of the namespace `default`
+default.tags/                            see `file_tags`
+"""
+
+from __future__ import annotations
+
+import heapq
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import unquote
+
+from durable._errors import StoreError
+from durable._stores import NoJournal, file_lines, file_tags
+from durable._stores.file_lines import Count
+from durable._stores.file_names import entries, name_of, remember, split, stem_of
+from durable._stores.flushing import flush, flush_path, make_folder, write_flushed
+from durable._stores.locks import LocalLeases
+from durable.store import Append, Durability, Lease, Listed, Liveness, Store
+
+_Sorted = TypeVar("_Sorted", str, Listed)
+_MARK = "durable.journal"
+_LAYOUT = b"1\n"
+_REMEMBERED = 10_000
+_WRITE = os.O_RDWR | os.O_APPEND
+
+
+class _File:
+    __slots__ = ("base", "count", "flushed", "group", "path", "rest", "stem")
+
+    def __init__(self, folder: str, stream: str) -> None:
+        self.group, self.rest = split(stream)
+        self.stem = stem_of(self.rest)
+        self.base = folder + self.group + self.stem
+        self.path = f"{self.base}.jsonl"
+        self.count = Count()
+        self.flushed: tuple[int, int] | None = None  # The inode and the size of the tag log, when last flushed.
+
+
+class FileStore(Store):
+    def __init__(self, url: str, *, namespace: str, create: bool) -> None:
+        self._root = _folder_of(url)
+        self.location = Path(self._root).as_uri()
+        self._namespace = namespace
+        self._base = os.path.join(self._root, stem_of(namespace))
+        self._folder = f"{self._base}.streams/"
+        self._markers = file_tags.Markers(f"{self._base}.tags/")
+        self._leases = LocalLeases(os.path.join(self._root, "durable.leases"), namespace)
+        self._files: dict[str, _File] = {}
+        self._linked: set[str] = set()  # Folders whose own entries are known to be flushed.
+        with self._guarded():
+            self._open(create)
+
+    def append(self, append: Append) -> bool:
+        try:
+            if append.after and append.durability is Durability.HOST:
+                for other in append.after:
+                    self._flush_stream(self._file(other))
+            file = self._file(append.stream)
+            try:
+                descriptor, status = file_lines.lock(file.path, _WRITE if append.position else _WRITE | os.O_CREAT)
+            except FileNotFoundError:
+                self._require_journal()
+                if append.position:
+                    return False
+                remember(self._base, self._namespace)
+                os.makedirs(self._folder + file.group, exist_ok=True)
+                self._linked.clear()
+                descriptor, status = file_lines.lock(file.path, _WRITE | os.O_CREAT)
+            try:
+                count = file.count = file_lines.recount(descriptor, status, file.count)
+                if count.lines != append.position:
+                    return False
+                self._add(file, descriptor, count, append)
+                return True
+            finally:
+                file_lines.unlock(descriptor)
+        except OSError as error:
+            raise self._failure(error) from error
+
+    def read(self, stream: str, start: int = 0, limit: int | None = None) -> list[bytes]:
+        file = self._file(stream)
+        with self._guarded(), self._locked(file, os.O_RDONLY) as found:
+            if not found:
+                return []
+            if not start:
+                # A reader from the top sees every edit, so a count that might miss one is dropped.
+                if file.count.inferred or not file.count.describes(found[1]):
+                    file.count = Count()
+                return file_lines.read(found[0], Count(), 0, limit)
+            count = file.count = file_lines.recount(*found, file.count)
+            return file_lines.read(found[0], count, start, limit) if start < count.lines else []
+
+    def length(self, stream: str) -> int:
+        file = self._file(stream)
+        with self._guarded(), self._locked(file, os.O_RDONLY) as found:
+            count = file.count = file_lines.recount(*found, file.count) if found else Count()
+            return count.lines
+
+    def streams(self, prefix: str = "", *, after: str = "", limit: int | None = None) -> list[Listed]:
+        with self._guarded():
+            self._require_journal()
+            names = _first(self._names(self._folder, prefix, after), limit)
+            return [Listed(file_tags.tags_of(_File(self._folder, name).base).current, name) for name in names]
+
+    def tagged(self, prefix: str, *, after: Listed | None = None, limit: int | None = None) -> list[Listed]:
+        with self._guarded():
+            self._require_journal()
+            found = (
+                Listed(tag, name)
+                for tag, group, stem in self._markers.scan(prefix)
+                if (after is None or tag >= after.tag) and (name := _stream_at(self._folder, group, stem))
+            )
+            return _first((entry for entry in found if after is None or entry > after), limit)
+
+    def delete(self, stream: str) -> None:
+        file = self._file(stream)
+        with self._guarded(), self._locked(file, _WRITE) as found:
+            if not found:
+                return
+            marked = file_tags.tags_of(file.base).marked
+            os.ftruncate(found[0], 0)  # An empty file is no stream, so a kill after this leaves only litter.
+            self._markers.remove(marked, file.group, file.stem)
+            # The locked file goes last, since a new writer can begin as soon as it has gone.
+            for path in (f"{file.base}.tag", f"{file.base}.name", file.path):
+                Path(path).unlink(missing_ok=True)
+            file.count = Count()
+
+    def hold(self, name: str, *, ttl: float, heartbeat: float) -> Lease | None:
+        return self._leases.hold(name)
+
+    def is_held(self, name: str) -> bool:
+        return self._leases.is_held(name)
+
+    def liveness(self, holder: str) -> Liveness:
+        return self._leases.liveness(holder)
+
+    def namespaces(self) -> list[str]:
+        root = os.path.join(self._root, "")
+        with self._guarded():
+            used = (one for one in entries(root) if one.endswith(".streams") and any(self._names(f"{root}{one}/")))
+            return sorted(name for one in used if (name := name_of(root, one.removesuffix(".streams"))) is not None)
+
+    def close(self) -> None:
+        """No file stays open between calls."""
+
+    def _add(self, file: _File, descriptor: int, count: Count, append: Append) -> None:
+        tag = append.tag
+        if not count.size:
+            file.flushed = None
+            remember(file.base, file.rest)
+            if tag is None and os.path.exists(f"{file.base}.tag"):  # Left by a delete or an append that was killed.
+                tag = ""
+        data = file_lines.framed(count, append.line)
+        stale: set[str] = set()
+        if tag is not None:
+            stale = file_tags.tags_of(file.base).marked - {tag}
+            file_tags.announce(file.base, count.size, data, tag)
+            if tag:
+                self._mark(self._markers.path(tag, file.group, file.stem))
+        file_lines.write(descriptor, count.size, data)
+        file.count = count.plus(data, os.fstat(descriptor).st_ctime_ns)
+        # A disk can keep the removal of a marker and lose the line that explains it. An open key would then be
+        # listed nowhere, so even a Process line is flushed before the tag that it replaces goes.
+        if append.durability is Durability.HOST or stale:
+            self._flush(file, descriptor, count.inode, confirming=tag is not None)
+        if tag is not None:
+            with suppress(OSError):  # The line and its tag already stand, and the next tag tidies up.
+                self._markers.remove(stale, file.group, file.stem)
+                file_tags.confirm(file.base)
+
+    def _mark(self, path: str) -> None:
+        try:
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666))
+        except FileNotFoundError:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            self._linked.clear()
+            Path(path).touch()
+
+    def _flush_stream(self, file: _File) -> None:
+        with self._locked(file, os.O_RDONLY) as found:
+            if found:
+                self._flush(file, found[0], found[1].st_ino, confirming=False)
+
+    def _flush(self, file: _File, descriptor: int, inode: int, *, confirming: bool) -> None:
+        """Flush the lines, and whatever else of the stream has not been, whichever process wrote it."""
+        logged = _size(f"{file.base}.tag")
+        if file.flushed != (inode, logged):
+            if logged:
+                flush_path(f"{file.base}.tag")
+                if tag := file_tags.tags_of(file.base).current:
+                    self._flush_entry(self._markers.path(tag, file.group, file.stem))
+            self._flush_entry(file.path)
+        flush(descriptor)
+        file.flushed = (inode, logged + confirming)  # The one byte that confirms a tag can safely be lost.
+
+    def _flush_entry(self, path: str) -> None:
+        """Flush the folder that lists `path`, and the first time, each above it in the journal."""
+        folder = os.path.dirname(path)
+        flush_path(folder)
+        if folder != self._root and folder not in self._linked:
+            self._flush_entry(folder)
+            self._linked.add(folder)
+
+    def _names(self, folder: str, prefix: str = "", after: str = "", group: str = "") -> Iterator[str]:
+        for entry in entries(folder + group):
+            stem, _, suffix = entry.partition(".")
+            if suffix == "jsonl":
+                plain = "~" not in stem and group + unquote(stem)
+                if plain and not (plain.startswith(prefix) and plain > after):
+                    continue
+                name = _stream_at(folder, group, stem)
+                if name and name.startswith(prefix) and name > after:
+                    yield name
+            elif not (group or suffix) and f"{entry}/"[: len(prefix)] == prefix[: len(entry) + 1]:
+                yield from self._names(folder, prefix, after, f"{entry}/")
+
+    def _file(self, stream: str) -> _File:
+        file = self._files.get(stream)
+        if file is None:
+            if len(self._files) >= _REMEMBERED:
+                self._files.clear()
+            file = self._files[stream] = _File(self._folder, stream)
+        return file
+
+    @contextmanager
+    def _locked(self, file: _File, flags: int) -> Iterator[tuple[int, os.stat_result] | None]:
+        try:
+            found = file_lines.lock(file.path, flags)
+        except FileNotFoundError:
+            found = None
+            self._require_journal()
+        try:
+            yield found
+        finally:
+            if found:
+                file_lines.unlock(found[0])
+
+    def _open(self, create: bool) -> None:
+        mark = Path(self._root, _MARK)
+        if os.path.isfile(self._root):
+            raise StoreError(f"{self._root} is a file, and a file: URL names a folder. For SQLite, write sqlite:///.")
+        layout = b""
+        with suppress(FileNotFoundError):
+            layout = mark.read_bytes().strip()
+        if layout not in _LAYOUT:
+            raise StoreError(
+                f"{mark} is damaged or from a newer release, which wrote {layout!r:.20}. Upgrade durable-kit."
+            )
+        if layout:
+            return
+        if create:
+            make_folder(self._root)
+            write_flushed(str(mark), _LAYOUT)
+        elif any(entries(self._root)):
+            raise StoreError(f"{self._root} is not a durable journal: it has no {_MARK}. Point the URL at one that is.")
+        else:
+            raise NoJournal(self._root)
+
+    def _require_journal(self) -> None:
+        """A journal that was removed under us must not pass for an empty one, which would re-arm every key."""
+        if not os.path.exists(os.path.join(self._root, _MARK)):
+            raise StoreError(f"The journal at {self._root} has gone. Put it back, or mount its disk, then retry.")
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise self._failure(error) from error
+
+    def _failure(self, error: OSError) -> StoreError:
+        return StoreError(f"The journal at {self._root} failed: {error}. Check its disk and permissions, then retry.")
+
+
+def _folder_of(url: str) -> str:
+    path = url.removeprefix("file://").removeprefix("localhost")
+    if not path.startswith("/") or "\0" in unquote(path):
+        raise StoreError("A file: URL needs the absolute path of a folder, with three slashes: file:///a/folder.")
+    return os.path.realpath(unquote(path, errors="surrogateescape"))
+
+
+def _stream_at(folder: str, group: str, stem: str) -> str | None:
+    path = f"{folder}{group}{stem}.jsonl"
+    try:
+        rest = name_of(folder + group, stem) if _size(path) else None
+    except FileNotFoundError:
+        if _size(path):  # Otherwise it was deleted a moment ago.
+            raise
+        return None
+    return group + rest if rest is not None and split(group + rest)[0] == group else None
+
+
+def _size(path: str) -> int:
+    try:
+        return os.stat(path).st_size
+    except FileNotFoundError:
+        return 0
+
+
+def _first(found: Iterable[_Sorted], limit: int | None) -> list[_Sorted]:
+    return sorted(found) if limit is None else heapq.nsmallest(limit, found)

@@ -1,0 +1,40 @@
+"""Making files and folders survive the loss of the machine."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import sys
+
+
+def flush(descriptor: int) -> None:
+    if sys.platform == "darwin":  # There a plain fsync stops at the drive's cache.
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    else:
+        os.fdatasync(descriptor)
+
+
+def flush_path(path: str) -> None:
+    """Flush a file, or the entries of a folder."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_folder(path: str) -> None:
+    """Create a folder and those above it, flushing the parent of each."""
+    if not os.path.isdir(path):
+        make_folder(os.path.dirname(path))
+        os.makedirs(path, exist_ok=True)
+        flush_path(os.path.dirname(path))
+
+
+def write_flushed(path: str, content: bytes) -> None:
+    """Write a file that always has the same content, so that racing writers need no lock."""
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+        file.write(content)
+        file.flush()
+        flush(file.fileno())
+    flush_path(os.path.dirname(path))
