@@ -8,8 +8,8 @@ import os
 import time
 from bisect import bisect_left
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import islice
-from typing import NamedTuple
 
 from durable.store import UNTERMINATED
 
@@ -19,13 +19,15 @@ _PATIENCE = 30.0
 _locked: set[int] = set()
 
 
-class Count(NamedTuple):
-    """What a file held when it was last seen."""
+@dataclass(slots=True)
+class Count:
+    """What a file held when it was last seen. Only the holder of the file's exclusive lock changes a shared one."""
 
     inode: int = 0
-    size: int = 0
     changed: int = 0
+    size: int = 0
     feeds: int = 0
+    torn: bool = False
     tail: bytes = b""
     marks: tuple[tuple[int, int], ...] = ((0, 0),)
     """How many line feeds come before each of some offsets."""
@@ -33,22 +35,22 @@ class Count(NamedTuple):
     """The file grew, and only its tail was checked for edits."""
 
     @property
-    def torn(self) -> bool:
-        return self.tail[-1:] not in b"\n"
-
-    @property
     def lines(self) -> int:
         return self.feeds + self.torn
 
     def describes(self, status: os.stat_result) -> bool:
-        return self[:3] == (status.st_ino, status.st_size, status.st_ctime_ns)
+        return self.size == status.st_size and self.changed == status.st_ctime_ns and self.inode == status.st_ino
 
-    def plus(self, data: bytes, changed: int) -> Count:
-        inode, size, _, feeds, tail, marks, inferred = self
-        if size - marks[-1][1] >= _CHUNK:
-            marks += ((feeds, size),)
-        tail = (tail + data[-_TAIL:])[-_TAIL:]
-        return Count(inode, size + len(data), changed, feeds + data.count(b"\n"), tail, marks, inferred)
+    def add(self, data: bytes, changed: int) -> None:
+        self.inode, inode = 0, self.inode  # If a signal handler raises part of the way, the count matches no file.
+        if self.size - self.marks[-1][1] >= _CHUNK:
+            self.marks += ((self.feeds, self.size),)
+        self.size += len(data)
+        self.feeds += data.count(b"\n")
+        self.torn = data[-1] != 10
+        self.tail = (self.tail + data[-_TAIL:])[-_TAIL:]
+        self.changed = changed
+        self.inode = inode
 
 
 def lock(path: str, flags: int) -> tuple[int, os.stat_result]:
@@ -72,10 +74,10 @@ def lock(path: str, flags: int) -> tuple[int, os.stat_result]:
 
 
 def unlock(descriptor: int) -> None:
-    _locked.discard(descriptor)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_UN)  # A child that was forked a moment ago may still share the lock.
     finally:
+        _locked.discard(descriptor)
         os.close(descriptor)
 
 
@@ -85,11 +87,11 @@ def recount(descriptor: int, status: os.stat_result, known: Count) -> Count:
         return known
     grew = known.inode == status.st_ino and 0 < known.size < status.st_size
     if grew and os.pread(descriptor, len(known.tail), known.size - len(known.tail)) == known.tail:
-        count = known._replace(inferred=True)
+        count = replace(known, inferred=True)
     else:
-        count = Count(status.st_ino, changed=status.st_ctime_ns)
+        count = Count(status.st_ino, status.st_ctime_ns)
     while count.size < status.st_size and (data := os.pread(descriptor, _CHUNK, count.size)):
-        count = count.plus(data, status.st_ctime_ns)
+        count.add(data, status.st_ctime_ns)
     return count
 
 

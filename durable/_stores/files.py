@@ -165,7 +165,7 @@ class FileStore(Store):
             if tag:
                 self._mark(self._markers.path(tag, file.group, file.stem))
         file_lines.write(descriptor, count.size, data)
-        file.count = count.plus(data, os.fstat(descriptor).st_ctime_ns)
+        count.add(data, os.fstat(descriptor).st_ctime_ns)
         # A disk can keep the removal of a marker and lose the line that explains it. An open key would then be
         # listed nowhere, so even a Process line is flushed before the tag that it replaces goes.
         if append.durability is Durability.HOST or stale:

@@ -66,6 +66,15 @@ class MongoStore(Store):
         self._unconfirmed: dict[str, bytes] = {}  # Our last line in each stream, if a failover could still undo it.
 
     def append(self, append: Append) -> bool:
+        stream, position, line, durability, tag, _ = append
+        seen = self._seen.get(stream)
+        plain = durability is Durability.PROCESS and tag is None and len(line) <= _PART
+        if plain and seen and seen.position == position - 1:  # A step. If it fails, the long way says why.
+            line_id = _new_id()
+            document = {"namespace": self._namespace, "stream": stream, "position": position, "line": line}
+            if self._send([_guard(seen.id), _insert(line_id, document)], PROCESS) is None:
+                self._wrote(append, line_id, PROCESS)
+                return True
         return self._write([append], set())[0]
 
     def append_many(self, appends: Sequence[Append]) -> list[bool]:
@@ -137,7 +146,7 @@ class MongoStore(Store):
         self._connection.close()
 
     def _write(self, appends: Sequence[Append], conflicted: set[str]) -> list[bool]:
-        ids = [time.time_ns().to_bytes(8)[:5] + os.urandom(11) for _ in appends]  # In time order, for the index.
+        ids = [_new_id() for _ in appends]
         written = [False] * len(appends)
         concern = HOST if any(append.durability is Durability.HOST for append in appends) else PROCESS
         start = 0
@@ -254,6 +263,10 @@ class MongoStore(Store):
             f"The stream {stream!r} in {self.location} lacks some of its documents. If it was being pruned, prune "
             "again. Otherwise restore them from a backup."
         )
+
+
+def _new_id() -> bytes:
+    return time.time_ns().to_bytes(8)[:5] + os.urandom(11)  # In time order, so that the index grows at one end.
 
 
 def _guard(line_id: bytes) -> Document:
