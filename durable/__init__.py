@@ -1,0 +1,101 @@
+"""Decorators that make AI agents survive crashes, with effects that happen at most once."""
+
+from durable._calls.compensation import compensating
+from durable._calls.gates import Amendment
+from durable._calls.providers import provide
+from durable._calls.retry import Retry
+from durable._calls.scopes import bind, scope
+from durable._calls.unknown import Done, NotDone
+from durable._calls.values import Current, current, iteration, now, patched, random, uuid4
+from durable._calls.waits import sleep, wait_for_signal
+from durable._decorators import Description, approval_gate, describe, durable_step, side_effect, workflow
+from durable._errors import (
+    AlreadyDecided,
+    ApprovalDenied,
+    ApprovalPending,
+    Diverged,
+    DurableError,
+    EffectUndone,
+    JournalCorrupt,
+    KeyConflict,
+    NoActiveRun,
+    NotFound,
+    NotRecordable,
+    OutcomeUnknown,
+    RunBusy,
+    RunCancelled,
+    RunPruned,
+    StoreError,
+    Suspended,
+    UsageError,
+    Waiting,
+)
+from durable._format.classes import register
+from durable._format.lines import Damage
+from durable._journal.clock import Clock
+from durable._journal.transfer import Migration, migrate
+from durable._journal.views import Approval, Effect, Grant, RunInfo, WaitingFor
+from durable._operator.journal import Journal
+from durable._operator.recovery import Report
+from durable._operator.timeline import Event, Timeline
+from durable._run.session import Run
+
+__all__ = [
+    "AlreadyDecided",
+    "Amendment",
+    "Approval",
+    "ApprovalDenied",
+    "ApprovalPending",
+    "Clock",
+    "Current",
+    "Damage",
+    "Description",
+    "Diverged",
+    "Done",
+    "DurableError",
+    "Effect",
+    "EffectUndone",
+    "Event",
+    "Grant",
+    "Journal",
+    "JournalCorrupt",
+    "KeyConflict",
+    "Migration",
+    "NoActiveRun",
+    "NotDone",
+    "NotFound",
+    "NotRecordable",
+    "OutcomeUnknown",
+    "Report",
+    "Retry",
+    "Run",
+    "RunBusy",
+    "RunCancelled",
+    "RunInfo",
+    "RunPruned",
+    "StoreError",
+    "Suspended",
+    "Timeline",
+    "UsageError",
+    "Waiting",
+    "WaitingFor",
+    "approval_gate",
+    "bind",
+    "compensating",
+    "current",
+    "describe",
+    "durable_step",
+    "iteration",
+    "migrate",
+    "now",
+    "patched",
+    "provide",
+    "random",
+    "register",
+    "scope",
+    "side_effect",
+    "sleep",
+    "uuid4",
+    "wait_for_signal",
+    "workflow",
+]

@@ -26,7 +26,7 @@ _END = re.compile(rb',"crc":"[0-9a-f]{8}"\}')
 _VERSION = re.compile(rb'\{\s*"v"\s*:\s*(\d{1,9})\s*[,}]')
 _NOTHING = b" \t\r\xef\xbb\xbf"
 _encode = msgspec.json.Encoder().encode
-_decoder: msgspec.json.Decoder[Record] = msgspec.json.Decoder(reduce(or_, kinds()))  # type: ignore[arg-type]
+_decoder: msgspec.json.Decoder[Record] = msgspec.json.Decoder(reduce(or_, kinds()))
 decode = _decoder.decode
 """The record in a line that is already known to be whole."""
 

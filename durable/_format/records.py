@@ -5,7 +5,7 @@ Names and defaults here are the stored format: a field at its default is not wri
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from msgspec import Raw, Struct
 
@@ -53,7 +53,8 @@ class Opened(Record, tag="opened", kw_only=True):
     metadata: Raw = NULL
     workflow: str = ""
     module: str = ""
-    parent: str = ""
+    ancestors: list[str] = []
+    """The parent first."""
     forked_from: str = ""
 
 
@@ -80,7 +81,7 @@ class Began(Record, tag="began", kw_only=True):
 class Wait(Struct, omit_defaults=True, frozen=True):
     """One thing that a suspended run waits for. It can move when that happens, or at `until`."""
 
-    on: Literal["approval", "key", "signal", "timer", "child"]
+    on: Literal["approval", "key", "sender", "signal", "timer", "child"]
     ref: str = ""
     until: float | None = None
     seen: tuple[str, ...] = ()
@@ -110,6 +111,8 @@ class Touched(Struct, array_like=True, frozen=True):
     name: str
     key: str
     undoable: bool
+    run: str
+    call: str
 
 
 class Output(Record, tag="output", kw_only=True):
@@ -131,10 +134,14 @@ class CallRecord(Record, kw_only=True):
     unordered: bool = False
     twin: bool = False
     """Another thread or task made an identical call."""
+    doubted: bool = False
+    """It was new while records of its name with other arguments were still to be replayed."""
 
 
 class Started(CallRecord, tag="started", kw_only=True):
     tries: int = 0
+    label: str = ""
+    """The name of a scope."""
     digest: str = ""
     values: Raw = NULL
     amended: Raw = NULL
@@ -290,7 +297,7 @@ class Extended(Decision, tag="extended", kw_only=True):
 
 class Decided(Decision, tag="decided", kw_only=True):
     verdict: Literal["approved", "denied", "expired", "withdrawn"]
-    amended: dict[str, Any] = {}
+    amended: Raw = NULL
     standing: float | None = None
 
 

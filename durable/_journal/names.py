@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import shlex
 
 from durable._errors import UsageError
 
@@ -13,6 +14,8 @@ GRANT = "grant/"
 SIGNAL = "signal/"
 PRUNED = "pruned/"
 IMPORT = "import"
+UNDO = "undo:"
+"""Starts the key of the undo of a key."""
 
 OPEN_KEYS = "key/open"
 PENDING_APPROVALS = "approval/pending/"
@@ -60,3 +63,14 @@ def checked(text: object, what: str, limit: int = ID_LIMIT) -> str:
 def storable(text: str) -> str:
     """Free text as UTF-8 can hold it."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def shell(text: str) -> str:
+    """`text` as one word of a command that a message suggests, with nothing in it that a terminal would obey."""
+    if text.isprintable():
+        return shlex.quote(text)
+    return (
+        "$'"
+        + "".join(chr(byte) if chr(byte).isalnum() and byte < 128 else f"\\x{byte:02x}" for byte in text.encode())
+        + "'"
+    )

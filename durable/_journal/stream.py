@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from durable._format.lines import Damage, recover, to_line, whole
 from durable._format.records import Accepted, Record
-from durable._journal.writes import WriteQueue
+from durable._journal.writes import Write, WriteQueue
 from durable.store import Store
 
 log = logging.getLogger("durable")
@@ -48,6 +48,12 @@ class Stream:
     def append(self, record: Record, tag: str | None = None, after: Sequence[str] = ()) -> bool:
         return self.queue.write(self, to_line(record), record.durability(), tag, after)
 
+    def post(self, record: Record, tag: str | None = None, after: Sequence[str] = ()) -> Write:
+        """Queue an append without waiting for it, so that it can share a commit with the next."""
+        write = Write(self, to_line(record), record.durability(), tag, after)
+        self.queue.add(write)
+        return write
+
     @property
     def damage(self) -> list[Damage]:
         return [replace(damage, accepted=damage.fingerprint in self._accepted) for damage in self._damage]
@@ -55,7 +61,10 @@ class Stream:
     @property
     def losses(self) -> list[Damage]:
         """The damage that fails closed until an operator accepts it."""
-        return self._damage and [damage for damage in self.damage if not (damage.torn or damage.accepted)]
+        return [damage for damage in self.damage if not (damage.torn or damage.accepted)] if self._damage else []
+
+    def accept(self, record: Accepted) -> None:
+        self._accepted += record.damage
 
     def _irregular(self, line: bytes) -> Iterator[tuple[Record, bytes] | Damage]:
         for item in recover(line, self.name, self.position):
@@ -66,7 +75,7 @@ class Stream:
                 if item.torn:
                     continue
             elif isinstance(item[0], Accepted):
-                self._accepted += item[0].damage
+                self.accept(item[0])
             yield item
 
 

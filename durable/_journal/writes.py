@@ -71,9 +71,12 @@ class WriteQueue:
         self._pending.append(write)
         return self.finish(write)
 
-    def submit(self, write: Write) -> None:
-        """Have a worker write it, in its order, and wake its waiter."""
+    def add(self, write: Write) -> None:
+        """Queue it for the next flush."""
         self._pending.append(write)
+
+    def start(self) -> None:
+        """Have a worker flush, and wake the waiters."""
         if not self._scheduled:
             self._scheduled = True
             workers().submit(self._drain)

@@ -1,0 +1,62 @@
+"""Running the user's function in a scope of its own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import Raw
+
+from durable._calls import order, streams
+from durable._calls.boundary import Invocation
+from durable._calls.call import Call
+from durable._calls.frames import FRAME, Frame, caller
+from durable._format.usage import usage_of
+
+_GRACE = 10.0
+
+
+async def run_and_record(call: Call, invocation: Invocation) -> Any:
+    await call.attempt.catch_up_if_idle(call.io)
+    call.check_going()
+    call.io.deliver()
+    value = await run(call, invocation, [])
+    await call.returned(call.encode(value, "result"))
+    return value
+
+
+async def run(call: Call, invocation: Invocation, chunks: list[Raw]) -> Any:
+    frame = call.inner = Frame(call.attempt, call)
+    boundary = invocation.boundary
+
+    async def awaited() -> Any:
+        frame.owner = caller()
+        FRAME.set(frame)
+        return await invocation.wrapped(*invocation.args, **invocation.kwargs)
+
+    if boundary.streams:
+        value = await streams.pump(call, invocation.wrapped(*invocation.args, **invocation.kwargs), frame, chunks)
+    elif boundary.is_async:
+        value = await call.io.body(awaited, lambda by_sibling: patience(call, by_sibling))
+    else:
+        token = FRAME.set(frame)
+        try:
+            value = invocation.wrapped(*invocation.args, **invocation.kwargs)
+        finally:
+            FRAME.reset(token)
+    if frame.stopped or (call.attempt.fault and frame.counts):
+        raise call.stop()  # The body may have swallowed a stop, and then its result rests on a call that never ran.
+    if frame.pending:
+        order.require_finished(frame)
+    if call.kind == "model" and not boundary.streams:
+        call.usage = usage_of(value)
+    return value
+
+
+def patience(call: Call, by_sibling: bool) -> float | None:
+    """A stop lets work in flight finish. A sibling's failure gives an effect time to, and a timeout gives none."""
+    if call.attempt.stopping:
+        return None
+    holds_effect = any(
+        other.kind == "effect" and call in (other, *other.frame.calls()) for other in [*call.attempt.flying]
+    )
+    return _GRACE if by_sibling and holds_effect else 0

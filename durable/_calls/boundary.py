@@ -1,0 +1,173 @@
+"""What the decorators on one function ask for, checked and compiled once, and one invocation of it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec import Raw
+
+from durable._calls.call import STEP_KINDS, Call
+from durable._calls.parameters import Parameters, Values
+from durable._calls.retry import Errors, Retry, error_classes
+from durable._calls.templates import Callback, Template, Text, immediate
+from durable._errors import UsageError
+from durable._format import identity
+from durable._format.classes import module_of
+from durable._format.durations import Duration, seconds
+from durable._journal import names
+
+_EFFECT_EXTRAS = ("run_id", "effect_key")
+undoable: dict[str, dict[str, Boundary]] = {}
+"""Effects with an `undo`, by name and module, since a replayed step does not call the effects inside it."""
+
+
+@dataclass(frozen=True)
+class EffectOptions:
+    key: Template | None = None
+    keyed: bool = False
+    reconcile: Callable[..., Any] | None = None
+    not_applied: Errors = ()
+    undo: Callable[..., Any] | None = None
+
+
+@dataclass(frozen=True)
+class GateOptions:
+    when: Callable[..., Any] | None
+    summary: Template | None
+    expires: Duration | None
+    standing: Template | None
+
+
+@dataclass(frozen=True)
+class Options:
+    name: str | None = None
+    kind: str | None = None
+    retry: Retry | None = None
+    on_drift: str | None = None
+    ignore: frozenset[str] = field(default_factory=frozenset)
+    effect: EffectOptions | None = None
+    gate: GateOptions | None = None
+
+    def stacked_on(self, inner: Options, name: str) -> Options:
+        merged: dict[str, Any] = {"ignore": self.ignore | inner.ignore}
+        for option in ("name", "kind", "retry", "on_drift", "effect", "gate"):
+            mine, theirs = getattr(self, option), getattr(inner, option)
+            if mine is not None and theirs is not None and mine != theirs:
+                raise UsageError(f"The decorators on {name} give it two different values for {option}. Keep one.")
+            merged[option] = theirs if mine is None else mine
+        return Options(**merged)
+
+
+class Effect:
+    def __init__(self, options: EffectOptions, parameters: Parameters) -> None:
+        self.key = Text(options.key, parameters, "key=") if options.keyed else None  # type: ignore[arg-type]
+        self.not_applied = error_classes(options.not_applied, "not_applied=")
+        self.reconcile = self.undo = None
+        if options.reconcile is not None:
+            self.reconcile = Callback(options.reconcile, parameters, "reconcile=", _EFFECT_EXTRAS)
+        if options.undo is not None:
+            self.undo = Callback(options.undo, parameters, "undo=", (*_EFFECT_EXTRAS, "result"))
+
+
+class Gate:
+    def __init__(self, options: GateOptions, parameters: Parameters) -> None:
+        summary, standing = options.summary, options.standing
+        self.when = None if options.when is None else immediate(options.when, parameters, "when=")
+        self.summary = None if summary is None else Text(summary, parameters, "summary=", identifies=False)
+        self.standing = None if standing is None else Text(standing, parameters, "standing=")
+        self.lifetime = None if options.expires is None else seconds(options.expires, "expires=")
+
+
+class Boundary:
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        self.function = function
+        self.options = options
+        self.name = name_of(function, options.name)
+        self.parameters = Parameters(function, self.name, options.ignore)
+        self.effect = Effect(options.effect, self.parameters) if options.effect else None
+        self.gate = Gate(options.gate, self.parameters) if options.gate else None
+        self.retry = options.retry
+        self.kind = "effect" if self.effect else options.kind or ("tool" if self.gate else "step")
+        self.streams = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+        self.is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+        self.guarded = bool(self.effect or self.gate)
+        self.drifts = options.on_drift == "replay"
+        self.announces = bool(self.kind == "tool" or self.guarded or self.retry or self.streams)
+        """Its start is recorded before it runs."""
+        self._check()
+        if self.effect and self.effect.undo:
+            undoable.setdefault(self.name, {})[module_of(function).rpartition(".")[2]] = self
+
+    def _check(self) -> None:
+        options = self.options
+        if options.kind not in (None, *STEP_KINDS):
+            raise UsageError(f"kind= of {self.name} is {options.kind!r}. Use 'step', 'model' or 'tool'.")
+        if options.on_drift not in (None, "raise", "replay"):
+            raise UsageError(f"on_drift= of {self.name} is {options.on_drift!r}. Use 'raise' or 'replay'.")
+        if self.drifts and self.guarded:
+            raise UsageError(f"{self.name} is a gate or an effect, so other arguments can never stand for its own.")
+        if not isinstance(self.retry, Retry | None):
+            raise UsageError(f"retry= of {self.name} is {self.retry!r}. Pass Retry(on=SomeError, attempts=3).")
+        if self.effect and self.retry and not self.effect.not_applied:
+            raise UsageError(
+                f"The effect {self.name} may be retried only after an exception that proves that nothing happened. "
+                "List those in not_applied=."
+            )
+
+
+def name_of(function: Callable[..., Any], name: str | None) -> str:
+    if name is None and not hasattr(function, "__qualname__"):
+        raise UsageError(f"{function!r:.80} has no name of its own. Pass name=.")
+    return names.checked(function.__qualname__ if name is None else name, "name")
+
+
+class Invocation:
+    """A function with its arguments. An approval may amend them before it runs."""
+
+    approval = ""
+    grant = ""
+    amended: Raw | None = None
+
+    def __init__(
+        self,
+        boundary: Boundary,
+        wrapped: Callable[..., Any],
+        instance: object,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> None:
+        self.boundary = boundary
+        self.wrapped = wrapped
+        self.instance = instance
+        self.args = args
+        self.kwargs = kwargs
+        self.values = boundary.parameters.bind(instance, args, kwargs)
+
+    @classmethod
+    def recalled(cls, boundary: Boundary, values: Values, digest: str) -> Invocation:
+        """One that is known from the journal, for its callbacks alone."""
+        invocation = cls.__new__(cls)
+        invocation.boundary, invocation.values, invocation.digest = boundary, values, digest
+        return invocation
+
+    def identify(self, call: Call) -> None:
+        """Freeze what was asked for, before a callback or the body can change an argument in place."""
+        self.asked_digest = self.digest = identity.combined(call.digests)
+        self.asked = self.stored = call.encode(self.boundary.parameters.visible(self.values, call.digests), "arguments")
+
+    def amend(self, call: Call, changes: Values, raw: Raw) -> None:
+        parameters = self.boundary.parameters
+        self.values = self.values | changes
+        self.args, self.kwargs = parameters.unbind(self.values, skip_first=self.instance is not None)
+        digests = parameters.digests(self.values)
+        self.digest, self.amended = identity.combined(digests), raw
+        self.stored = call.encode(parameters.visible(self.values, digests), "arguments")
+
+    def start_fields(self) -> dict[str, Any]:
+        if not self.boundary.guarded:
+            return {}
+        fields = {"digest": self.asked_digest, "values": self.asked, "approval": self.approval, "grant": self.grant}
+        return fields | ({"amended": self.amended} if self.amended else {})

@@ -1,0 +1,263 @@
+"""One call: its identity, what is on record of it, and the records that it writes."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from threading import get_ident
+from typing import Any, TypeVar
+
+from msgspec import Raw
+
+from durable._calls.attempt import Stop
+from durable._calls.driver import Driver
+from durable._calls.failures import Mark, unwound
+from durable._calls.frames import Caller, Frame, caller
+from durable._errors import Diverged, NotRecordable, Suspended, UsageError
+from durable._format import codec, identity
+from durable._format.records import NULL, CallRecord, Failed, Outcome, Returned, Started, Touched, Usage, Wait
+from durable._journal import names
+from durable._journal.history import Past, unpacked
+
+T = TypeVar("T")
+R = TypeVar("R", bound=CallRecord)
+STEP_KINDS = ("step", "model", "tool")
+SCOPE_KINDS = ("scope", "block")
+
+
+class Call:
+    past: Past | None = None
+    on_record = False
+    in_order = False
+    """Its place in the lane has been checked."""
+    twin = False
+    doubted = False
+    tracked = False
+    """Its records go into the attempt's history too, since this attempt may have to consult them."""
+    retries = False
+    late = False
+    """It came after a sibling's stop, so it may park and nothing more."""
+    inner: Frame | None = None
+    key = ""
+    label = ""
+    usage: Usage | None = None
+    touched: dict[Touched, None] | None = None
+    since = 0.0
+    thread = 0
+    emitted = 0
+    parked_at: float | None = None
+    """When its stream handed a chunk to `consumer`, if it is waiting to be asked for the next."""
+    consumer: Caller = 0
+    generator: Callable[[], object] | None = None
+
+    def __init__(self, io: Driver, frame: Frame, name: str, kind: str, digests: dict[str, str]) -> None:
+        self.io = io
+        self.frame = frame
+        self.attempt = attempt = frame.attempt
+        self.name = name
+        self.kind = kind
+        self.digests = digests
+        self.who = who = caller()
+        self.ordered = who == frame.owner or frame.in_lane(who)
+        if attempt.stopping and (attempt.fault or (frame.stopped and self.ordered)):
+            raise self.stop()
+        if attempt.streams:
+            self._require_no_open_stream()
+        first = identity.call_id(frame.id, name, digests)
+        if self.ordered and not frame.callers:
+            count = frame.counts.get(first, 0)
+            frame.counts[first] = count + 1
+        else:
+            count = self._count_among_others(first)
+        self.id: str = identity.occurrence(first, count) if count else first
+        if entry := frame.pending.pop(self.id, None):
+            self.past = unpacked(entry)
+            self.on_record = True
+        if frame.trail:
+            frame.trail.append(Mark(self.id, frame, kind, self.ordered, handling=sys.exception()))
+
+    def _count_among_others(self, first: str) -> int:
+        frame = self.frame
+        with self.attempt.lock:
+            count = frame.counts.get(first, 0)
+            frame.counts[first] = count + 1
+            if not self.ordered and self.kind in (*STEP_KINDS, "signal"):
+                self.twin = frame.callers.setdefault(first, self.who) != self.who
+                self.attempt.history.twins |= self.twin
+        return count
+
+    def _require_no_open_stream(self) -> None:
+        for stream in list(self.attempt.streams):
+            if stream.parked_at is None or stream.frame.body is not self.frame.body or stream.consumer != self.who:
+                continue
+            if stream.generator and stream.generator() is None:
+                stream.leave_early()  # An async generator that was dropped is closed only later, by its loop.
+            else:
+                raise UsageError(
+                    f"{self} was called while the stream {stream.name} is open. An interrupted stream starts again "
+                    "and may say something else, so read it to its end, or close it, first."
+                )
+
+    def __str__(self) -> str:
+        return f"{self.name} in run {self.attempt.run_id!r}"
+
+    @property
+    def started(self) -> Started | None:
+        return self.past.started if self.past else None
+
+    # Stopping
+
+    def stop(self) -> Stop:
+        for frame in self.frame.outward():
+            frame.stopped = True
+        return self.attempt.stop()
+
+    def suspend(self, error: Suspended, wait: Wait) -> Stop:
+        error.run_id = self.attempt.run_id
+        self.attempt.suspensions.append((error, wait))
+        self.attempt.stopping = True
+        return self.stop()
+
+    def diverge(self, problem: str) -> Stop:
+        return diverge(self.frame, problem)
+
+    def check_going(self, *, stop_for_siblings: bool = False) -> None:
+        """The last check before something happens."""
+        attempt, body = self.attempt, self.frame.body
+        if attempt.stopping and (attempt.fault or (stop_for_siblings and (body.stopped or body.call is None))):
+            raise self.stop()
+
+    async def ask(self, function: Callable[..., T], *args: Any) -> T:
+        return await self.attempt.ask(self.io, function, *args)
+
+    async def pause(self, seconds: float) -> None:
+        await self.io.pause(self.attempt.clock.wait(seconds))
+
+    # Values
+
+    def encode(self, value: object, what: str) -> Raw:
+        try:
+            return codec.encode(value, what)
+        except NotRecordable as error:
+            raise NotRecordable(f"{self}: {error}") from error.__cause__
+
+    def decode(self, raw: Raw | bytes, what: str = "result") -> Any:
+        """A value that cannot be rebuilt stops the run unharmed, as a change of code does."""
+        try:
+            return codec.decode(raw, what)
+        except NotRecordable as error:
+            raise self.attempt.halt(NotRecordable(f"{self}: {error}")) from error
+
+    def touch(self, effect: Touched) -> None:
+        self.attempt.touched[effect] = None
+        for call in (self, *self.frame.calls()):
+            if call.touched is None:
+                call.touched = {}
+            call.touched[effect] = None
+
+    # Records
+
+    def take_off(self) -> None:
+        self.since, self.thread = self.attempt.clock.time(), get_ident()
+        self.frame.body.went_live = True
+        if outer := self.frame.call:
+            self.tracked |= outer.retries
+            self.retries |= outer.retries
+        self.attempt.flying[self] = None
+
+    def record(self, kind: type[R], **fields: Any) -> R:
+        """The next record of this call. The first one in a scope also records the start of the scopes around it."""
+        outer = self.frame.call
+        if outer and not outer.on_record:
+            with self.attempt.lock:
+                if not outer.on_record:
+                    outer.tracked = True
+                    self.attempt.post(outer.record(Started, label=names.storable(outer.label[:200])))
+                    outer.on_record = True
+        record = kind(
+            at=self.attempt.clock.time(),
+            id=self.id,
+            name=self.name,
+            scope=self.frame.id,
+            kind=self.kind,
+            args=identity.shortened(self.digests),
+            unordered=not self.ordered,
+            twin=self.twin,
+            doubted=self.doubted,
+            **fields,
+        )
+        if self.tracked:
+            self.attempt.history.apply(record)
+        return record
+
+    def post_start(self, **fields: Any) -> None:
+        self.attempt.post(self.record(Started, **fields))
+        self.on_record = True
+
+    async def start(self, **fields: Any) -> None:
+        record = self.record(Started, **fields)
+        await self.attempt.write(self.io, record)
+        self.on_record = True
+        self.check_going()
+
+    def outcome(self, kind: type[R], **fields: Any) -> R:
+        took = int((self.attempt.clock.time() - self.since) * 1e6)
+        if self.touched:
+            fields["effects"] = list(self.touched)
+        return self.record(kind, took=took, usage=self.usage, **fields)
+
+    async def returned(self, value: Raw, **fields: Any) -> None:
+        await self.attempt.write(self.io, self.outcome(Returned, value=value, **fields))
+
+    def failure(self, error: BaseException, how: str = "raised", *, retrying: bool = False) -> Failed:
+        reopens, supersedes = unwound(self.inner, error) if self.inner and not retrying else ([], [])
+        return self.outcome(
+            Failed,
+            how=how,
+            error=stored_error(error, str(self)) if how == "raised" else NULL,
+            retrying=retrying,
+            waited=self.attempt.clock.time() - self.attempt.began_at if how == "cancelled" else 0.0,
+            reopens=reopens,
+            supersedes=supersedes,
+        )
+
+    def raises(self, error: BaseException, record: Failed) -> None:
+        """Note that the caller is given this failure, in case it goes on to end the run."""
+        self.frame.trail.append(Mark(self.id, self.frame, self.kind, self.ordered, error=error, record=record))
+
+    def replayed(self, outcome: Outcome) -> None:
+        attempt = self.attempt
+        attempt.replayed += 1
+        if outcome.usage:
+            attempt.tokens_saved += outcome.usage.input + outcome.usage.output
+        for effect in outcome.effects:
+            self.touch(effect)
+
+    def leave_early(self) -> None:
+        """Record that the consumer of this stream went on without its end."""
+        if self in self.attempt.streams:
+            self.attempt.streams.remove(self)
+            if self.attempt.flying.pop(self, False) is None and not (self.attempt.stopping or self.attempt.closed):
+                cut = GeneratorExit()
+                record = self.failure(cut, "closed")
+                self.attempt.post(record)
+                self.raises(cut, record)
+
+
+def stored_error(error: BaseException, where: str) -> Raw:
+    """An error is never refused: one that cannot be rebuilt is stored as the `NotRecordable` that says so."""
+    try:
+        raw = codec.encode(error, "its error")
+        codec.decode(raw, "error")
+    except NotRecordable as refusal:
+        return codec.encode(NotRecordable(f"{where} raised a {type(error).__qualname__}, but {refusal}"))
+    return raw
+
+
+def diverge(frame: Frame, problem: str) -> Stop:
+    run_id = frame.attempt.run_id
+    error = Diverged(
+        f"Run {run_id!r} has diverged from its journal: {problem}. The run is unharmed. Put the code right and run it "
+        f"again; for what it recorded: durable show {names.shell(run_id)}"
+    )
+    return frame.attempt.halt(error)

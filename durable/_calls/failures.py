@@ -1,0 +1,90 @@
+"""Which failures a run went past, and which ended it. Only those that ended it are tried again."""
+
+from __future__ import annotations
+
+from asyncio import CancelledError
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from durable._format.records import Failed, Ref
+
+if TYPE_CHECKING:
+    from durable._calls.frames import Frame
+
+
+class Mark(NamedTuple):
+    """In the trail of a body: a failure that it was given, or a call that it made after one."""
+
+    id: str
+    frame: Frame
+    kind: str
+    ordered: bool
+    handling: BaseException | None = None
+    error: BaseException | None = None
+    record: Failed | None = None
+
+    @property
+    def ref(self) -> Ref:
+        return self.frame.id, self.id
+
+
+def unwound(body: Frame, error: BaseException) -> tuple[list[Ref], list[Ref]]:
+    """The calls to reopen, and those to supersede, now that `error` has left this body."""
+    trail = list(body.trail)
+    failures = {id(mark.error): place for place, mark in enumerate(trail) if mark.record}
+    ending = set()
+    superseded: set[int] = set()
+    for link, certain in _chain(error, set(failures), set()):
+        place = failures.get(id(link))
+        if place is None or (isinstance(link, Exception) and not isinstance(error, Exception)):
+            continue
+        later = set(_consequences(trail, place))
+        # A mere __context__ may have been handled in full. If an effect has followed, another branch could repeat it.
+        if certain or not any(_had_effect(trail[each]) for each in later):
+            ending.add(place)
+            superseded |= later
+    # A cancelled call or a closed stream is in nobody's chain. It was gone past only if a call came after it.
+    for place, mark in reversed(list(enumerate(trail))):
+        if mark.record and mark.record.how != "raised":
+            ending.add(place)
+            superseded.update(_consequences(trail, place))
+        elif not (mark.record or place in superseded or isinstance(mark.handling, CancelledError | GeneratorExit)):
+            break
+    supersedes = [trail[place].ref for place in sorted(superseded)]
+    reopens = []
+    for place in sorted(ending):
+        mark = trail[place]
+        assert mark.record
+        reopens += [mark.ref, *mark.record.reopens]
+        supersedes += mark.record.supersedes
+    return reopens, supersedes
+
+
+def _chain(error: BaseException, recorded: set[int], seen: set[int]) -> Iterator[tuple[BaseException, bool]]:
+    """The error and what led to it, each with whether it is a stated cause."""
+    pending: list[tuple[BaseException | None, bool]] = [(error, True)]
+    while pending:
+        link, certain = pending.pop()
+        if link is None or id(link) in seen:
+            continue
+        seen.add(id(link))
+        yield link, certain
+        if id(link) not in recorded:  # A call that fails inside an `except` is not caused by what was being handled.
+            pending.append((link.__context__, False))
+        pending.append((link.__cause__, certain))
+        if isinstance(link, BaseExceptionGroup):
+            pending += [(member, certain) for member in link.exceptions]
+
+
+def _consequences(trail: list[Mark], place: int) -> Iterator[int]:
+    """The calls made because of the failure at `place`. A sibling branch's calls are not, and stay on record."""
+    failure = trail[place]
+    unwinding = list(failure.frame.outward())
+    for later, mark in enumerate(trail[place + 1 :], place + 1):
+        if mark.record is None and (mark.handling is failure.error or (mark.ordered and mark.frame in unwinding)):
+            yield later
+
+
+def _had_effect(mark: Mark) -> bool:
+    nested = mark.frame.attempt.history.within(mark.id)
+    return mark.kind in ("effect", "child") or any(past.first.kind in ("effect", "child") for past in nested)

@@ -1,0 +1,310 @@
+"""The four decorators. Stacked on one function, the three call decorators make one boundary."""
+
+from __future__ import annotations
+
+import inspect
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, TypeVar, overload
+
+import wrapt
+
+from durable._calls import frames, steps, streams
+from durable._calls.boundary import Boundary, EffectOptions, GateOptions, Invocation, Options
+from durable._calls.driver import SYNC, AsyncDriver, Driver, drive
+from durable._calls.frames import FRAME, Frame
+from durable._calls.parameters import Ignore, names_in
+from durable._calls.retry import Errors, Retry
+from durable._calls.templates import Template
+from durable._errors import UsageError
+from durable._format.durations import Duration
+from durable._operator.journal import Journal, default_backend
+from durable._run.children import call_child
+from durable._run.session import Session
+from durable._run.workflows import Workflow
+
+F = TypeVar("F", bound=Callable[..., Any])
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
+_NO_KEY: Any = type("NoKey", (), {"__repr__": lambda self: "..."})()
+
+
+class _Wrapper(wrapt.FunctionWrapper):  # type: ignore[type-arg]
+    """Copied and pickled as a function is: by name."""
+
+    _self_made_from: Boundary | Workflow
+
+    def __copy__(self) -> _Wrapper:
+        return self
+
+    def __deepcopy__(self, memo: object) -> _Wrapper:
+        return self
+
+    def __reduce_ex__(self, protocol: object) -> str:
+        return str(self.__qualname__)
+
+
+@overload
+def durable_step(function: F, /) -> F: ...
+@overload
+def durable_step(
+    function: None = None,
+    /,
+    *,
+    name: str | None = None,
+    kind: Literal["step", "model", "tool"] | None = None,
+    retry: Retry | None = None,
+    ignore: Ignore = (),
+    on_drift: Literal["raise", "replay"] | None = None,
+) -> Callable[[F], F]: ...
+def durable_step(
+    function: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    kind: str | None = None,
+    retry: Retry | None = None,
+    ignore: Ignore = (),
+    on_drift: str | None = None,
+) -> Any:
+    """Record the result of a call that is safe to repeat. Outside a run it is a plain call.
+
+    Args:
+        function: The function, when the decorator is used bare.
+        name: What its records are called. It defaults to the function's `__qualname__`.
+        kind: `"step"` (the default), `"model"` (token usage is recorded too) or `"tool"` (so is its start).
+        retry: Try again after these exceptions.
+        ignore: Parameters that are no part of the call's identity, and are never stored.
+        on_drift: With `"replay"`, a resumed run gets the recorded result even if the arguments have changed.
+    """
+    options = Options(name=name, kind=kind, retry=retry, on_drift=on_drift, ignore=names_in(ignore))
+    return _decorator(function, partial(_boundary, options))
+
+
+@overload
+def side_effect(function: F, /) -> F: ...
+@overload
+def side_effect(
+    function: None = None,
+    /,
+    *,
+    key: Template = ...,
+    name: str | None = None,
+    reconcile: Callable[..., Any] | None = None,
+    not_applied: Errors = (),
+    retry: Retry | None = None,
+    ignore: Ignore = (),
+    undo: Callable[..., Any] | None = None,
+) -> Callable[[F], F]: ...
+def side_effect(
+    function: Any = None,
+    /,
+    *,
+    key: Template = _NO_KEY,
+    name: str | None = None,
+    reconcile: Callable[..., Any] | None = None,
+    not_applied: Errors = (),
+    retry: Retry | None = None,
+    ignore: Ignore = (),
+    undo: Callable[..., Any] | None = None,
+) -> Any:
+    """Run a call at most once per key, across runs, processes and hosts. Outside a run it raises `NoActiveRun`.
+
+    Args:
+        function: The function, when the decorator is used bare.
+        key: A format template over the parameters and `run_id`, or a callable. Without one, the key is this call
+            in this run.
+        name: What its records are called. It defaults to the function's `__qualname__`.
+        reconcile: Asked about a key with no outcome. Answers `Done(result)`, `NotDone()` or `None`.
+        not_applied: Exceptions which prove that nothing happened, and so release the key.
+        retry: Try again, after exceptions in `not_applied` only.
+        ignore: Parameters that are no part of the call's identity, and are never stored.
+        undo: Reverses the effect in a `compensating` block. It can name `result` beside the parameters.
+    """
+    effect = EffectOptions(key, key is not _NO_KEY, reconcile, not_applied, undo)
+    options = Options(name=name, retry=retry, ignore=names_in(ignore), effect=effect)
+    return _decorator(function, partial(_boundary, options))
+
+
+@overload
+def approval_gate(function: F, /) -> F: ...
+@overload
+def approval_gate(
+    function: None = None,
+    /,
+    *,
+    when: Callable[..., object] | None = None,
+    summary: Template | None = None,
+    expires: Duration | None = "7d",
+    standing: Template | None = None,
+    ignore: Ignore = (),
+) -> Callable[[F], F]: ...
+def approval_gate(
+    function: Any = None,
+    /,
+    *,
+    when: Callable[..., object] | None = None,
+    summary: Template | None = None,
+    expires: Duration | None = "7d",
+    standing: Template | None = None,
+    ignore: Ignore = (),
+) -> Any:
+    """Park a call until a person decides. Outside a run it raises `NoActiveRun`.
+
+    Args:
+        function: The function, when the decorator is used bare.
+        when: Ask only if this is true. It receives the parameters that it names.
+        summary: A line for the person who decides, as a template or a callable.
+        expires: Silence for this long is a denial. `None` waits for ever.
+        standing: The scope that a standing grant would cover. Without it there can be none.
+        ignore: Parameters that are no part of the call's identity, and are never stored or shown.
+    """
+    options = Options(ignore=names_in(ignore), gate=GateOptions(when, summary, expires, standing))
+    return _decorator(function, partial(_boundary, options))
+
+
+def workflow(
+    *, id: Template, name: str | None = None, journal: Journal | None = None, ignore: Ignore = ()
+) -> Callable[[F], F]:
+    """Make each call a run. Calling it again with the same id carries on where it stopped, or returns its result.
+
+    Inside another run, it is a child of that run.
+
+    Args:
+        id: The run's id: a format template over the parameters, or a callable.
+        name: What `resume` and `recover` find it by. It defaults to the function's `__qualname__`.
+        journal: It defaults to `Journal()`, opened at the first call.
+        ignore: Parameters that are not stored. See `provide`.
+    """
+    if not isinstance(journal, Journal | None):
+        raise UsageError(f"journal= takes a Journal, such as Journal(url), and not a {type(journal).__name__}.")
+
+    def decorate(function: Any) -> Any:
+        flow = Workflow(function, id, name, ignore, journal._backend if journal else None)
+
+        async def run(io: Driver, wrapped: Any, instance: object, args: Arguments, kwargs: Keywords) -> Any:
+            values, body = flow.parameters.bind(instance, args, kwargs), partial(wrapped, *args, **kwargs)
+            if frame := frames.running():
+                return await call_child(io, frame, flow, values, body)
+            run_id = flow.run_id(values)
+            plan = flow.plan(flow.backend or await io.blocking(default_backend), run_id, values)
+            return await flow.run(io, Session(plan), body)
+
+        if flow.is_async:
+            return _wrapped(function, lambda *call: run(AsyncDriver(), *call), flow)
+        return _wrapped(function, lambda *call: drive(run(SYNC, *call)), flow)
+
+    made: Callable[[F], F] = _decorator(None, decorate)
+    return made
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    """What the kit's decorators have made of a function."""
+
+    name: str
+    effect: bool
+    gate: bool
+    workflow: bool
+
+
+def describe(function: object) -> Description | None:
+    """What `function` is decorated as, under any other decorators too, or `None` if it is not."""
+    layers = _layers(function)
+    if not layers:
+        return None
+    boundaries = [layer for layer in layers if isinstance(layer, Boundary)]
+    return Description(
+        name=layers[0].name,
+        effect=any(boundary.effect for boundary in boundaries),
+        gate=any(boundary.gate for boundary in boundaries),
+        workflow=len(boundaries) < len(layers),
+    )
+
+
+def _layers(function: object) -> list[Boundary | Workflow]:
+    layers: list[Boundary | Workflow] = []
+    for _ in range(100):
+        made = getattr(function, "_self_made_from", None)
+        if isinstance(made, Boundary | Workflow) and made not in layers:
+            layers.append(made)
+        function = function.func if isinstance(function, partial) else getattr(function, "__wrapped__", None)
+        if function is None:
+            break
+    return layers
+
+
+def _decorator(function: Any, decorate: Callable[[Any], Any]) -> Any:
+    def apply(target: Any) -> Any:
+        if type(target) in (classmethod, staticmethod):
+            return type(target)(apply(target.__func__))
+        if not (inspect.isroutine(target) or isinstance(target, partial)):
+            raise UsageError(
+                f"A durable decorator goes on a function, but it was given {target!r:.80}. Pass options by keyword, "
+                "and put it under a framework's @tool and not over it, where the framework would bypass it."
+            )
+        return decorate(target)
+
+    return apply if function is None else apply(function)
+
+
+def _wrapped(function: Any, wrapper: Callable[..., Any], made_from: Boundary | Workflow) -> Any:
+    wrapped = _Wrapper(function, wrapper)
+    wrapped._self_made_from = made_from
+    return wrapped
+
+
+def _boundary(options: Options, function: Any) -> Any:
+    if type(function) is _Wrapper and isinstance(inner := function._self_made_from, Boundary):
+        function, options = inner.function, options.stacked_on(inner.options, inner.name)
+    boundary = Boundary(function, options)
+    name, guarded = boundary.name, boundary.guarded
+    if boundary.effect and (below := describe(function)) and (below.gate or below.workflow):
+        raise UsageError(
+            f"The effect {name} is wrapped around a gate or a workflow, which could suspend inside it. "
+            "Put @approval_gate next to @side_effect or above it."
+        )
+
+    def find_frame() -> Frame | None:
+        if guarded:
+            return frames.required(name)
+        frame = frames.active()
+        if frame is None:
+            frames.warn_if_lost(name)
+        return frame
+
+    def call_sync(wrapped: Any, instance: object, args: Arguments, kwargs: Keywords) -> Any:
+        frame = FRAME.get()
+        if frame is None and not (guarded or frames.attempts):
+            return wrapped(*args, **kwargs)
+        if (frame is None or frame.attempt.closed) and (frame := find_frame()) is None:
+            return wrapped(*args, **kwargs)
+        invocation = Invocation(boundary, wrapped, instance, args, kwargs)
+        return drive(steps.perform(steps.begin(SYNC, frame, invocation), invocation))
+
+    async def call_async(wrapped: Any, instance: object, args: Arguments, kwargs: Keywords) -> Any:
+        if (frame := find_frame()) is None:
+            return await wrapped(*args, **kwargs)
+        invocation = Invocation(boundary, wrapped, instance, args, kwargs)
+        return await steps.perform(steps.begin(AsyncDriver(), frame, invocation), invocation)
+
+    def call_generator(wrapped: Any, instance: object, args: Arguments, kwargs: Keywords) -> Any:
+        if (made_in := find_frame()) is None:
+            return wrapped(*args, **kwargs)
+        invocation = Invocation(boundary, wrapped, instance, args, kwargs)
+
+        def begin() -> streams.Rule:
+            if made_in.attempt.closed:
+                raise UsageError(f"The stream {name} was first read after its run had ended. Read it inside the run.")
+            call = steps.begin(AsyncDriver() if boundary.is_async else SYNC, frames.active() or made_in, invocation)
+            call.generator = alive
+            return steps.perform(call, invocation)
+
+        generator = (streams.as_async_generator if boundary.is_async else streams.as_generator)(begin)
+        alive = weakref.ref(generator)
+        return generator
+
+    wrapper = call_generator if boundary.streams else call_async if boundary.is_async else call_sync
+    return _wrapped(function, wrapper, boundary)

@@ -1,0 +1,78 @@
+"""Values as stored bytes: lossless, and data only."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from durable._errors import NotRecordable
+from durable._format.classes import Refused
+from durable._format.trees import SIZE_LIMIT, TOO_LARGE, Walk, value_of
+
+_to_json = msgspec.json.Encoder().encode
+_from_json = msgspec.json.Decoder().decode
+_SHOWN_PATH = 12
+
+
+def encode(value: object, what: str = "value") -> Raw:
+    """Raises `NotRecordable`, with the path from `what` to the part that has no stored form."""
+    try:
+        walk = Walk()
+        tree = walk.tree(value)
+        if walk.size > SIZE_LIMIT or len(data := _to_json(tree)) > SIZE_LIMIT:
+            raise Refused(TOO_LARGE)
+    except Exception as error:
+        raise refusal(what, error) from error
+    return Raw(data)
+
+
+def decode(raw: Raw | bytes, what: str = "value") -> Any:
+    try:
+        tree = _from_json(raw)
+        return value_of(tree) if type(tree) in (list, dict) and b'"$"' in bytes(raw) else tree
+    except Exception as error:
+        raise refusal(f"the recorded {what}", error) from error
+
+
+def refusal(what: str, error: Exception) -> NotRecordable:
+    if not isinstance(error, Refused):
+        return NotRecordable(f"{what} cannot be converted: {error!r:.300}.")
+    path = "".join(reversed(error.path[-_SHOWN_PATH:])) + "..." * (len(error.path) > _SHOWN_PATH)
+    return NotRecordable(f"{what}{path} {error.problem}.")
+
+
+def stored_tree(raw: Raw) -> Any:
+    return _from_json(raw)
+
+
+def plain(raw: Raw) -> Any:
+    """A stored value as ordinary JSON for a person to read. It needs none of the user's classes."""
+    return _plain(_from_json(raw))
+
+
+def _plain(tree: Any) -> Any:
+    if type(tree) is list:
+        return [_plain(item) for item in tree]
+    if type(tree) is not dict:
+        return tree
+    if "$" not in tree:
+        return {key: _plain(item) for key, item in tree.items()}
+    tag, data = tree["$"].partition(" ")[0], _plain(tree["of"])
+    if tag == "exception":
+        return data.get("text") or tree["$"].rpartition(":")[2]
+    if tag == "model":
+        return {name: item for name, item in data.items() if name[:1] != "$"} | data.get("$extra", {})
+    if tag == "dict":
+        keyed = all(type(key) is str for key, _ in data)
+        return dict(data) if keyed else data
+    if tag == "str":
+        return value_of(tree).encode(errors="backslashreplace").decode()
+    if tag == "timedelta" or (tag == "int" and len(data) < 3000):
+        return value_of(tree) if tag == "int" else str(value_of(tree))
+    return data
+
+
+def from_tree(tree: Any) -> Raw:
+    return Raw(_to_json(tree))

@@ -1,0 +1,39 @@
+"""Durations as people write them."""
+
+from __future__ import annotations
+
+import math
+from datetime import UTC, datetime, timedelta
+
+from durable._errors import UsageError
+
+Duration = str | timedelta | float
+"""Text with units (`90s`, `1h30m`, `2 days`), a `timedelta`, or a number of seconds."""
+
+_LIMIT = 100 * 365.25 * 86400
+
+
+def seconds(duration: Duration, what: str = "duration") -> float:
+    found: object = duration
+    if isinstance(duration, timedelta):
+        found = duration.total_seconds()
+    elif isinstance(duration, str):
+        if not any(map(str.isalpha, duration)) and any(map(str.isdigit, duration)):
+            raise UsageError(f"The {what} {duration!r:.80} has no unit, so it is ambiguous. Write it like 90s or 2h.")
+        from pytimeparse2 import parse  # type: ignore[import-untyped]
+
+        has_unit = duration.strip()[-1:].isalpha() and len(duration) <= 100
+        found = parse(" ".join(duration.split())) if has_unit else None
+    if isinstance(found, bool) or not isinstance(found, int | float) or math.isnan(found) or not 0 <= found <= _LIMIT:
+        raise UsageError(
+            f"The {what} {duration!r:.80} is not a duration from zero to 100 years. Write it like 90s, 1h30m or 2 days."
+        )
+    return float(found)
+
+
+def moment(unix: float) -> datetime:
+    return datetime.fromtimestamp(unix, UTC)
+
+
+def stamp(unix: float) -> str:
+    return f"{moment(unix):%Y-%m-%d %H:%M:%S} UTC"

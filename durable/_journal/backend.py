@@ -1,0 +1,79 @@
+"""An open journal: its store, its clock and its settings."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from durable._format.records import Signalled
+from durable._journal import names
+from durable._journal.approvals import Request, Standing
+from durable._journal.clock import Clock
+from durable._journal.keys import Key
+from durable._journal.stream import Stream, log
+from durable._journal.writes import WriteQueue
+from durable.store import Lease, Store
+
+_open: weakref.WeakSet[Backend] = weakref.WeakSet()
+
+
+class Backend:
+    def __init__(self, store: Store, namespace: str, clock: Clock, lease: float, heartbeat: float) -> None:
+        self.store = store
+        self.namespace = namespace
+        self.clock = clock
+        self.approval_hooks: list[Callable[[Any], object]] = []
+        self.wake_hooks: list[Callable[[str], object]] = []
+        self._lease = lease
+        self._heartbeat = heartbeat
+        self.reset()
+        _open.add(self)
+
+    def __str__(self) -> str:
+        return f"{self.store.location} (namespace {self.namespace!r})"
+
+    def reset(self) -> None:
+        self._queue = WriteQueue(self.store) if self.store.batches else None
+
+    def stream(self, name: str) -> Stream:
+        return Stream(self.store, name, self._queue)
+
+    def hold(self, run_id: str) -> Lease | None:
+        return self.store.hold(names.RUN + run_id, ttl=self._lease, heartbeat=self._heartbeat)
+
+    def key(self, key: str) -> Key:
+        return Key(self.stream(names.KEY + key)).refresh()
+
+    def request(self, approval_id: str) -> Request:
+        return Request(self.stream(names.APPROVAL + approval_id)).refresh()
+
+    def standing(self, grant_id: str) -> Standing:
+        return Standing(self.stream(names.GRANT + grant_id)).refresh()
+
+    def signals(self, run_id: str, name: str) -> tuple[Stream, list[Signalled]]:
+        stream = self.stream(names.signals_of(run_id) + name)
+        return stream, [record for record in stream.records() if isinstance(record, Signalled)]
+
+    def same_as(self, other: Backend) -> bool:
+        private = self.store.location == "memory://"
+        here, there = (self.store.location, self.namespace), (other.store.location, other.namespace)
+        return self.store is other.store or (here == there and not private)
+
+    def wake(self, run_id: str) -> None:
+        """Tell the application that a run may be able to move. `recover` finds it whether or not this works."""
+        for hook in self.wake_hooks:
+            try:
+                hook(run_id)
+            except Exception:
+                log.exception("The on_wake hook failed for run %r; the next recovery will pick the run up", run_id)
+
+
+def _reset_queues() -> None:
+    """A forked child must not write its parent's queued lines, or wait for a thread that it does not have."""
+    for backend in _open:
+        backend.reset()
+
+
+os.register_at_fork(after_in_child=_reset_queues)

@@ -1,0 +1,144 @@
+"""How a run stands, from the two ends of its stream, and whether it can move."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from heapq import merge
+
+from durable._errors import NotFound, RunPruned
+from durable._format.records import Accepted, CancelAsked, Decided, Ended, Input, Opened, Status, Wait
+from durable._journal import names
+from durable._journal.backend import Backend
+from durable._journal.history import History
+from durable._journal.stream import Stream, backwards, records_in
+from durable.store import Listed
+
+FINISHED = ("succeeded", "failed", "cancelled")
+OPEN_TAGS = ("running", "interrupted", "suspended")
+_PAGE = 200
+
+
+@dataclass
+class Summary:
+    id: str
+    opened: Opened
+    status: Status
+    updated: float
+    ended: Ended | None
+
+
+def summary_of(backend: Backend, run_id: str) -> Summary | None:
+    store, name = backend.store, names.RUN + run_id
+    first = store.read(name, 0, 1)
+    if not first:
+        return None
+    opened = next((record for record in records_in(first[0], name, 0) if isinstance(record, Opened)), None)
+    opened = opened or load(backend, run_id)[1].opened or stand_in(run_id)
+    # Asked before the end is read: a holder writes its end record and only then lets go.
+    status: Status = "running" if store.is_held(name) else "interrupted"
+    updated, cancelled, ended = 0.0, False, None
+    for record in backwards(store, name):
+        updated = updated or record.at
+        cancelled |= isinstance(record, CancelAsked)
+        if not isinstance(record, CancelAsked | Accepted):
+            ended = record if isinstance(record, Ended) else None
+            break
+    if ended:
+        status = "cancelled" if cancelled and ended.status != "succeeded" else ended.status
+    elif status == "interrupted" and store.is_held(name):
+        status = "running"
+    return Summary(run_id, opened, status, updated, ended)
+
+
+def existing(backend: Backend, run_id: str) -> Summary:
+    require_not_pruned(backend, names.checked(run_id, "run id"))
+    summary = summary_of(backend, run_id)
+    if summary is None:
+        raise NotFound(f"There is no run {run_id!r} in {backend}. To list them: durable runs")
+    return summary
+
+
+def require_not_pruned(backend: Backend, run_id: str) -> None:
+    if backend.store.read(names.PRUNED + run_id, 0, 1):
+        raise RunPruned(
+            f"Run {run_id!r} finished and was pruned. Starting it afresh could repeat its effects, so use a new id."
+        )
+
+
+def load(backend: Backend, run_id: str) -> tuple[Stream, History]:
+    stream = backend.stream(names.RUN + run_id)
+    return stream, History().load(stream.scan())
+
+
+def input_of(backend: Backend, run_id: str) -> Input | None:
+    name = names.RUN + run_id
+    opening = (record for line in backend.store.read(name, 1, 1) for record in records_in(line, name, 1))
+    return next((record for record in opening if isinstance(record, Input)), None) or load(backend, run_id)[1].input
+
+
+def stand_in(run_id: str) -> Opened:
+    """For a run whose first record is damaged."""
+    return Opened(at=0.0, root=run_id, seed="")
+
+
+def listed(backend: Backend, tags: tuple[str, ...], after: Summary | None = None, page: int = _PAGE) -> Iterator[str]:
+    """The ids of the runs under these tags, the newest first. A tag is a hint, which the run's stream overrules."""
+
+    def under(tag: str) -> Iterator[tuple[str, str]]:
+        cursor = Listed(names.run_tag(tag, after.opened.at), names.RUN + after.id) if after else None
+        while True:
+            found = backend.store.tagged(f"{names.RUN}{tag}/", after=cursor, limit=page)
+            yield from ((entry.tag.rpartition("/")[2], entry.stream) for entry in found)
+            if len(found) < page:
+                return
+            cursor = found[-1]
+
+    last = None
+    for _, stream in merge(*map(under, tags)):
+        if stream != last:
+            yield stream.removeprefix(names.RUN)
+        last = stream
+
+
+def can_move(backend: Backend, run_id: str, status: Status, ended: Ended | None) -> bool:
+    if ended and ended.set_aside:
+        return False
+    if status == "suspended" and ended:
+        return any(_is_over(backend, run_id, wait) for wait in ended.waits)
+    return status == "interrupted"
+
+
+def _is_over(backend: Backend, run_id: str, wait: Wait) -> bool:
+    now = backend.clock.time()
+    if wait.until is not None and now >= wait.until:
+        return True
+    match wait.on:
+        case "approval":
+            request = backend.request(wait.ref)
+            return request.decided is not None or request.parked is None or request.overdue(now)
+        case "key":
+            return not backend.key(wait.ref).open
+        case "sender":
+            return backend.key(wait.ref).state != "running"
+        case "signal":
+            return bool({signal.id for signal in backend.signals(run_id, wait.ref)[1]} - set(wait.seen))
+        case "child":
+            child = summary_of(backend, wait.ref)
+            return child is None or child.status in FINISHED or can_move(backend, child.id, child.status, child.ended)
+    return False
+
+
+def withdraw_approvals(backend: Backend, history: History, reason: str) -> None:
+    """No call will ever read these, so nobody should be asked."""
+    for approval_ids in list(history.approvals.values()):
+        for approval_id in approval_ids:
+            request = backend.request(approval_id)
+            if request.parked and not request.stream.losses:
+                request.decide(Decided(at=backend.clock.time(), verdict="withdrawn", reason=reason))
+
+
+def belongings(backend: Backend, run_id: str, history: History) -> list[str]:
+    """The streams of a run's approvals and signals. Its keys belong to the namespace."""
+    approvals = [names.APPROVAL + each for parked in history.approvals.values() for each in parked]
+    return approvals + [entry.stream for entry in backend.store.streams(names.signals_of(run_id))]

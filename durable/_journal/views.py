@@ -1,0 +1,208 @@
+"""What an operator is shown. Values in these are plain JSON, so reading them needs none of the user's code."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+from durable._format import codec
+from durable._format.durations import moment
+from durable._format.records import NULL, Notified, Settled, Status
+from durable._journal.approvals import Request, Standing
+from durable._journal.backend import Backend
+from durable._journal.keys import Key
+from durable._journal.runs import Summary
+from durable._journal.stream import log
+
+
+@dataclass(frozen=True, kw_only=True)
+class WaitingFor:
+    """One thing that a suspended run waits for."""
+
+    on: Literal["approval", "key", "sender", "signal", "timer", "child"]
+    ref: str
+    """The approval's id, the key, the signal's name or the child's id."""
+    until: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunInfo:
+    """How a run stands."""
+
+    id: str
+    status: Status
+    workflow: str | None
+    agent: str
+    task: str
+    metadata: Any
+    parent: str | None
+    forked_from: str | None
+    created_at: datetime
+    updated_at: datetime
+    detail: str
+    """Why its last attempt ended, if it did not succeed."""
+    waiting_for: tuple[WaitingFor, ...]
+    blocked: bool
+    """Its last attempt diverged, or met damage. It needs a change of code, or an operator."""
+    set_aside: bool
+    """It kept killing its process, so `recover` leaves it alone until it is resumed by hand."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Approval:
+    """A parked call, and its decision if it has one."""
+
+    id: str
+    run_id: str
+    name: str
+    arguments: dict[str, Any]
+    summary: str
+    agent: str
+    task: str
+    metadata: Any
+    status: Literal["pending", "approved", "denied", "expired", "withdrawn"]
+    created_at: datetime
+    expires_at: datetime | None
+    standing_scope: str | None
+    """What a standing grant would cover, if the gate allows one."""
+    decided_by: str | None
+    decided_at: datetime | None
+    reason: str
+    amended: dict[str, Any]
+    """The arguments that the decision changed, with their new values."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grant:
+    """A standing grant: calls of the gate `name` with this `scope` run without asking."""
+
+    id: str
+    name: str
+    scope: str
+    created_at: datetime
+    expires_at: datetime
+    granted_by: str
+    reason: str
+    uses: int
+    revoked: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effect:
+    """A key, and what is known of its effect."""
+
+    key: str
+    state: Literal["running", "done", "unknown", "released", "undone"]
+    name: str
+    run_id: str
+    arguments: dict[str, Any]
+    result: Any
+    detail: str
+    started_at: datetime | None
+    updated_at: datetime | None
+
+
+def run_info(summary: Summary) -> RunInfo:
+    opened, ended = summary.opened, summary.ended
+    waits = ended.waits if ended and summary.status == "suspended" else []
+    return RunInfo(
+        id=summary.id,
+        status=summary.status,
+        workflow=opened.workflow or None,
+        agent=opened.agent,
+        task=opened.task,
+        metadata=codec.plain(opened.metadata),
+        parent=opened.ancestors[0] if opened.ancestors else None,
+        forked_from=opened.forked_from or None,
+        created_at=moment(opened.at),
+        updated_at=moment(summary.updated),
+        detail=ended.detail if ended and ended.status == summary.status else "",
+        waiting_for=tuple(WaitingFor(on=wait.on, ref=wait.ref, until=_maybe(wait.until)) for wait in waits),
+        blocked=bool(ended and ended.diverged),
+        set_aside=bool(ended and ended.set_aside),
+    )
+
+
+def approval_info(request: Request, now: float) -> Approval:
+    parked, decided = request.parked, request.decided
+    assert parked
+    return Approval(
+        id=request.id,
+        run_id=parked.run,
+        name=parked.name,
+        arguments=codec.plain(parked.values),
+        summary=parked.summary,
+        agent=parked.agent,
+        task=parked.task,
+        metadata=codec.plain(parked.metadata),
+        status=decided.verdict if decided else "expired" if request.overdue(now) else "pending",
+        created_at=moment(parked.at),
+        expires_at=_maybe(request.expires),
+        standing_scope=parked.standing,
+        decided_by=decided.by if decided else None,
+        decided_at=moment(decided.at) if decided else None,
+        reason=decided.reason if decided else "",
+        amended=codec.plain(decided.amended) if decided and decided.amended != NULL else {},
+    )
+
+
+def grant_info(grant: Standing) -> Grant:
+    granted = grant.granted
+    assert granted
+    return Grant(
+        id=grant.id,
+        name=granted.name,
+        scope=granted.scope,
+        created_at=moment(granted.at),
+        expires_at=moment(granted.expires),
+        granted_by=granted.by,
+        reason=granted.reason,
+        uses=grant.uses,
+        revoked=grant.revoked is not None,
+    )
+
+
+def effect_info(key: Key) -> Effect:
+    assert key.state != "free"
+    claim, last = key.claim, key.last
+    detail = getattr(last, "detail", "")
+    if key.damaged:
+        detail = "A record of this key is damaged."
+    elif isinstance(last, Settled):
+        detail = f"Settled by {last.by}" + (f": {last.reason}" if last.reason else ".")
+    elif key.state == "unknown" and not detail:
+        detail = "Its sender no longer holds its run, and recorded no outcome."
+    return Effect(
+        key=key.key,
+        state=key.state,
+        name=claim.name if claim else "",
+        run_id=claim.run if claim else "",
+        arguments=codec.plain(claim.values) if claim else {},
+        result=codec.plain(key.outcome.value) if key.outcome else None,
+        detail=detail,
+        started_at=moment(claim.at) if claim else None,
+        updated_at=moment(last.at) if last else None,
+    )
+
+
+async def notify(
+    callback: Callable[[Callable[[], Any]], Awaitable[Any]],
+    ask: Callable[..., Awaitable[Any]],
+    backend: Backend,
+    request: Request,
+) -> None:
+    """Tell the application of a parked approval. Until that works it is tried at each resume and recovery."""
+    approval = approval_info(request, backend.clock.time())
+    try:
+        for hook in backend.approval_hooks:
+            await callback(lambda: hook(approval))  # noqa: B023
+    except Exception:
+        log.exception("The on_approval hook failed. Approval %s is parked all the same", request.id)
+    else:
+        await ask(request.append, Notified(at=backend.clock.time()))
+
+
+def _maybe(unix: float | None) -> datetime | None:
+    return None if unix is None else moment(unix)

@@ -1,0 +1,102 @@
+"""A new run that starts from the recorded prefix of another."""
+
+from __future__ import annotations
+
+from msgspec import structs
+
+from durable._errors import AlreadyDecided, JournalCorrupt, NotFound, UsageError
+from durable._format.records import (
+    CallRecord,
+    Chunk,
+    Compensating,
+    Drifted,
+    Ended,
+    Failed,
+    Input,
+    Marked,
+    Record,
+    Started,
+    Voided,
+    Wait,
+)
+from durable._journal import names, runs
+from durable._journal.views import RunInfo, run_info
+from durable._operator.base import Operator
+from durable._operator.timeline import Builder, Event
+from durable._run import opening
+
+_COPIED = (Input, CallRecord, Chunk, Voided, Drifted, Marked, Compensating)
+
+
+class Forks(Operator):
+    def fork(self, run_id: str, *, at: str | int, new_id: str) -> RunInfo:
+        """Make a run that replays this one up to the step `at`, and runs that step and the rest afresh.
+
+        Keys stay committed, those made from the run's id too, and approvals are not inherited. The fork is due at once.
+
+        Args:
+            run_id: The run to copy.
+            at: The step's number or id in `show`, or its name if only one step has it.
+            new_id: The fork's id.
+        """
+        backend = self._backend
+        names.checked(new_id, "id of the fork")
+        summary, source = runs.existing(backend, run_id), backend.stream(names.RUN + run_id)
+        records, builder = source.records(), Builder(backend, summary)
+        if source.losses:
+            raise JournalCorrupt(f"Run {run_id!r} is damaged, so it cannot be forked. See: durable verify")
+        for record in records:
+            builder.add(record)
+        step = _step(builder.events, str(at).strip(), run_id)
+        now = self._now()
+        opened = structs.replace(summary.opened, at=now, forked_from=run_id, ancestors=[])
+        prefix = _prefix(records[: builder.first_records[step.number - 1]], step.id)
+        due = Ended(at=now, attempt=0, status="suspended", detail="Forked.", waits=[Wait("timer", until=0.0)])
+        lease = opening.take(backend, new_id)
+        try:
+            stream = backend.stream(names.RUN + new_id)
+            copy = [opened, *prefix, due]
+            # A fork that a crash cut short is finished by asking for it again. Until then it has no tag, and no
+            # attempt may start on it, since a shorter prefix could lead to other effects.
+            there = stream.records()
+            if not lease or (
+                there and (there[1:] != copy[1 : len(there)] or getattr(there[0], "forked_from", "") != run_id)
+            ):
+                raise AlreadyDecided(f"There is already a run {new_id!r}. Give the fork another id.")
+            tag = names.run_tag("suspended", there[0].at if there else now)
+            if not opening.append_all(
+                stream, [(record, tag if record is due else None) for record in copy[len(there) :]]
+            ):
+                raise AlreadyDecided(f"Run {new_id!r} was started meanwhile. Give the fork another id.")
+        finally:
+            if lease:
+                lease.release()
+        backend.wake(new_id)
+        return run_info(runs.existing(backend, new_id))
+
+
+def _step(events: list[Event], at: str, run_id: str) -> Event:
+    calls = [event for event in events if event.id]
+    found = [event for event in calls if at in (str(event.number), event.id)] or [e for e in calls if e.name == at]
+    show = f"durable show {names.shell(run_id)}"
+    if not found:
+        raise NotFound(f"Run {run_id!r} has no step {at!r}. Give a step's number, id or name from: {show}")
+    if len({event.id for event in found}) > 1:
+        numbers = ", ".join(str(event.number) for event in found[:10])
+        raise UsageError(f"Run {run_id!r} has several steps called {at!r} ({numbers}). Give a number from: {show}")
+    return found[0]
+
+
+def _prefix(before: list[Record], step: str) -> list[Record]:
+    """The records to copy. A call that the cut leaves unfinished loses its approval and its key, and starts anew."""
+    copied = [record for record in before if isinstance(record, _COPIED) and getattr(record, "id", "") != step]
+    latest = {record.id: record for record in copied if isinstance(record, CallRecord)}
+    prefix: list[Record] = []
+    for record in copied:
+        if isinstance(record, Started):
+            last = latest[record.id]
+            if isinstance(last, Started) or (isinstance(last, Failed) and last.retrying):
+                record = structs.replace(record, key="", keyless=False, tries=0, deadline=None)
+            record = structs.replace(record, approval="", grant="")
+        prefix.append(record)
+    return prefix

@@ -1,0 +1,150 @@
+"""The `Journal`."""
+
+from __future__ import annotations
+
+import os
+import threading
+import warnings
+from collections.abc import Mapping
+from typing import Any, Self
+
+from durable._errors import UsageError
+from durable._format import codec
+from durable._format.durations import Duration, seconds
+from durable._format.records import Opened
+from durable._journal import names
+from durable._journal.backend import Backend
+from durable._journal.clock import Clock
+from durable._journal.transfer import import_once, require_ready
+from durable._operator.approvals import Approvals
+from durable._operator.effects import Effects
+from durable._operator.forks import Forks
+from durable._operator.recovery import Recovery
+from durable._operator.runs import Runs
+from durable._operator.upkeep import Upkeep
+from durable._run.opening import Plan
+from durable._run.session import Run
+from durable._stores import open_store
+from durable.store import Store
+
+DEFAULT_PATH = os.path.join(".durable", "journal.db")
+_defaults: dict[tuple[str | None, str], Backend] = {}
+_opening_default = threading.Lock()
+
+
+class Journal(Runs, Approvals, Effects, Recovery, Forks, Upkeep):
+    """Where runs, keys and approvals are recorded. One object can serve every thread of a process.
+
+    Args:
+        url: `sqlite:///relative.db`, `sqlite:////absolute.db`, `file:///a/folder`, `mongodb://host/db` or
+            `memory://`, or an open `durable.store.Store`. It defaults to `DURABLE_URL`, and then to SQLite at
+            `.durable/journal.db`.
+        namespace: A tenant. Namespaces share nothing.
+        create: With `False`, a journal that is missing is refused. An empty one would re-arm every key.
+        import_from: The URL of a journal to copy in, once, before anything else.
+        clock: The source of time, for tests.
+        lease: How long a run stays held after its holder falls silent, on a store that many hosts share.
+        heartbeat: How often a holder renews its lease. It defaults to a third of `lease`.
+    """
+
+    def __init__(
+        self,
+        url: str | Store | None = None,
+        *,
+        namespace: str = "default",
+        create: bool = True,
+        import_from: str | None = None,
+        clock: Clock | None = None,
+        lease: Duration = 30,
+        heartbeat: Duration | None = None,
+    ) -> None:
+        names.checked(namespace, "namespace", 200)
+        ttl = seconds(lease, "lease")
+        beat = ttl / 3 if heartbeat is None else seconds(heartbeat, "heartbeat")
+        if not 0 < beat <= ttl / 2:
+            raise UsageError("The heartbeat must be above zero, and at most half of the lease.")
+        store = url if isinstance(url, Store) else _open(url, namespace, create)
+        try:
+            if import_from is not None:
+                import_once(store, import_from, namespace=namespace)
+            require_ready(store)
+        except BaseException:
+            store.close()
+            raise
+        self._backend = Backend(store, namespace, clock or Clock(), ttl, beat)
+
+    @property
+    def url(self) -> str:
+        """The resolved URL, without credentials."""
+        return self._backend.store.location
+
+    @property
+    def namespace(self) -> str:
+        """The tenant that this object serves."""
+        return self._backend.namespace
+
+    @property
+    def shared(self) -> bool:
+        """Whether processes on other hosts can use this journal."""
+        return self._backend.store.shared
+
+    def run(self, run_id: str, *, agent: str = "", task: str = "", metadata: Mapping[str, Any] | None = None) -> Run:
+        """Start the run or resume it, in a `with` or an `async with`.
+
+        Args:
+            run_id: Any text, up to 512 characters.
+            agent: A name, shown with the run and its approvals.
+            task: What the run is for, shown likewise.
+            metadata: Anything recordable, such as a conversation's id. These three are kept from the first attempt.
+        """
+        opened = Opened(
+            at=0.0,
+            root="",
+            seed="",
+            agent=names.storable(str(agent)),
+            task=names.storable(str(task)),
+            metadata=codec.encode(None if metadata is None else dict(metadata), "metadata"),
+        )
+        return Run(Plan(self._backend, names.checked(run_id, "run id"), opened))
+
+    def close(self) -> None:
+        """Free the store's connections."""
+        self._backend.store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Journal {self._backend}>"
+
+
+def default_backend() -> Backend:
+    """The journal of a workflow that names none."""
+    url = os.environ.get("DURABLE_URL")
+    where = (url, "" if url and not url.startswith("sqlite:") else os.getcwd())
+    with _opening_default:
+        if where not in _defaults:
+            _defaults[where] = Journal()._backend
+        return _defaults[where]
+
+
+def _open(url: str | None, namespace: str, create: bool) -> Store:
+    url = os.environ.get("DURABLE_URL") if url is None else url
+    if url is not None:
+        if not isinstance(url, str) or not url.strip():
+            # An empty DURABLE_URL is usually a secret that failed to load, and the default would re-arm every key.
+            raise UsageError(f"The journal's URL (or DURABLE_URL) is {url!r}. Write it like sqlite:///journal.db.")
+        return open_store(url, namespace=namespace, create=create)
+    path = os.path.abspath(DEFAULT_PATH)
+    new = not os.path.exists(path)
+    store = open_store(f"sqlite:///{path}", namespace=namespace, create=create)
+    if new:
+        warnings.warn(
+            f"Created a new, empty journal at {path}. If your runs are recorded elsewhere, their effects can now "
+            "happen again: set DURABLE_URL.",
+            stacklevel=3,
+        )
+    return store

@@ -1,0 +1,162 @@
+"""Looking at runs, and acting on one from outside."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, get_args
+
+import msgspec
+
+from durable._calls import frames
+from durable._calls.attempt import cancelled
+from durable._errors import AlreadyDecided, DurableError, RunBusy, Suspended, UsageError
+from durable._format import codec
+from durable._format.lines import VERSION, Damage
+from durable._format.records import CancelAsked, Signalled, Status
+from durable._journal import names, runs
+from durable._journal.stream import log
+from durable._journal.views import RunInfo, run_info
+from durable._operator.base import Operator, signed
+from durable._operator.timeline import Builder, Timeline
+from durable._run import opening
+
+_TAGS = {"interrupted": ("running", "interrupted", names.SET_ASIDE), None: (*get_args(Status), names.SET_ASIDE)}
+
+
+class Runs(Operator):
+    def runs(
+        self, status: str | None = None, *, search: str = "", after: str | None = None, limit: int | None = None
+    ) -> list[RunInfo]:
+        """Runs, the newest first.
+
+        Args:
+            status: Only those that are running, interrupted, suspended, succeeded, failed or cancelled.
+            search: Only those whose id holds this text, in any case.
+            after: The id of the last run of the page before.
+            limit: At most so many.
+        """
+        status = status.strip().lower() if status else None
+        if status not in (None, *get_args(Status)):
+            raise UsageError(f"There is no status {status!r}. Use one of: {', '.join(get_args(Status))}.")
+        backend, wanted = self._backend, search.strip().casefold()
+        last = runs.existing(backend, after) if after else None
+        ids = runs.listed(backend, _TAGS.get(status) or (str(status),), last, 2000 if wanted or not limit else limit)
+        found = (runs.summary_of(backend, run_id) for run_id in ids if wanted in run_id.casefold())
+        return list(islice((run_info(each) for each in found if each and status in (None, each.status)), limit))
+
+    def info(self, run_id: str) -> RunInfo:
+        """How one run stands. This reads only the two ends of it."""
+        return run_info(runs.existing(self._backend, run_id))
+
+    def show(self, run_id: str, *, offset: int = 0, limit: int | None = None, longest: int | None = None) -> Timeline:
+        """A run with its timeline.
+
+        Args:
+            run_id: The run.
+            offset: How many events to skip.
+            limit: At most so many events.
+            longest: Cut each value that takes more bytes than this down to text.
+        """
+        summary = runs.existing(self._backend, run_id)
+        builder = Builder(self._backend, summary)
+        for record in self._backend.stream(names.RUN + run_id).records():
+            builder.add(record)
+        return builder.finish(run_info(summary), offset, limit, longest)
+
+    def result(self, run_id: str) -> Any:
+        """What the run's workflow returned. Otherwise this raises its failure, `RunCancelled` or `Suspended`."""
+        summary = runs.existing(self._backend, run_id)
+        if summary.status == "failed" and summary.ended:
+            error = codec.decode(summary.ended.error, f"error of run {run_id!r}")
+            raise error if isinstance(error, Exception) else DurableError(summary.ended.detail)
+        if summary.status not in runs.FINISHED:
+            unfinished = Suspended(f"Run {run_id!r} is {summary.status}, and has no result yet.")
+            unfinished.run_id = run_id
+            raise unfinished
+        history = runs.load(self._backend, run_id)[1]
+        if history.cancel and summary.status == "cancelled":
+            raise cancelled(run_id, history.cancel)
+        return codec.decode(history.output.value, f"result of run {run_id!r}") if history.output else None
+
+    def signal(
+        self, run_id: str, name: str, payload: Any = None, *, id: str | None = None, by: str | None = None
+    ) -> str:
+        """Send a signal, which is kept until the run waits for it. Returns its id.
+
+        Args:
+            run_id: The run.
+            name: What the run passes to `wait_for_signal`.
+            payload: What that returns.
+            id: Sending the same id again changes nothing, so a sender can retry.
+            by: Who sent it. It defaults to the user of this process.
+        """
+        names.checked(name, "name of a signal")
+        signal_id = secrets.token_hex(8) if id is None else names.checked(id, "id of a signal")
+        raw, summary = codec.encode(payload, "payload"), runs.existing(self._backend, run_id)
+        if summary.status in ("succeeded", "cancelled"):
+            log.warning("Run %r has %s, so it will never receive the signal %r", run_id, summary.status, name)
+        while True:
+            stream, sent = self._backend.signals(run_id, name)
+            earlier = next((signal for signal in sent if signal.id == signal_id), None)
+            if earlier and codec.plain(earlier.payload) != codec.plain(raw):
+                raise AlreadyDecided(f"The signal {signal_id!r} was already sent with another payload. Use a new id.")
+            record = Signalled(at=self._now(), id=signal_id, payload=raw, **signed(by, ""))
+            if earlier or stream.append(record, after=[names.RUN + run_id]):
+                self._backend.wake(run_id)
+                return signal_id
+
+    def cancel(self, run_id: str, reason: str = "", *, by: str | None = None) -> RunInfo:
+        """Stop a run and its children at their next boundary, and withdraw their approvals. Nothing is undone."""
+        summary = runs.existing(self._backend, run_id)
+        if not self._cancel(run_id, CancelAsked(at=self._now(), **signed(by, reason))):
+            raise AlreadyDecided(f"Run {run_id!r} has already succeeded, so there is nothing to cancel.")
+        if summary.opened.ancestors:
+            self._backend.wake(summary.opened.ancestors[0])
+        return self.info(run_id)
+
+    def export(self, run_id: str) -> dict[str, Any]:
+        """Every record of a run and of its children, approvals, signals and keys, as stored, for `json.dump`."""
+        runs.existing(self._backend, run_id)
+        streams = {}
+        for name in dict.fromkeys(self._streams_of(run_id, set())):
+            found = [item for item in self._backend.stream(name).scan() if not isinstance(item, Damage)]
+            if found:
+                streams[name] = [msgspec.json.decode(line) for _, line in found]
+        return {"format": VERSION, "id": run_id, "status": self.info(run_id).status, "streams": streams}
+
+    def _streams_of(self, run_id: str, seen: set[str]) -> Iterator[str]:
+        seen.add(run_id)
+        history = runs.load(self._backend, run_id)[1]
+        yield names.RUN + run_id
+        yield from runs.belongings(self._backend, run_id, history)
+        yield from (names.KEY + past.started.key for past in history.within("") if past.started and past.started.key)
+        for child in history.children:
+            if child not in seen:
+                yield from self._streams_of(child, seen)
+
+    def _cancel(self, run_id: str, record: CancelAsked) -> bool:
+        backend = self._backend
+        stream, history = runs.load(backend, run_id)
+        while history.cancel is None or opening.status_of(history) == "succeeded":
+            if opening.status_of(history) == "succeeded" or not stream.position:
+                return False
+            created = history.opened.at if history.opened else 0.0
+            # It goes in the run's own stream, so the holder's next write runs into it and no step pays to poll.
+            if stream.append(record, names.run_tag("cancelled", created) if history.ended else None):
+                break
+            before = stream.position
+            history.load(stream.scan())
+            if stream.position == before:
+                raise RunBusy(f"Run {run_id!r} changed while it was being cancelled. Try again.")
+        for attempt in list(frames.attempts):
+            if attempt.run_id == run_id:
+                attempt.touched_at = 0.0
+        runs.withdraw_approvals(backend, history, "The run was cancelled.")
+        for child_id in history.children:
+            child = runs.summary_of(backend, child_id)
+            if child and child.opened.ancestors[:1] == [run_id]:
+                self._cancel(child_id, record)
+        opening.close_bracket(backend, run_id)
+        return True

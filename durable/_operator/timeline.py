@@ -1,0 +1,238 @@
+"""The records of a run as a list of events that a person can follow."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from msgspec import Raw
+
+from durable._format import codec
+from durable._format.durations import moment, stamp
+from durable._format.records import (
+    NULL,
+    Accepted,
+    Began,
+    CallRecord,
+    CancelAsked,
+    Chunk,
+    Compensating,
+    Drifted,
+    Ended,
+    Failed,
+    Input,
+    Marked,
+    Outcome,
+    Output,
+    Record,
+    Ref,
+    Returned,
+    Started,
+    Voided,
+)
+from durable._journal.backend import Backend
+from durable._journal.runs import Summary
+from durable._journal.views import Approval, RunInfo, approval_info
+
+
+@dataclass(kw_only=True)
+class Event:
+    """One line of a timeline. Its values are plain JSON."""
+
+    number: int
+    """Its place in the timeline, from 1."""
+    kind: str
+    """`attempt`; `step`, `model`, `tool`, `effect`, `child`, `sleep`, `signal`, `value`, `scope` or `block` for a call;
+    or a note: `iteration`, `patch`, `drift`, `compensation`, `cancel` or `loss`."""
+    name: str
+    status: str = ""
+    """For a call: `done`, `failed`, `cancelled`, `closed`, `in flight`, `waiting`, `interrupted`, `unknown` or
+    `superseded`. For an attempt, how it left the run."""
+    at: datetime
+    attempt: int
+    """The attempt that last worked on it."""
+    id: str = ""
+    """The id of a call."""
+    depth: int = 0
+    seconds: float | None = None
+    tries: int = 0
+    arguments: Any = None
+    """For a gate or an effect. The arguments of a step are not stored."""
+    result: Any = None
+    chunks: list[Any] = field(default_factory=list)
+    detail: str = ""
+    key: str | None = None
+    approval: Approval | None = None
+    grant_id: str | None = None
+    child: str | None = None
+    model: str | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    replayed: int = 0
+    """For an attempt, how many calls it replayed. For a call, how many later attempts began with it on record."""
+    tokens_saved: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timeline(RunInfo):
+    """A run with its events."""
+
+    input: Any
+    result: Any
+    attempts: int
+    tokens_saved: int
+    children: tuple[str, ...]
+    total_events: int
+    events: tuple[Event, ...]
+
+
+class Builder:
+    """Values stay raw until an event is asked for, so one page of a long run costs little more than reading it."""
+
+    def __init__(self, backend: Backend, summary: Summary) -> None:
+        self._backend = backend
+        self._summary = summary
+        self.events: list[Event] = []
+        self.first_records: list[int] = []
+        """For each event, the index of the record that began it."""
+        self._calls: dict[str, Event] = {}
+        self._approvals: dict[int, str] = {}
+        self._nested: dict[str, list[str]] = {}
+        self._attempt: Event | None = None
+        self._input = self._output = NULL
+        self._index = -1
+
+    def add(self, record: Record) -> None:
+        self._index += 1
+        match record:
+            case CallRecord():
+                self._call(record)
+            case Chunk() if record.id in self._calls:
+                self._calls[record.id].chunks.append(record.value)
+            case Began():
+                self._attempt = self._event(record, "attempt", f"attempt {record.attempt}", status="running")
+                self._attempt.attempt, self._attempt.detail = record.attempt, "Recovered." * record.recovered
+            case Ended() if self._attempt and self._attempt.status == "running":
+                began = self._attempt
+                began.status, began.detail = "diverged" if record.diverged else record.status, record.detail
+                began.seconds = None if record.status == "interrupted" else record.at - began.at.timestamp()
+                began.replayed, began.tokens_saved = record.replayed, record.tokens_saved
+            case Voided():
+                self._void(record)
+            case Input():
+                self._input = record.values
+            case Output():
+                self._output = record.value
+            case _:
+                self._note(record)
+
+    def finish(self, info: RunInfo, offset: int, limit: int | None, longest: int | None) -> Timeline:
+        attempts = self._attempt.attempt if self._attempt else 0
+        page = self.events[offset : None if limit is None else offset + limit]
+        for event in page:
+            self._fill_in(event, attempts, longest)
+        return Timeline(
+            **vars(info),
+            input=_shown(self._input, longest),
+            result=_shown(self._output, longest),
+            attempts=attempts,
+            tokens_saved=sum(event.tokens_saved for event in self.events),
+            children=tuple(dict.fromkeys(event.child for event in self.events if event.child)),
+            total_events=len(self.events),
+            events=tuple(page),
+        )
+
+    def _event(self, record: Record, kind: str, name: str, scope: str = "", **fields: Any) -> Event:
+        event = Event(
+            number=len(self.events) + 1,
+            kind=kind,
+            name=name,
+            at=moment(record.at),
+            attempt=self._attempt.attempt if self._attempt else 0,
+            depth=self._calls[scope].depth + 1 if scope in self._calls else 0,
+            **fields,
+        )
+        self.events.append(event)
+        self.first_records.append(self._index)
+        return event
+
+    def _note(self, record: Record) -> None:
+        match record:
+            case Marked(kind="iteration"):
+                self._event(record, "iteration", f"iteration {record.value}", record.scope, result=record.value)
+            case Marked():
+                self._event(record, "patch", record.name, record.scope, result=bool(record.value))
+            case Drifted():
+                self._event(
+                    record, "drift", record.name, detail=f"Replayed though {', '.join(record.changed)} changed."
+                )
+            case Compensating():
+                self._event(record, "compensation", "undoing a block", detail=codec.plain(record.error))
+            case CancelAsked() | Accepted():
+                kind, name = ("cancel", "cancelled") if isinstance(record, CancelAsked) else ("loss", "loss accepted")
+                self._event(record, kind, name, detail=f"By {record.by}. {record.reason}".strip())
+
+    def _call(self, record: CallRecord) -> None:
+        event = self._calls.get(record.id)
+        if event is None:
+            event = self._calls[record.id] = self._event(record, record.kind, record.name, record.scope, id=record.id)
+            self._nested.setdefault(record.scope, []).append(record.id)
+        event.attempt = self._attempt.attempt if self._attempt else 0
+        if isinstance(record, Started):
+            scope = record.kind in ("scope", "block")
+            event.status, event.chunks, event.tries = "" if scope else "in flight", [], record.tries
+            event.name = record.label or record.name
+            event.arguments = record.values if record.digest else None
+            event.key, event.child, event.grant_id = record.key or None, record.child or None, record.grant or None
+            if record.deadline:
+                event.detail = f"Until {stamp(record.deadline)}."
+            if record.approval:
+                self._approvals[event.number] = record.approval
+        elif isinstance(record, Outcome):
+            event.seconds = record.took / 1e6
+            if usage := record.usage:
+                event.model, event.input_tokens, event.output_tokens = usage.model or None, usage.input, usage.output
+            if isinstance(record, Returned):
+                event.status, event.result, event.detail = "done", record.value, ""
+            elif isinstance(record, Failed):
+                event.status, event.result = "failed" if record.how == "raised" else record.how, None
+                event.detail = codec.plain(record.error) or ""
+
+    def _void(self, record: Voided) -> None:
+        for _, call in record.reopens:
+            if call not in self._nested:  # Its failure stays in view, and the next try gets a line of its own.
+                self._calls.pop(call, None)
+        pending: list[Ref] = list(record.supersedes)
+        while pending:
+            call = pending.pop()[1]
+            pending += [(call, nested) for nested in self._nested.pop(call, ())]
+            if event := self._calls.pop(call, None):
+                event.status = "superseded"
+
+    def _fill_in(self, event: Event, attempts: int, longest: int | None) -> None:
+        status = self._summary.status
+        event.arguments, event.result = _shown(event.arguments, longest), _shown(event.result, longest)
+        event.chunks = [_shown(chunk, longest) for chunk in event.chunks]
+        if approval_id := self._approvals.get(event.number):
+            request = self._backend.request(approval_id)
+            event.approval = approval_info(request, self._backend.clock.time()) if request.parked else None
+        if event.status == "done":
+            event.replayed = attempts - event.attempt
+        elif event.status == "running" and (status != "running" or event.attempt < attempts):
+            event.status = "interrupted"
+        elif event.status == "in flight" and (status != "running" or event.attempt < attempts):
+            event.status = (
+                "waiting" if status == "suspended" else "cancelled" if status == "cancelled" else "interrupted"
+            )
+        if event.key and event.status != "done" and self._backend.key(event.key).state == "unknown":
+            event.status = "unknown"
+
+
+def _shown(value: Any, longest: int | None) -> Any:
+    if not isinstance(value, Raw):
+        return value
+    if longest is not None and len(value) > longest:
+        start = bytes(memoryview(value)[:longest]).decode(errors="ignore")
+        return f"{start}... ({len(value):,} bytes in all)"
+    return codec.plain(value)

@@ -1,0 +1,71 @@
+"""A workflow that is called inside a run: one call to the parent, and a linked run of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from durable._calls import bodies, order, steps
+from durable._calls.call import Call
+from durable._calls.driver import AsyncDriver, Driver
+from durable._calls.frames import Frame
+from durable._calls.parameters import Values
+from durable._errors import DurableError, RunBusy, RunCancelled, RunPruned, Suspended, UsageError, Waiting
+from durable._format.records import Wait
+from durable._journal import names, runs
+from durable._run.session import Session
+from durable._run.workflows import Workflow
+
+
+async def call_child(io: Driver, frame: Frame, workflow: Workflow, values: Values, body: Callable[[], Any]) -> Any:
+    parent = frame.attempt
+    steps.require_may_suspend(frame, f"The workflow {workflow.name}")
+    if workflow.backend and not workflow.backend.same_as(parent.backend):
+        raise UsageError(
+            f"The workflow {workflow.name} has a journal of its own, so it cannot be a child of run "
+            f"{parent.run_id!r}. Use one journal for both."
+        )
+    call = Call(io, frame, workflow.name, "child", workflow.parameters.digests(values))
+    if call.past and (value := await steps.replay(call, call.past)) is not steps.NOT_REPLAYED:
+        return value
+    child_id = call.started.child if call.started else workflow.run_id(values, run_id=parent.opened.root)
+    if names.RUN + child_id in parent.lineage:
+        raise UsageError(f"{call} would get the id {child_id!r} of a run that it is inside. Give it an id of its own.")
+    call.tracked = True
+    await order.go_live(call)
+    return await steps.live(call, _run, workflow, child_id, values, body)
+
+
+async def _run(call: Call, workflow: Workflow, child_id: str, values: Values, body: Callable[[], Any]) -> Any:
+    parent = call.attempt
+    order.require_whole(call)
+    await order.require_no_doubt(call)
+    plan = workflow.plan(parent.backend, child_id, values, (parent.run_id, *parent.opened.ancestors))
+    plan.accept_drift = parent.accept_drift
+    session = Session(plan)
+    if call.past and not call.past.reopened:
+        # The child may have ended by itself meanwhile. Its failure is then this call's, not a reason to run it again.
+        child = await call.ask(runs.summary_of, parent.backend, child_id)
+        if child and child.ended and child.status == "failed":
+            raise call.decode(child.ended.error, "error")
+    else:
+        await call.start(child=child_id)
+    try:
+        if workflow.is_async:
+            value = await call.io.body(
+                lambda: workflow.run(AsyncDriver(), session, body), lambda sibling: bodies.patience(call, sibling)
+            )
+        else:
+            value = await workflow.run(call.io, session, body)
+    except DurableError as error:
+        if error is not session.stopped_by or isinstance(error, RunCancelled | RunPruned):
+            raise
+        if isinstance(error, RunBusy):
+            error = Waiting(f"{call} waits for its child run {child_id!r}, which another attempt holds.")
+        if isinstance(error, Suspended):
+            raise call.suspend(error, Wait("child", child_id)) from None
+        raise parent.halt(error) from None
+    for effect in session.attempt.touched if session.attempt else ():
+        call.touch(effect)
+    await call.returned(call.encode(value, "result"))
+    return value

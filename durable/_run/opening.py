@@ -1,0 +1,211 @@
+"""The start of an attempt: take the run exclusively, read it, and record that the attempt began."""
+
+from __future__ import annotations
+
+import secrets
+from dataclasses import dataclass, field
+
+from msgspec import structs
+
+from durable._calls.attempt import Attempt, cancelled
+from durable._errors import Diverged, DurableError, RunBusy, UsageError
+from durable._format.records import Began, Ended, Input, Opened, Record, Status, Wait
+from durable._journal import names, runs
+from durable._journal.backend import Backend
+from durable._journal.history import History
+from durable._journal.stream import Stream
+from durable._journal.transfer import require_ready
+from durable.store import Lease
+
+RECOVERY_LIMIT = 5
+Tagged = list[tuple[Record, str | None]]
+
+
+class NotDue(DurableError):
+    """A recovery found, with the run in hand, that there is nothing for it to do."""
+
+
+class SetAside(DurableError):
+    """A recovery found that the run keeps killing its process."""
+
+
+@dataclass
+class Plan:
+    """What an attempt is asked to be."""
+
+    backend: Backend
+    run_id: str
+    opened: Opened = field(default_factory=lambda: Opened(at=0.0, root="", seed=""))
+    input: Input | None = None
+    recovering: bool = False
+    checking: bool = False
+    accept_drift: bool = False
+
+
+def begin(plan: Plan, trace: str) -> Attempt:
+    backend, run_id = plan.backend, plan.run_id
+    lease = None if plan.checking else take(backend, run_id)
+    try:
+        while True:
+            stream, history = runs.load(backend, run_id)
+            _require_same_call(plan, history)
+            if plan.checking or status_of(history) == "succeeded":
+                if plan.recovering:
+                    raise NotDue
+                if lease:
+                    lease.release()  # Nothing will be written, so any number of callers can have the result at once.
+                return _attempt(plan, stream, history, None)
+            if lease is None:
+                raise _busy(run_id)
+            if _bracket(plan, stream, history, lease, trace):
+                return _attempt(plan, stream, history, lease)
+    except BaseException:
+        if lease:
+            lease.release()
+        raise
+
+
+def submit(plan: Plan) -> None:
+    """Record a run and its input, due at once, for a worker to start."""
+    backend = plan.backend
+    require_ready(backend.store)
+    while True:
+        runs.require_not_pruned(backend, plan.run_id)
+        stream, history = runs.load(backend, plan.run_id)
+        _require_same_call(plan, history)
+        if history.began or history.ended:
+            return
+        now = backend.clock.time()
+        records = _first_records(plan, stream, history)
+        queued = Ended(at=now, attempt=0, status="suspended", detail="Submitted.", waits=[Wait("timer", until=0.0)])
+        if append_all(stream, [*records, (queued, _tag(history, "suspended"))]):
+            return
+
+
+def take(backend: Backend, run_id: str) -> Lease | None:
+    """The run's lease. A run that has succeeded can do without."""
+    require_ready(backend.store)
+    lease = backend.hold(run_id)
+    try:
+        runs.require_not_pruned(backend, run_id)
+        if lease is None and getattr(runs.summary_of(backend, run_id), "status", None) != "succeeded":
+            raise _busy(run_id)
+    except BaseException:
+        if lease:
+            lease.release()
+        raise
+    return lease
+
+
+def close_bracket(backend: Backend, run_id: str) -> None:
+    """Record the end of an attempt whose holder died, or the cancellation that it never got to."""
+    lease = backend.hold(run_id)
+    if lease is None:
+        return
+    try:
+        while True:
+            stream, history = runs.load(backend, run_id)
+            if not stream.position or append_all(stream, _closing(backend, history)):
+                return
+    finally:
+        lease.release()
+
+
+def status_of(history: History) -> Status:
+    """Of a run that nobody else holds."""
+    status = history.ended.status if history.ended else "interrupted"
+    return "cancelled" if history.cancel and status != "succeeded" else status
+
+
+def _bracket(plan: Plan, stream: Stream, history: History, lease: Lease, trace: str) -> bool:
+    """`False` if someone appended since the run was read: an operator, or a holder that has lost its lease."""
+    backend, run_id, now = plan.backend, plan.run_id, plan.backend.clock.time()
+    if not lease.held():
+        raise _busy(run_id)
+    closing = _closing(backend, history) if history.began or history.cancel else []
+    if history.cancel:
+        if not append_all(stream, closing):
+            return False
+        raise cancelled(run_id, history.cancel)
+    if plan.recovering:
+        if not (stream.position and runs.can_move(backend, run_id, status_of(history), history.ended)):
+            raise NotDue
+        if history.crashes >= RECOVERY_LIMIT:
+            detail = f"Set aside after {RECOVERY_LIMIT} recoveries that died. Fix the cause, then: durable resume"
+            aside = Ended(at=now, attempt=history.attempts, status="interrupted", detail=detail, set_aside=True)
+            if not append_all(stream, [(aside, _tag(history, names.SET_ASIDE))]):
+                return False
+            raise SetAside(detail)
+    records = _first_records(plan, stream, history)
+    began = Began(at=now, attempt=history.attempts + 1, holder=lease.holder, recovered=plan.recovering, trace=trace)
+    return append_all(
+        stream, [*records, *closing, (began, None if records and not stream.position else _tag(history, "running"))]
+    )
+
+
+def _first_records(plan: Plan, stream: Stream, history: History) -> Tagged:
+    records: Tagged = []
+    now = plan.backend.clock.time()
+    if history.opened is None:
+        lost = history.began or history.lanes or history.input
+        history.opened = (
+            runs.stand_in(plan.run_id)
+            if lost
+            else structs.replace(plan.opened, at=now, root=plan.run_id, seed=secrets.token_hex(16))
+        )
+        records += [] if lost else [(history.opened, _tag(history, "running"))]
+    if plan.input and history.input is None:
+        records.append((structs.replace(plan.input, at=now), None))
+    return records
+
+
+def _closing(backend: Backend, history: History) -> Tagged:
+    status, now = status_of(history), backend.clock.time()
+    if history.ended and history.ended.status == status:
+        return []
+    detail = "Its process ended, or lost its lease."
+    if history.cancel:
+        runs.withdraw_approvals(backend, history, "The run was cancelled.")
+        detail = f"Cancelled by {history.cancel.by}" + (f": {history.cancel.reason}" if history.cancel.reason else ".")
+    return [(Ended(at=now, attempt=history.attempts, status=status, detail=detail), _tag(history, status))]
+
+
+def append_all(stream: Stream, records: Tagged) -> bool:
+    writes = [stream.post(record, tag) for record, tag in records]
+    return all([stream.queue.finish(write) for write in writes])  # noqa: C419
+
+
+def _tag(history: History, status: str) -> str:
+    return names.run_tag(status, history.opened.at if history.opened else 0.0)
+
+
+def _attempt(plan: Plan, stream: Stream, history: History, lease: Lease | None) -> Attempt:
+    attempt = Attempt(plan.backend, stream, history, history.opened or runs.stand_in(plan.run_id), lease)
+    attempt.checking, attempt.accept_drift = plan.checking, plan.accept_drift
+    return attempt
+
+
+def _require_same_call(plan: Plan, history: History) -> None:
+    if history.opened and history.opened.forked_from and not (history.began or history.ended):
+        raise UsageError(
+            f"The fork {plan.run_id!r} was cut short while it was copied. Run the same `durable fork` again."
+        )
+    was, now = history.opened.workflow if history.opened else "", plan.opened.workflow
+    if was and now and was != now:
+        raise Diverged(
+            f"Run {plan.run_id!r} belongs to the workflow {was}, and {now} now claims its id. Give each workflow ids "
+            f"of its own or, if it was renamed, pass name={was!r}."
+        )
+    if history.input and plan.input and history.input.digest != plan.input.digest:
+        recorded, given = history.input.args, plan.input.args
+        changed = sorted(name for name in recorded.keys() | given.keys() if recorded.get(name) != given.get(name))
+        raise Diverged(
+            f"Run {plan.run_id!r} was started with another value for {', '.join(map(repr, changed))}. Pass the same "
+            "input to carry it on, or use another id for another run."
+        )
+
+
+def _busy(run_id: str) -> RunBusy:
+    return RunBusy(
+        f"Run {run_id!r} is held by another attempt. Wait for it to end; see: durable show {names.shell(run_id)}"
+    )

@@ -1,0 +1,145 @@
+"""A function as a run: its input and result are stored, so that the kit can call it again by itself."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from durable._calls import providers
+from durable._calls.boundary import name_of
+from durable._calls.driver import SYNC, AsyncDriver, Driver, drive, outside_loop
+from durable._calls.frames import aside
+from durable._calls.parameters import Ignore, Parameters, Values, durable_id
+from durable._calls.templates import Template, Text
+from durable._errors import NotFound, NotRecordable, UsageError
+from durable._format import codec, identity
+from durable._format.classes import module_of
+from durable._format.records import Input, Opened
+from durable._journal import names
+from durable._journal.backend import Backend
+from durable._run.opening import Plan
+from durable._run.session import Session
+
+registry: dict[str, dict[str, Workflow]] = {}
+"""Every workflow that this process has defined, by name and module."""
+
+
+class NeedsCaller(UsageError):
+    """Only the code that started the run can call it again."""
+
+
+class Workflow:
+    def __init__(
+        self, function: Callable[..., Any], id: Template, name: str | None, ignore: Ignore, backend: Backend | None
+    ) -> None:
+        self.function = function
+        self.name = name_of(function, name)
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise UsageError(f"The workflow {self.name} is a generator. Use `with journal.run(...)` around the loop.")
+        self.parameters = Parameters(function, self.name, ignore)
+        self.id = Text(id, self.parameters, "id=")
+        self.backend = backend
+        self.module = module_of(function)
+        self.is_async = inspect.iscoroutinefunction(function)
+        registry.setdefault(self.name, {})[self.module.rpartition(".")[2]] = self
+
+    def run_id(self, values: Values, **extras: str) -> str:
+        with aside(None):
+            return names.checked(self.id(values, **extras), f"run id of {self.name}")
+
+    def plan(self, backend: Backend, run_id: str, values: Values, ancestors: tuple[str, ...] = ()) -> Plan:
+        parameters = self.parameters
+        digests = parameters.digests(values)
+        stored = parameters.visible(values, digests)
+        receiver = values[parameters.receiver] if parameters.receiver else None
+        recorded = Input(
+            at=0.0,
+            digest=identity.combined(digests),
+            args=identity.shortened(digests),
+            values=codec.encode(stored, f"In run {run_id!r}, the input of {self.name}"),
+            needs=[
+                name for name, value in values.items() if name not in stored and not parameters.is_default(name, value)
+            ],
+            receiver=codec.encode(durable_id(receiver), "__durable_id__"),
+        )
+        opened = Opened(at=0.0, root="", seed="", workflow=self.name, module=self.module, ancestors=list(ancestors))
+        return Plan(backend, run_id, opened, recorded)
+
+    async def run(self, io: Driver, session: Session, body: Callable[[], Any]) -> Any:
+        attempt = await session.begin(io)
+        try:
+            stored = attempt.history.output if attempt.lease is None and not attempt.checking else None
+            if stored:
+                session.root.pending.clear()
+                attempt.touched = dict.fromkeys(stored.effects)
+                value, output = codec.decode(stored.value, f"result of run {attempt.run_id!r}"), None
+            else:
+                value = await body() if self.is_async else body()
+                output = None if attempt.stopping else codec.encode(value, f"The result of run {attempt.run_id!r}")
+        except BaseException as error:
+            await session.end(io, error)
+            raise
+        await session.end(io, None, output)
+        return value
+
+    def call_again(self, plan: Plan, recorded: Input | None) -> tuple[Session, Callable[[], Any]]:
+        """Prepare a call with the stored input. It runs apart from any run that the caller is in."""
+        args, kwargs = self.parameters.unbind(
+            self._recalled(plan.run_id, recorded), skip_first=inspect.ismethod(self.function)
+        )
+        session, body = Session(plan), partial(self.function, *args, **kwargs)
+
+        def run() -> Any:
+            with aside(None):
+                if self.is_async:
+                    return outside_loop(lambda: asyncio.run(self.run(AsyncDriver(), session, body)))
+                return drive(self.run(SYNC, session, body))
+
+        return session, partial(contextvars.copy_context().run, run)
+
+    def _recalled(self, run_id: str, recorded: Input | None) -> Values:
+        if recorded is None:
+            raise NeedsCaller(f"Run {run_id!r} needs its caller: its input was never stored. Call {self.name} again.")
+        try:
+            values: Values = codec.decode(recorded.values, "input")
+            known = values | {"run_id": run_id, "durable_id": codec.decode(recorded.receiver, "__durable_id__")}
+        except NotRecordable as error:
+            raise NeedsCaller(f"Run {run_id!r} needs its caller: {error}") from error
+        for name in recorded.needs:
+            provider = providers.find(name, self.name)
+            if name == self.parameters.receiver and inspect.ismethod(self.function):
+                values[name] = self.function.__self__
+            elif provider:
+                values[name] = provider(known)
+            else:
+                raise NeedsCaller(
+                    f"Run {run_id!r} needs its caller: {name!r} of {self.name} is not stored. Call the workflow again "
+                    f"yourself, or say how to make it with durable.provide({name!r}, ...)."
+                )
+        if unfit := self.parameters.unfit(values):
+            raise NeedsCaller(
+                f"Run {run_id!r} needs its caller: its stored input no longer fits {self.name} ({unfit})."
+            )
+        return values
+
+
+def find(run_id: str, opened: Opened) -> Workflow:
+    if not opened.workflow:
+        raise NeedsCaller(
+            f"Run {run_id!r} needs its caller: it was started by `with journal.run(...)`, so run that code again. "
+            "Only a @workflow can be resumed by id."
+        )
+    defined = registry.get(opened.workflow, {})
+    found = defined.get(opened.module.rpartition(".")[2]) or (
+        next(iter(defined.values())) if len(defined) == 1 else None
+    )
+    if found is None:
+        raise NotFound(
+            f"Run {run_id!r} belongs to the workflow {opened.workflow}, which is not defined here. "
+            f"Import its module (--app {opened.module})."
+        )
+    return found

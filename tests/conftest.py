@@ -1,0 +1,51 @@
+import os
+
+import pytest
+
+from durable import Journal
+from tests.support.world import MovableClock, World
+
+pytest_plugins = ["tests.support.mongod", "pytester"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="also run the long trials")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: a long trial, which runs only with --long")
+    for name in [name for name in os.environ if name == "DURABLE_URL" or name.startswith(("OPENAI_", "ANTHROPIC_"))]:
+        del os.environ[name]  # A developer's own journal and model are never a test's.
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("long") and not config.getoption("--long"):
+            item.add_marker(pytest.mark.skip(reason="a long trial: pass --long"))
+
+
+@pytest.fixture(params=["sqlite", "file", "mongodb"])
+def url(request, tmp_path):
+    """A fresh journal's URL, on each real store."""
+    if request.param == "mongodb":
+        return request.getfixturevalue("mongod").url()
+    return {"sqlite": f"sqlite:///{tmp_path}/journal.db", "file": f"file://{tmp_path}/journal"}[request.param]
+
+
+@pytest.fixture
+def world(url, tmp_path):
+    """A program that runs in child processes, on each real store."""
+    with World(url, tmp_path) as made:
+        yield made
+
+
+@pytest.fixture
+def clock():
+    return MovableClock()
+
+
+@pytest.fixture
+def journal(tmp_path, clock):
+    """A journal on SQLite, for tests that stay in this process."""
+    with Journal(f"sqlite:///{tmp_path}/journal.db", clock=clock) as made:
+        yield made
