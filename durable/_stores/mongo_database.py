@@ -159,7 +159,20 @@ def update(database: Database[Document], collection: str, updates: list[Document
         if doubt.get("errInfo", {}).get("wtimeout"):
             raise WTimeoutError("a majority of the replica set did not confirm a write in time")
         raise ConnectionFailure(f"a write was not confirmed ({doubt.get('errmsg')})")
+    if concern is HOST and reply["n"] and database.client.topology_description.topology_type_name == "Single":
+        _await_flush(database, collection, reply)
     return reply
+
+
+def _await_flush(database: Database[Document], collection: str, reply: Document) -> None:
+    """A server outside a replica set answers `w="majority", j=True` before its flush ends, and a kill loses the write.
+
+    It does wait under `w=1, j=True`. Looking for the new document shows that it did not restart between the two.
+    """
+    inserted = [entry["_id"] for entry in reply.get("upserted", ())][-1:]
+    nothing = {"q": {"_id": inserted[0] if inserted else None}, "u": {"$unset": {"nothing": ""}}}
+    if update(database, collection, [nothing], {"w": 1, "j": True})["n"] != len(inserted):
+        raise ConnectionFailure("the server restarted before a write was flushed")
 
 
 def stopped_at(reply: Document, *expected: int) -> int | None:

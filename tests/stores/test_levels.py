@@ -61,7 +61,7 @@ def test_an_old_tag_goes_only_once_the_line_and_the_new_tag_are_flushed(tmp_path
 
 
 @pytest.mark.parametrize("options", ["", "?w=0", "?w=majority&journal=true"])
-def test_a_mongo_append_is_one_round_trip_at_its_own_level_whatever_the_url_says(mongod, options):
+def test_a_mongo_step_is_one_round_trip_and_each_level_has_its_write_concern_whatever_the_url_says(mongod, options):
     with closing(Tap(mongod)) as tap, opened(tap.url + options) as store:
         fill(store, "run", [b"x"])
         tap.commands.clear()
@@ -70,4 +70,16 @@ def test_a_mongo_append_is_one_round_trip_at_its_own_level_whatever_the_url_says
         store.append(Append("key", 1, b"x", tag=""))
         store.append_many([Append("run", 2, b"x", Durability.HOST), Append("run", 3, b"x")])
         concerns = [(sent["writeConcern"]["w"], sent["writeConcern"].get("j")) for sent in tap.commands]
-    assert concerns == [(1, None), ("majority", True), (1, None), ("majority", True)]
+    process, host = [(1, None)], [("majority", True), (1, True)]  # Only a lone server needs the second.
+    assert concerns == process + host + process + host
+
+
+def test_a_lone_mongod_has_flushed_each_host_append_before_it_is_acknowledged(mongod):
+    def flushes():
+        return client.admin.command("serverStatus")["wiredTiger"]["log"]["log sync operations"]
+
+    with mongod.client() as client, opened(mongod.url()) as store:
+        for position in range(200):
+            before = flushes()
+            store.append(Append("key", position, b"x", Durability.HOST))
+            assert flushes() > before
