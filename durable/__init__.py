@@ -30,6 +30,18 @@ from durable._errors import (
     UsageError,
     Waiting,
 )
+from durable._events.run_journal import RunJournal
+from durable._events.shapes import (
+    KIND_APPROVAL,
+    KIND_ITERATION,
+    KIND_MODEL_DECISION,
+    KIND_TOOL_CALL,
+    KIND_TOOL_RESULT,
+    KIND_VERIFICATION,
+    VALID_KINDS,
+    JournalEvent,
+    RunMeta,
+)
 from durable._format.classes import register
 from durable._format.lines import Damage
 from durable._journal.clock import Clock
@@ -41,6 +53,13 @@ from durable._operator.timeline import Event, Timeline
 from durable._run.session import Run
 
 __all__ = [
+    "KIND_APPROVAL",
+    "KIND_ITERATION",
+    "KIND_MODEL_DECISION",
+    "KIND_TOOL_CALL",
+    "KIND_TOOL_RESULT",
+    "KIND_VERIFICATION",
+    "VALID_KINDS",
     "AlreadyDecided",
     "Amendment",
     "Approval",
@@ -59,6 +78,7 @@ __all__ = [
     "Grant",
     "Journal",
     "JournalCorrupt",
+    "JournalEvent",
     "KeyConflict",
     "Migration",
     "NoActiveRun",
@@ -72,6 +92,8 @@ __all__ = [
     "RunBusy",
     "RunCancelled",
     "RunInfo",
+    "RunJournal",
+    "RunMeta",
     "RunPruned",
     "StoreError",
     "Suspended",

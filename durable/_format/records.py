@@ -56,6 +56,8 @@ class Opened(Record, tag="opened", kw_only=True):
     ancestors: list[str] = []
     """The parent first."""
     forked_from: str = ""
+    by_hand: bool = False
+    """A `RunJournal` records it. It holds no lease, and no attempt may start on it."""
 
 
 class Input(Record, tag="input", kw_only=True):
@@ -220,6 +222,24 @@ class Compensating(HostRecord, tag="compensating", kw_only=True):
     id: str
     error: Raw
     effects: list[Touched]
+
+
+class Noted(Record, tag="noted", kw_only=True):
+    """An event of a run that is recorded by hand. The last one with its `seq` and `kind` stands."""
+
+    seq: int
+    kind: str
+    payload: Raw
+    created: float
+
+    def durability(self) -> Durability:
+        return Durability.HOST if self.kind in ("tool_call", "approval") else Durability.PROCESS
+
+
+class Checkpointed(Record, tag="checkpointed", kw_only=True):
+    """In a run that is recorded by hand: its caller's name for a snapshot of the workspace."""
+
+    checkpoint: str | None
 
 
 class Pruned(Decision, tag="pruned", kw_only=True):

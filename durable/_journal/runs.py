@@ -46,7 +46,7 @@ def summary_of(backend: Backend, run_id: str) -> Summary | None:
             break
     if ended:
         status = "cancelled" if cancelled and ended.status != "succeeded" else ended.status
-    elif status == "interrupted" and store.is_held(name):
+    elif status == "interrupted" and (opened.by_hand or store.is_held(name)):
         status = "running"
     return Summary(run_id, opened, status, updated, ended)
 

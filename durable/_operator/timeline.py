@@ -23,6 +23,7 @@ from durable._format.records import (
     Failed,
     Input,
     Marked,
+    Noted,
     Outcome,
     Output,
     Record,
@@ -44,7 +45,7 @@ class Event:
     """Its place in the timeline, from 1."""
     kind: str
     """`attempt`; `step`, `model`, `tool`, `effect`, `child`, `sleep`, `signal`, `value`, `scope` or `block` for a call;
-    or a note: `iteration`, `patch`, `drift`, `compensation`, `cancel` or `loss`."""
+    or a note: `iteration`, `patch`, `drift`, `compensation`, `cancel`, `loss` or a `RunJournal`'s `event`."""
     name: str
     status: str = ""
     """For a call: `done`, `failed`, `cancelled`, `closed`, `in flight`, `waiting`, `interrupted`, `unknown` or
@@ -163,6 +164,8 @@ class Builder:
                 self._event(record, "iteration", f"iteration {record.value}", record.scope, result=record.value)
             case Marked():
                 self._event(record, "patch", record.name, record.scope, result=bool(record.value))
+            case Noted():
+                self._event(record, "event", f"{record.kind} {record.seq}", result=record.payload)
             case Drifted():
                 self._event(
                     record, "drift", record.name, detail=f"Replayed though {', '.join(record.changed)} changed."
