@@ -1,0 +1,193 @@
+"""For adapters: the rules for running an agent framework's tool calls, built on the public API alone."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from durable import Amendment, ApprovalDenied, UsageError, current, describe, durable_step, scope, side_effect
+
+__all__ = ["Rules", "ToolResult", "Toolbox", "warn_outside_run"]
+
+Arguments = dict[str, Any]
+Decorator = Callable[[Any], Any]
+Rules = Mapping[str, Decorator | Sequence[Decorator]]
+"""The kit's decorators by tool name, such as `{"refund": [approval_gate(), side_effect(key="refund:{order}")]}`."""
+
+_RUN: ContextVar[Callable[[Arguments], Any]] = ContextVar("durable_tool")
+"""The tool behind a stand-in. It is no parameter, so that a person and a callback see the tool's arguments alone."""
+_warned: set[str] = set()
+
+
+@dataclass
+class ToolResult:
+    """How a tool call ended, unless it raised."""
+
+    value: Any = None
+    denial: ApprovalDenied | None = None
+    """If there is one, the tool did not run, and `note` is all that the model is given."""
+    amendments: tuple[Amendment, ...] = ()
+
+    @property
+    def note(self) -> str:
+        """What the model must be told, after the value. It is empty if the call ran as it was asked for."""
+        # A later model call is identified by this text, so rewording it would make waiting runs diverge.
+        if self.denial:
+            return "This call was denied and did not run" + (f": {self.denial.reason}" if self.denial.reason else ".")
+        return "\n".join(
+            f"A person amended this call before approving it. {each.name} ran with these arguments in place of the "
+            f"requested ones: {json.dumps(each.changes, default=_shown, ensure_ascii=False, sort_keys=True)}"
+            for each in self.amendments
+        )
+
+    @property
+    def for_model(self) -> Any:
+        """The value as it is or, if there is a note, text that holds both."""
+        if self.denial or not self.amendments:
+            return self.note or self.value
+        return f"{self.value}\n\n{self.note}"
+
+
+class Toolbox:
+    """Runs each tool call as one boundary, in an ordered lane of its own.
+
+    A tool that carries the kit's decorators is its own boundary. Any other is a step, which may repeat after a crash.
+
+    Args:
+        tools: Decorators by tool name, for tools whose source cannot be decorated. Their templates and callables
+            name the tool's arguments.
+        effects: Make each undecorated tool an effect with no key, unless `tools` makes it a step or gives it a key.
+    """
+
+    def __init__(self, tools: Rules | None = None, *, effects: bool = False) -> None:
+        if not isinstance(tools, Mapping | None):
+            raise UsageError(
+                f"tools= maps names to decorators, as in {{'refund': approval_gate()}}, not {tools!r:.80}."
+            )
+        self._rules = {
+            name: list(rule) if isinstance(rule, list | tuple) else [rule] for name, rule in (tools or {}).items()
+        }
+        self._effects = effects
+        self._boundary = lru_cache(1024)(self._make_boundary)
+        for name in self._rules:
+            self._boundary(name, False, False)
+
+    def protects(self, name: str) -> bool:
+        """Whether more was asked for this tool than a plain step."""
+        return self._effects or name in self._rules
+
+    def require_tools(self, names: Collection[str]) -> None:
+        """Refuse a rule for a tool that is not among `names`, since a misspelt one would protect nothing."""
+        for name in self._rules:
+            if name not in names:
+                raise UsageError(f"tools= names {name!r}, but the agent's tools are: {', '.join(sorted(names))}.")
+
+    def call(
+        self, name: str, arguments: Arguments, run: Callable[[Arguments], Any], *, lane: str, function: object = None
+    ) -> ToolResult:
+        """Run one call, or replay it. Outside a run it is a plain call, unless it is a gate or an effect.
+
+        Args:
+            name: The tool's name.
+            arguments: What the model asked for, without whatever the framework injects.
+            run: Runs the tool, in this thread or task, with the arguments that it is given: a person may amend them.
+            lane: Tells the call from this tool's others that may run at the same time. A replay must give the same.
+            function: The function behind the tool, which shows whether it is decorated.
+        """
+        boundary = self._boundary(name, describe(function) is not None, False)
+        with _calling(f"{name} {lane}", run) as result:
+            result.value = boundary(**arguments) if boundary else run(arguments)
+        return result
+
+    async def acall(
+        self,
+        name: str,
+        arguments: Arguments,
+        run: Callable[[Arguments], Awaitable[Any]],
+        *,
+        lane: str,
+        function: object = None,
+    ) -> ToolResult:
+        """As `call`, for an async `run`. Both make the same records."""
+        boundary = self._boundary(name, describe(function) is not None, True)
+        with _calling(f"{name} {lane}", run) as result:
+            result.value = await (boundary(**arguments) if boundary else run(arguments))
+        return result
+
+    def _make_boundary(self, name: str, decorated: bool, is_async: bool) -> Callable[..., Any] | None:
+        rules = self._rules.get(name, [])
+        if decorated and not rules:
+            return None  # A step around a gate could not start once a sibling had suspended, so it would not park.
+        made = _stand_in(name, is_async)
+        for rule in reversed(rules):
+            made = rule(made) if callable(rule) and not describe(rule) else None
+            if not describe(made):
+                raise UsageError(
+                    f"The tool {name!r} was given {rule!r:.80}. Give it approval_gate(...), side_effect(...) or "
+                    "durable_step(...), or a list of them."
+                )
+        found = describe(made)
+        if self._effects and not decorated and (found is None or (found.gate and not found.effect)):
+            made = side_effect(made)
+        boundary: Callable[..., Any] = made if describe(made) else durable_step(kind="tool")(made)
+        return boundary
+
+
+def warn_outside_run(adapter: str) -> None:
+    """If there is no run, warn that `adapter` records nothing, once in a process."""
+    if adapter not in _warned and current() is None:
+        _warned.add(adapter)
+        warnings.warn(
+            f"{adapter} was used outside a run, so nothing is recorded. Call the agent inside a @workflow or "
+            "`with journal.run(...)`.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+
+
+def _stand_in(name: str, is_async: bool) -> Any:
+    def called(**arguments: Any) -> Any:
+        return _with_amendments(_RUN.get()(arguments))
+
+    async def awaited(**arguments: Any) -> Any:
+        return _with_amendments(await _RUN.get()(arguments))
+
+    function = awaited if is_async else called
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+def _with_amendments(value: object) -> object:
+    """A replayed step does not reach the gates inside it, so their amendments are recorded with its result."""
+    amendments = _amendments()
+    return ToolResult(value, amendments=amendments) if amendments else value
+
+
+@contextmanager
+def _calling(lane: str, run: Callable[[Arguments], Any]) -> Iterator[ToolResult]:
+    result, token = ToolResult(), _RUN.set(run)
+    try:
+        with scope(lane):
+            yield result
+            result.amendments = _amendments()
+    except ApprovalDenied as denial:
+        result.denial = denial
+    finally:
+        _RUN.reset(token)
+    if isinstance(inner := result.value, ToolResult):
+        result.value, result.amendments = inner.value, result.amendments + inner.amendments
+
+
+def _amendments() -> tuple[Amendment, ...]:
+    return where.amendments if (where := current()) else ()
+
+
+def _shown(value: object) -> object:
+    """A set prints in another order in each process."""
+    return sorted(value, key=repr) if isinstance(value, set | frozenset) else str(value)
