@@ -123,13 +123,11 @@ class _Receipt:
         self.stream = Stream(store, names.IMPORT)
         records = self.stream.records()
         self.done = next((record for record in records if isinstance(record, Imported)), None)
-        if not self.done and self.stream.losses:
+        if not self.done and any(not damage.torn for damage in self.stream.damage):
             raise StoreError(
                 f"The import receipt of {store.location} is damaged, so nobody can tell whether the import finished. "
-                "If it did, accept the loss with `durable verify`. If not, migrate to a new target."
+                f"If it did, delete the stream {names.IMPORT!r}, which holds no key. If not, migrate to a new target."
             )
-        if not self.done and any(damage.accepted and not damage.torn for damage in self.stream.damage):
-            self.done = Imported(at=0, source="a source whose receipt was lost")
         begun = [record for record in records if isinstance(record, Importing)]
         self.unfinished = begun[-1] if begun and not self.done else None
 

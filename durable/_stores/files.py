@@ -10,10 +10,11 @@ from __future__ import annotations
 
 import heapq
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import groupby, islice
+from operator import itemgetter
 from pathlib import Path
-from typing import TypeVar
 from urllib.parse import unquote
 
 from durable._errors import StoreError
@@ -24,7 +25,6 @@ from durable._stores.flushing import flush, flush_path, make_folder, write_flush
 from durable._stores.locks import LocalLeases
 from durable.store import Append, Durability, Lease, Listed, Liveness, Store
 
-_Sorted = TypeVar("_Sorted", str, Listed)
 _MARK = "durable.journal"
 _LAYOUT = b"1\n"
 _REMEMBERED = 10_000
@@ -106,18 +106,15 @@ class FileStore(Store):
     def streams(self, prefix: str = "", *, after: str = "", limit: int | None = None) -> list[Listed]:
         with self._guarded():
             self._require_journal()
-            names = _first(self._names(self._folder, prefix, after), limit)
+            found = self._names(self._folder, prefix, after)
+            names = sorted(found) if limit is None else heapq.nsmallest(limit, found)
             return [Listed(file_tags.tags_of(_File(self._folder, name).base).current, name) for name in names]
 
     def tagged(self, prefix: str, *, after: Listed | None = None, limit: int | None = None) -> list[Listed]:
         with self._guarded():
             self._require_journal()
-            found = (
-                Listed(tag, name)
-                for tag, group, stem in self._markers.scan(prefix)
-                if (after is None or tag >= after.tag) and (name := _stream_at(self._folder, group, stem))
-            )
-            return _first((entry for entry in found if after is None or entry > after), limit)
+            markers = sorted(marker for marker in self._markers.scan(prefix) if after is None or marker[0] >= after.tag)
+            return list(islice((entry for entry in self._marked(markers) if after is None or entry > after), limit))
 
     def delete(self, stream: str) -> None:
         file = self._file(stream)
@@ -207,6 +204,12 @@ class FileStore(Store):
         if folder != self._root and folder not in self._linked:
             self._flush_entry(folder)
             self._linked.add(folder)
+
+    def _marked(self, markers: list[tuple[str, str, str]]) -> Iterator[Listed]:
+        """A tag at a time, so that a page looks at no more files than it lists."""
+        for tag, same in groupby(markers, itemgetter(0)):
+            names = (_stream_at(self._folder, group, stem) for _, group, stem in same)
+            yield from (Listed(tag, name) for name in sorted(filter(None, names)))
 
     def _names(self, folder: str, prefix: str = "", after: str = "", group: str = "") -> Iterator[str]:
         for entry in entries(folder + group):
@@ -302,7 +305,3 @@ def _size(path: str) -> int:
         return os.stat(path).st_size
     except FileNotFoundError:
         return 0
-
-
-def _first(found: Iterable[_Sorted], limit: int | None) -> list[_Sorted]:
-    return sorted(found) if limit is None else heapq.nsmallest(limit, found)
