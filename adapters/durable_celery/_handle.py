@@ -1,0 +1,61 @@
+"""A run as its submitter sees it."""
+
+from __future__ import annotations
+
+import math
+import time
+from datetime import timedelta
+from typing import Any
+
+from durable import Journal, UsageError
+
+_FINISHED = ("succeeded", "failed", "cancelled")
+_LONGEST_PAUSE = 1.0
+
+
+class Handle:
+    """A run's status and result. Both are read from the journal, so Celery needs no result backend.
+
+    `Fleet.submit` returns one, and `Handle(journal, run_id)` gives the same in any other process.
+    """
+
+    def __init__(self, journal: Journal, run_id: str) -> None:
+        self._journal = journal
+        self._id = run_id
+
+    @property
+    def id(self) -> str:
+        """The id of the run."""
+        return self._id
+
+    @property
+    def status(self) -> str:
+        """As in `RunInfo`. A run that no worker has started yet is `suspended`."""
+        return self._journal.info(self._id).status
+
+    def result(self, timeout: float | timedelta | None = None) -> Any:
+        """Wait until the run has ended, and return what its workflow returned, or raise what it raised.
+
+        Args:
+            timeout: The longest wait, in seconds. With `None` there is no limit.
+
+        Raises:
+            Suspended: The time is up, and the run has not ended. It carries on.
+            RunCancelled: The run was cancelled.
+        """
+        deadline = math.inf if timeout is None else time.monotonic() + seconds(timeout, "timeout")
+        pause = 0.01
+        while self.status not in _FINISHED and (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(pause, left))
+            pause = min(pause * 1.5, _LONGEST_PAUSE)
+        return self._journal.result(self._id)
+
+    def __repr__(self) -> str:
+        return f"<Handle of run {self._id!r}>"
+
+
+def seconds(length: object, what: str) -> float:
+    found = length.total_seconds() if isinstance(length, timedelta) else length
+    if isinstance(found, bool) or not isinstance(found, int | float) or not 0 <= found < math.inf:
+        raise UsageError(f"{what}= takes a number of seconds or a timedelta, from zero up, and not {length!r:.80}.")
+    return float(found)
