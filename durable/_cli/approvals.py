@@ -1,0 +1,149 @@
+"""Deciding approvals, and standing grants."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import typer
+
+from durable import Approval, Grant, UsageError
+from durable._cli import terminal, text
+from durable._cli.options import By, Limit, Reason, Shared, from_json
+
+ApprovalId = Annotated[str, typer.Argument(metavar="ID", help="The approval's id, from: durable approvals")]
+
+
+def approvals(
+    shared: Shared,
+    run: Annotated[str | None, typer.Option("--run", metavar="RUN", help="Only this run's.")] = None,
+    limit: Limit = None,
+) -> None:
+    """List the approvals that wait for a decision.
+
+    The oldest is first. Arguments are shown whole, however long.
+
+    \b
+    Example:
+      durable approvals --run ticket:42
+    """
+
+    def rows(approval: Approval) -> Iterator[terminal.Row]:
+        call = text.call(approval.name, approval.arguments)
+        yield [approval.id, text.word(approval.run_id), text.time_left(approval.expires_at), call]
+        notes = {"summary": approval.summary, "task": approval.task, "standing scope": approval.standing_scope}
+        yield from (["", "", "", f"{name}: {text.value(note)}"] for name, note in notes.items() if note)
+
+    found = shared.journal.approvals(run_id=run, limit=limit)
+    shared.listing(found, "pending approvals", ["ID", "RUN", "EXPIRES", "CALL"], rows)
+
+
+def approve(
+    shared: Shared,
+    id: ApprovalId,
+    changes: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=JSON", help="Amend an argument. It may be repeated.")
+    ] = None,
+    standing: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="Also let calls with this scope run unasked, for 30 days at most."),
+    ] = None,
+    by: By = None,
+    reason: Reason = "",
+) -> None:
+    """Let a parked call run, once.
+
+    \b
+    Examples:
+      durable approve 3f9c2a71d04be856 --reason "The parcel was lost"
+      durable approve 3f9c2a71d04be856 --set amount=200 --set 'note="Half"'
+      durable approve 3f9c2a71d04be856 --standing 1h
+    """
+    approval = shared.journal.approve(id, set=_amendments(changes or []), standing=standing, by=by, reason=reason)
+    grant = [f"Calls in the scope {text.value(approval.standing_scope)} run unasked for {standing}: durable grants"]
+    shared.result(approval, *_decided("Approved", approval), *(grant if standing else []))
+
+
+def deny(shared: Shared, id: ApprovalId, by: By = None, reason: Reason = "") -> None:
+    """Refuse a parked call.
+
+    The call raises ApprovalDenied with your reason, which an agent may pass on to its model.
+
+    \b
+    Example:
+      durable deny 3f9c2a71d04be856 --reason "Already refunded by phone"
+    """
+    approval = shared.journal.deny(id, reason, by=by)
+    shared.result(approval, *_decided("Denied", approval))
+
+
+def extend(
+    shared: Shared,
+    id: ApprovalId,
+    duration: Annotated[
+        str | None, typer.Argument(metavar="DURATION", help="From now. The default is the gate's own.")
+    ] = None,
+    by: By = None,
+    reason: Reason = "",
+) -> None:
+    """Restart the time until an approval expires.
+
+    \b
+    Example:
+      durable extend 3f9c2a71d04be856 "2 days"
+    """
+    approval = shared.journal.extend(id, duration, by=by, reason=reason)
+    expiry = f"expires at {text.moment(approval.expires_at)}" if approval.expires_at else "never expires"
+    shared.result(approval, f"Approval {approval.id} {expiry}.")
+
+
+def grants(shared: Shared) -> None:
+    """List the standing grants that are in force.
+
+    \b
+    Example:
+      durable grants --json
+    """
+
+    def rows(grant: Grant) -> list[terminal.Row]:
+        left = text.time_left(grant.expires_at)
+        return [[grant.id, grant.name, text.word(grant.scope), left, str(grant.uses), grant.granted_by, grant.reason]]
+
+    heads = ["ID", "GATE", "SCOPE", "EXPIRES", "USES", "BY", "REASON"]
+    shared.listing(shared.journal.grants(), "standing grants", heads, rows)
+
+
+def revoke(
+    shared: Shared,
+    id: Annotated[str, typer.Argument(metavar="ID", help="The grant's id, from: durable grants")],
+    by: By = None,
+    reason: Reason = "",
+) -> None:
+    """End a standing grant, from the next call on.
+
+    \b
+    Example:
+      durable revoke 9d41c07be2a6f358 --reason "The incident is over"
+    """
+    grant = shared.journal.revoke(id, by=by, reason=reason)
+    shared.result(grant, f"Revoked grant {grant.id}: {grant.name} asks again in the scope {text.value(grant.scope)}.")
+
+
+def _decided(verb: str, approval: Approval) -> list[str]:
+    run = text.word(approval.run_id)
+    return [
+        f"{verb} {text.call(approval.name, approval.arguments | approval.amended)} in run {run}.",
+        f"Unless a recoverer is watching, move it on with: durable resume {run} --app MODULE",
+    ]
+
+
+def _amendments(changes: list[str]) -> dict[str, Any]:
+    amended = {}
+    for change in changes:
+        name, equals, value = (part.strip() for part in change.partition("="))
+        if not (name and equals):
+            raise UsageError(f"--set takes NAME=JSON, as in amount=200, and not {change!r:.80}.")
+        if name in amended:
+            raise UsageError(f"--set names {name!r} twice. Give it one value.")
+        amended[name] = from_json(value, f"The value of {name!r}")
+    return amended

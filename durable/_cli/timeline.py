@@ -1,0 +1,116 @@
+"""A run's timeline, drawn for a person."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from durable import Approval, Event, RunInfo, Timeline
+from durable._cli import replies, terminal, text
+
+_HEAD, _TAIL = 20, 80
+_LONGEST = 160
+_UNFINISHED = ("in flight", "waiting", "interrupted", "unknown")
+_WAITS = {
+    "approval": "approval {}",
+    "key": "the key {} to be settled",
+    "sender": "the sender of the key {}",
+    "signal": "signal {}",
+    "timer": "a timer",
+    "child": "child run {}",
+}
+
+
+def waits(run: RunInfo) -> Iterator[str]:
+    for wait in run.waiting_for:
+        if wait.until and not wait.until.timestamp():
+            yield "due now"
+        else:
+            until = f" until {text.moment(wait.until)}" if wait.until else ""
+            yield f"waits for {_WAITS[wait.on].format(text.word(wait.ref))}{until}"
+
+
+def draw(run: Timeline, *, abridge: bool, full: bool) -> None:
+    longest = None if full else _LONGEST
+    terminal.say(*(f"{name:<10}{fact}" for name, fact in _facts(run, longest) if fact), "")
+    shown = _worth_showing(run.events) if abridge else None
+    rows: list[terminal.Row] = []
+    for keep, group in groupby(run.events, lambda event: shown is None or event.number in shown):
+        events = list(group)
+        if keep:
+            rows += [_row(event, longest) for event in events]
+        else:
+            rows.append(f"... {text.count(len(events), 'event')} left out: --all, or --from {events[0].number}")
+    terminal.table(["#", "AT", "KIND", "NAME", "STATUS", "TOOK", "DETAIL"], rows)
+
+
+def _worth_showing(events: Sequence[Event]) -> set[int] | None:
+    if len(events) <= _HEAD + _TAIL + 20:
+        return None
+    unfinished = [event for event in events if event.id and event.status in _UNFINISHED]
+    return {event.number for event in (*events[:_HEAD], *unfinished, *events[-_TAIL:])}
+
+
+def _facts(run: Timeline, longest: int | None) -> Iterator[tuple[str, str]]:
+    yield "Run", text.word(run.id)
+    yield "Status", run.status + ", set aside" * run.set_aside + ", blocked" * run.blocked
+    yield from (("", wait) for wait in waits(run))
+    yield "Detail", run.detail
+    yield "Workflow", run.workflow or ""
+    yield "Agent", text.cut(run.agent, longest)
+    yield "Task", text.cut(run.task, longest)
+    for name, value in (("Metadata", run.metadata), ("Input", run.input), ("Result", run.result)):
+        yield name, "" if value is None else text.cut(text.value(value), longest)
+    yield "Parent", text.word(run.parent) if run.parent else ""
+    yield "Fork of", text.word(run.forked_from) if run.forked_from else ""
+    yield "Created", text.moment(run.created_at)
+    yield "Updated", text.moment(run.updated_at)
+    saved = f", with {text.count(run.tokens_saved, 'token')} saved by replay" if run.tokens_saved else ""
+    yield "Attempts", f"{run.attempts}{saved}"
+
+
+def _row(event: Event, longest: int | None) -> list[str]:
+    return [
+        str(event.number),
+        f"{event.at:%m-%d %H:%M:%S}",
+        event.kind,
+        "  " * event.depth + event.name,
+        event.status,
+        "" if event.seconds is None else text.length(event.seconds),
+        "; ".join(filter(None, _details(event, longest))),
+    ]
+
+
+def _details(event: Event, longest: int | None) -> Iterator[str]:
+    gist = text.value if longest is None else replies.gist
+    if isinstance(event.arguments, dict):
+        yield text.cut(text.call("", event.arguments), longest)
+    if event.key:
+        yield f"key {text.word(event.key)}"
+    if event.child:
+        yield f"run {text.word(event.child)}"
+    if event.approval:
+        yield _decision(event.approval, longest)
+    if event.grant_id:
+        yield f"under grant {event.grant_id}"
+    if event.tries > 1:
+        yield f"try {event.tries}"
+    if event.chunks:
+        produced = "streamed" if event.status == "done" else "had produced"
+        yield f"{produced} {text.count(len(event.chunks), 'chunk')}: {text.cut(gist(event.chunks), longest)}"
+    if event.result is not None and event.kind != "iteration":
+        yield "-> " + text.cut((gist if event.kind == "model" else text.value)(event.result), longest)
+    if event.input_tokens or event.output_tokens:
+        yield f"{event.input_tokens:,}+{event.output_tokens:,} tokens"
+    if event.kind == "attempt" and event.replayed:
+        yield f"replayed {text.count(event.replayed, 'call')}"
+    # A suspension's advice is stale once the run has moved on, and heads the page while it has not.
+    if not (event.kind == "attempt" and event.status == "suspended" and longest):
+        yield text.cut(event.detail or "", longest)
+
+
+def _decision(approval: Approval, longest: int | None) -> str:
+    by = f" by {approval.decided_by}" if approval.decided_by else ""
+    amended = f" with {text.cut(text.call('', approval.amended), longest)}" if approval.amended else ""
+    reason = f": {text.cut(text.value(approval.reason), longest)}" if approval.reason else ""
+    return f"approval {approval.id} {approval.status}{by}{amended}{reason}"
