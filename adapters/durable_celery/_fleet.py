@@ -35,10 +35,9 @@ class Fleet:
     """Runs workflows on the workers of a Celery app. Make it in a module that submitters, workers and beat import.
 
     Args:
-        app: Your app. It gains the tasks `NAME.run` and `NAME.recover`, and none of its settings change.
+        app: Your app. It gains the tasks `NAME.run` and `NAME.recover`, which must share a queue.
         journal: Where the runs are recorded. A decision made through this object sends its run to the queue at once.
         name: Tells the fleets of one app apart, such as one for each namespace or queue.
-        queue: The queue of both tasks. It defaults to the app's own routing.
         recover_every: The seconds between two looks for runs that can move. `celery beat` keeps this time.
         one_host: Say that every process is on one host, which allows a journal on SQLite or in files.
     """
@@ -49,7 +48,6 @@ class Fleet:
         journal: Journal,
         *,
         name: str = "durable",
-        queue: str | None = None,
         recover_every: float | timedelta = 10,
         one_host: bool = False,
     ) -> None:
@@ -73,7 +71,7 @@ class Fleet:
         def recover(task: Any) -> int:
             return self._recover((task.request.headers or {}).get(_SENT, time.time()))
 
-        options = {"shared": False, "ignore_result": True, **({"queue": queue} if queue else {})}
+        options = {"shared": False, "ignore_result": True}
         self._run = app.task(run, name=f"{name}.run", acks_late=True, reject_on_worker_lost=True, **options)
         app.task(recover, name=f"{name}.recover", bind=True, **options)
         signals.before_task_publish.connect(_stamp, sender=f"{name}.recover")
@@ -130,9 +128,11 @@ class Fleet:
             run = self._journal.info(run.parent)
         self._send(run.id)
 
-    def _move(self, run_id: str) -> str:
+    def _move(self, run_id: str | None) -> str:
         """No message is ever retried: if its run can still move afterwards, the periodic task sends another."""
         try:
+            if run_id is None:  # To `recover`, that means every run.
+                raise UsageError("It names no run.")
             reports = self._journal.recover(run_id)
             if reports and reports[0].outcome == "suspended":
                 # A decision that came while this attempt held the run has had its message dropped.

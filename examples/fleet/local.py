@@ -15,6 +15,12 @@ from examples.fleet.servers import Broker, ReplicaSet
 from examples.fleet.wiring import connect
 
 
+def forget_celery_settings() -> None:
+    """Those in the environment overrule an app's own, and could name a real broker."""
+    for name in [name for name in os.environ if name.startswith("CELERY_")]:
+        del os.environ[name]
+
+
 class LocalFleet:
     """Entering it starts everything, and leaving it kills everything and deletes the data.
 
@@ -39,8 +45,7 @@ class LocalFleet:
         self._numbers = count(1)
 
     def __enter__(self) -> Self:
-        for name in [name for name in os.environ if name.startswith("CELERY_")]:
-            del os.environ[name]  # These overrule an app's settings, and could name a real broker.
+        forget_celery_settings()
         with ExitStack() as self._stack:
             self.folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="fleet-")))
             self.provider = Provider()
