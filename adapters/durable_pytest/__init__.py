@@ -1,0 +1,57 @@
+"""The pytest plugin. Every suite loads it, so it stands outside `durable` and imports the kit only for a fixture."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from durable import Journal
+    from durable.testing import SkippableClock
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("durable").addoption(
+        "--durable-replay",
+        action="store_true",
+        help="replay workflows from the top after every step, in each test that uses durable_journal",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "durable_replay: replay workflows from the top after every step")
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:
+        if isinstance(item, pytest.Function) and item.get_closest_marker("durable_replay"):
+            item.fixturenames = list(dict.fromkeys([*item.fixturenames, "durable_journal"]))
+
+
+@pytest.fixture
+def durable_clock() -> SkippableClock:
+    """The clock of `durable_journal`. Move it with `durable_clock.advance("2 days")`."""
+    from durable.testing import SkippableClock
+
+    return SkippableClock()
+
+
+@pytest.fixture
+def durable_journal(request: pytest.FixtureRequest, durable_clock: SkippableClock) -> Iterator[Journal]:
+    """An empty journal that stands in for the default journal, and for every other, during the test."""
+    from durable.testing import replay_every_step, temporary_journal
+
+    forced = request.config.getoption("--durable-replay") or request.node.get_closest_marker("durable_replay")
+    with temporary_journal(durable_clock) as journal, replay_every_step() if forced else nullcontext():
+        yield journal
+
+
+@pytest.fixture
+def durable_replay_export() -> Callable[..., None]:
+    """`durable.testing.replay_export`, which replays a saved run against today's code."""
+    from durable.testing import replay_export
+
+    return replay_export

@@ -1,0 +1,78 @@
+"""Invariant 5, once the faults have stopped: nothing is stranded, and answering what is in view finishes every run."""
+
+from tests.simulation.scheduler import Violation
+
+FINISHED = ("succeeded", "failed", "cancelled")
+
+
+def wind_down(world, journal):
+    actors, oracle = world.actors, world.oracle
+    require_promises_kept(world, journal)
+    for stream in sorted(oracle.damaged):
+        actors.work(actors.accept, stream)(journal)
+    for _ in range(60):
+        runs = [stream.removeprefix("run/") for stream in world.disk.lines if stream.startswith("run/")]
+        unfinished = [info for info in map(journal.info, runs) if info.status not in FINISHED]
+        unfinished = [info for info in unfinished if not needs_a_person(world, journal, info)]
+        if not unfinished:
+            require_promises_kept(world, journal)
+            require_nobody_is_asked_in_vain(world, journal)
+            return
+        ready = [info.id for info in journal.ready() if info.id in [each.id for each in unfinished]]
+        for run in ready:
+            actors.work(actors.recover, run)(journal)
+        for info in () if ready else unfinished:
+            answer(world, journal, info)
+    raise Violation(5, f"these never end, whatever an operator answers: {unfinished}")
+
+
+def require_promises_kept(world, journal):
+    for stream, promise, stands in world.actors.promises:
+        if stream not in world.oracle.damaged and not stands(journal):
+            raise Violation(3, f"{stream} was acknowledged as {promise}, and is no longer")
+
+
+def needs_a_person(world, journal, info):
+    """A run may stop short only for a cause that is shown, and that more recovery cannot mend."""
+    lost = world.oracle.damaged and info.blocked
+    has_input = any(b'"t":"input"' in line and line.endswith(b"}") for line in world.disk.lines[f"run/{info.id}"])
+    if info.set_aside or lost or not has_input or (world.oracle.is_damaged(info.id) and not info.workflow):
+        return True
+    children = [wait.ref for wait in info.waiting_for if wait.on == "child" and f"run/{wait.ref}" in world.disk.lines]
+    return any(needs_a_person(world, journal, journal.info(child)) for child in children)
+
+
+def answer(world, journal, info):
+    actors = world.actors
+    if info.status != "suspended" or not info.waiting_for:
+        raise Violation(5, f"run {info.id} is {info.status}, and recovery does not find it")
+    if info.id not in [listed.id for listed in journal.runs("suspended")]:
+        raise Violation(5, f"run {info.id} waits, and is not listed")
+    wait = info.waiting_for[0]
+    if wait.on == "timer" or (wait.until and world.random.random() < 0.7):
+        world.pass_time(7200)
+    elif wait.on == "signal":
+        actors.work(actors.signal, info.id)(journal)
+    elif wait.on == "approval":
+        if wait.ref in [approval.id for approval in journal.approvals()]:
+            actors.work(actors.decide, wait.ref)(journal)
+        else:
+            require_ready(journal, info)
+    elif wait.on == "key":
+        if wait.ref in [effect.key for effect in journal.effects(unknown=True)]:
+            actors.work(actors.settle, wait.ref)(journal)
+        else:
+            require_ready(journal, info)
+
+
+def require_ready(journal, info):
+    """What it waits for is not listed, which is right only if that was answered a moment ago."""
+    if info.id not in [ready.id for ready in journal.ready()]:
+        raise Violation(5, f"run {info.id} waits for {info.waiting_for[0]}, which no operator can see")
+
+
+def require_nobody_is_asked_in_vain(world, journal):
+    for run in sorted(world.oracle.cancelled):
+        promised = any(stream == f"run/{run}" for stream, _, _ in world.actors.promises)
+        if promised and not world.oracle.damaged and journal.approvals(run_id=run):
+            raise Violation(5, f"run {run} was cancelled, and still asks for an approval")

@@ -1,0 +1,252 @@
+"""Deliberate breaks of the kit, each of which the simulation must catch. `scripts/breaks` runs them.
+
+A break replaces one attribute for a while. If that attribute is gone, or is no longer reached, it fails loudly.
+"""
+
+import sys
+from contextlib import ExitStack
+from dataclasses import dataclass
+from unittest.mock import patch
+
+from durable import NotDone
+from durable._calls import attempt, boundary, compensation, effects, gates, steps, unknown, waits
+from durable._format import records
+from durable._journal import approvals, keys, runs, stream, writes
+from durable.store import Append, Durability, Liveness
+from tests.simulation import program
+from tests.simulation.world import scenario_of, simulate, simulating
+
+PATIENCE = 20_000
+BREAKS = {}
+
+
+@dataclass
+class Break:
+    invariants: tuple
+    patches: object
+
+
+def breaks(*invariants):
+    """Registers a function that yields (owner, attribute, replacement), with the invariants that should catch it."""
+    return lambda patches: BREAKS.setdefault(patches.__name__.replace("_", " "), Break(invariants, patches))
+
+
+async def _nothing(*args, **kwargs):
+    pass
+
+
+def _appends(change):
+    return writes, "Append", lambda *args, **kwargs: change(Append(*args, **kwargs))
+
+
+def _level(kind, durability):
+    return kind, "durability", lambda self: durability
+
+
+@breaks(1)
+def the_key_is_committed_after_the_body():
+    claim, close, owed = effects._claim, effects._close, {}
+
+    async def later(call, *args):
+        owed[call] = args
+        return True
+
+    async def claim_and_close(call, key, _, record, *write):
+        if not write:
+            await claim(call, *owed.pop(call))
+        await close(call, key, key.claim, record, *write)
+
+    yield effects, "_claim", later
+    yield effects, "_close", claim_and_close
+
+
+@breaks(1, 2, 3)
+def host_is_flattened_to_process():
+    yield _appends(lambda append: append._replace(durability=Durability.PROCESS))
+
+
+@breaks(1)
+def a_claim_is_only_process():
+    yield _level(records.Claimed, Durability.PROCESS)
+
+
+@breaks(3)
+def a_decision_is_only_process():
+    yield _level(records.Decided, Durability.PROCESS)
+
+
+@breaks(1)
+def the_run_is_not_flushed_before_its_key():
+    yield _appends(lambda append: append._replace(after=()))
+
+
+@breaks(1, 3, 4)
+def the_expected_position_is_ignored():
+    yield _appends(lambda append: append._replace(position=len(program.world.disk.lines.get(append.stream, ()))))
+
+
+@breaks(1)
+def an_unknown_key_is_run_again():
+    async def free(call, invocation, key):
+        key.state = "free"
+
+    yield unknown, "resolve", free
+
+
+@breaks(1)
+def a_lapsed_lease_counts_as_a_death():
+    refresh = keys.Key.refresh
+
+    def hasty(self):
+        refresh(self).sender = Liveness.STOPPED
+        return self
+
+    yield keys.Key, "refresh", hasty
+
+
+@breaks(1)
+def there_is_no_quiet_time():
+    yield NotDone, "__post_init__", lambda self: object.__setattr__(self, "quiet", 0)
+
+
+@breaks(1)
+def asking_again_is_a_new_effect():
+    async def new(call, invocation):
+        return f"{call.attempt.opened.root}/{call.id}"
+
+    yield effects, "_key_for_keyless", new
+
+
+@breaks(1)
+def damage_is_passed_over():
+    yield stream, "recover", lambda *line: []
+
+
+@breaks(2)
+def a_grant_is_not_spent():
+    append = approvals.Request.append
+
+    def forgetful(self, record, *after):
+        if not isinstance(record, records.Spent):
+            return append(self, record, *after)
+        self.spent = record
+        return True
+
+    yield approvals.Request, "append", forgetful
+
+
+@breaks(2)
+def a_spent_grant_is_used_again():
+    yield gates, "_used_up", lambda *call: False
+
+
+@breaks(2)
+def an_amendment_is_dropped():
+    yield boundary.Invocation, "amend", lambda *amendment: None
+
+
+@breaks(2)
+def a_standing_grant_outlives_its_revocation():
+    live = approvals.Standing.live
+
+    def unrevoked(self, now):
+        revoked, self.revoked = self.revoked, None
+        found, self.revoked = live(self, now), revoked
+        return found
+
+    yield approvals.Standing, "live", unrevoked
+    yield _appends(lambda append: append._replace(tag=None) if b'"t":"revoked"' in append.line else append)
+
+
+@breaks(2)
+def a_standing_grant_covers_every_scope():
+    yield approvals.Standing, "covers", lambda *scope: True
+    yield approvals.names, "grant_tag", lambda *scope: approvals.names.LIVE_GRANTS
+
+
+@breaks(3)
+def the_last_decision_wins():
+    def overrule(self, decision):
+        self.append(decision)
+        return decision
+
+    yield approvals.Request, "decide", overrule
+
+
+@breaks(3)
+def a_denial_covers_only_its_own_call():
+    yield gates, "_require_no_denial", _nothing
+
+
+@breaks(3)
+def a_signal_is_delivered_twice():
+    yield waits, "_first_new", lambda signals, seen: next(iter(signals), None)
+
+
+@breaks(3)
+def a_holder_ignores_a_cancel():
+    halt = attempt.Attempt.halt
+    yield attempt.Attempt, "halt", lambda self, error: "cancelled" in str(error) or halt(self, error)
+
+
+@breaks(4)
+def a_recorded_step_is_run_again():
+    replay = steps.replay
+
+    async def forgetful(call, *past):
+        return steps.NOT_REPLAYED if call.kind == "model" else await replay(call, *past)
+
+    yield steps, "replay", forgetful
+
+
+@breaks(5)
+def recovery_overlooks_a_settled_key():
+    is_over = runs._is_over
+    yield runs, "_is_over", lambda backend, run, wait, *more: wait.on != "key" and is_over(backend, run, wait, *more)
+
+
+@breaks(5)
+def a_failed_block_undoes_nothing():
+    yield compensation, "_undo", _nothing
+
+
+def catch(name):
+    """The first seed whose schedule breaks an invariant that it should, and passes without the break."""
+    for seed in range(PATIENCE):
+        try:
+            with ExitStack() as applied, simulating():
+                for replacement in BREAKS[name].patches():
+                    applied.enter_context(patch.object(*replacement))
+                simulate(scenario_of(seed))
+        except AssertionError as error:
+            if error.invariant is None:
+                raise AssertionError(f"The break '{name}' no longer fits the code: {error!s:.300}") from error
+            if error.invariant in BREAKS[name].invariants and _passes(seed):
+                return seed, str(error).partition("\n")[0]
+    raise AssertionError(f"The break '{name}' was not caught in {PATIENCE:,} schedules, or is no longer reached.")
+
+
+def _passes(seed):
+    try:
+        with simulating():
+            return simulate(scenario_of(seed))
+    except AssertionError:
+        return None
+
+
+def main(wanted):
+    missed = 0
+    names = [name for name in BREAKS if not wanted or wanted in name]
+    for name in names:
+        try:
+            seed, violation = catch(name)
+            print(f"caught  {name:42} seed {seed:<6} {violation:.90}", flush=True)
+        except (AssertionError, AttributeError) as error:
+            missed += 1
+            print(f"MISSED  {name:42} {error}", flush=True)
+    print(f"{len(names) - missed} of {len(names)} breaks were caught.")
+    return 1 if missed or not names else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(" ".join(sys.argv[1:])))

@@ -1,0 +1,84 @@
+from collections import Counter
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from tests.simulation.breaks import catch
+from tests.simulation.scenario import FAULTS, Scenario
+from tests.simulation.world import scenario_of, simulate, simulating
+
+seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def simulated():
+    with simulating():
+        yield
+
+
+def play(seeds):
+    """Each seed is one schedule. The totals show that the schedules did meet what they are meant to."""
+    totals = Counter()
+    for seed in seeds:
+        try:
+            world = simulate(scenario_of(seed))
+        except AssertionError as error:
+            error.add_note(f"To play it alone: python -m tests.simulation.world {seed}")
+            raise
+        totals.update(world.struck)
+        totals.update(schedules=1, turns=world.scheduler.turns, effects=world.oracle.bodies.total())
+        totals.update(approvals=len(world.oracle.approvals), standing_uses=len(world.oracle.standing_uses))
+        totals.update(undos=sum(action.startswith("undo") for action in world.provider.actions))
+    assert all(totals[each] for each in (*FAULTS, "lapsed lease", "effects", "approvals", "standing_uses", "undos"))
+    return totals
+
+
+@st.composite
+def drawn(draw):
+    return Scenario.draw(draw(st.randoms()))
+
+
+@settings(seeded, max_examples=200)
+@given(drawn())
+def test_no_schedule_that_hypothesis_finds_breaks_an_invariant(scenario):
+    simulate(scenario)
+
+
+def test_no_seeded_schedule_breaks_an_invariant():
+    play(range(1200))
+
+
+def test_a_seed_always_gives_the_same_schedule():
+    stories = [[simulate(scenario_of(seed)).story() for seed in range(25)] for _ in range(2)]
+    assert stories[0] == stories[1]
+    assert len(set(stories[0])) == 25
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "the key is committed after the body",
+        "a grant is not spent",
+        "the last decision wins",
+        "a recorded step is run again",
+        "recovery overlooks a settled key",
+    ],
+)
+def test_each_invariant_can_fail(name):
+    assert catch(name)[1].startswith("Invariant")
+
+
+@pytest.mark.long
+@pytest.mark.timeout(0)
+@pytest.mark.parametrize("first", [0, 50_000])
+def test_a_hundred_thousand_schedules_break_no_invariant(first):
+    print(dict(play(range(first, first + 50_000))))
+
+
+@pytest.mark.long
+@pytest.mark.timeout(0)
+@settings(seeded, max_examples=3000)
+@given(drawn())
+def test_a_long_search_by_hypothesis_breaks_no_invariant(scenario):
+    simulate(scenario)
