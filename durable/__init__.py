@@ -43,6 +43,7 @@ from durable._events.shapes import (
     RunMeta,
 )
 from durable._format.classes import register
+from durable._format.durations import to_seconds
 from durable._format.lines import Damage
 from durable._journal.clock import Clock
 from durable._journal.transfer import Migration, migrate
@@ -117,6 +118,7 @@ __all__ = [
     "scope",
     "side_effect",
     "sleep",
+    "to_seconds",
     "uuid4",
     "wait_for_signal",
     "workflow",

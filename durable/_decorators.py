@@ -208,6 +208,7 @@ class Description:
     effect: bool
     gate: bool
     workflow: bool
+    ignored: frozenset[str]
 
 
 def describe(function: object) -> Description | None:
@@ -221,6 +222,7 @@ def describe(function: object) -> Description | None:
         effect=any(boundary.effect for boundary in boundaries),
         gate=any(boundary.gate for boundary in boundaries),
         workflow=len(boundaries) < len(layers),
+        ignored=frozenset.intersection(*(layer.parameters.ignored for layer in layers)),
     )
 
 

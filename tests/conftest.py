@@ -45,6 +45,13 @@ def clock():
 
 
 @pytest.fixture
+def each_journal(url, clock):
+    """A journal on each real store, for tests that stay in this process."""
+    with Journal(url, clock=clock) as made:
+        yield made
+
+
+@pytest.fixture
 def journal(tmp_path, clock):
     """A journal on SQLite, for tests that stay in this process."""
     with Journal(f"sqlite:///{tmp_path}/journal.db", clock=clock) as made:

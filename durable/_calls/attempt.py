@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _LOOK_FOR_CANCEL_AFTER = 0.02
+_OVERTAKEN = ("interrupted", "suspended", "failed")
 
 
 class Stop(BaseException):
@@ -147,7 +148,8 @@ class Attempt:
                 if queue.finish(write):
                     continue
                 self.catch_up()
-                while True:
+                # An end that a cancel has overtaken would hide it. The attempt ends as cancelled in its place.
+                while not (self.history.cancel and isinstance(record, Ended) and record.status in _OVERTAKEN):
                     self.check_lease()
                     if self.stream.append(record, write.tag):
                         break

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from threading import get_ident
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import Raw
 
@@ -18,6 +18,9 @@ from durable._format import codec, identity
 from durable._format.records import NULL, CallRecord, Failed, Outcome, Returned, Started, Touched, Usage, Wait
 from durable._journal import names
 from durable._journal.history import Past, unpacked
+
+if TYPE_CHECKING:
+    from durable._calls.boundary import Invocation
 
 T = TypeVar("T")
 R = TypeVar("R", bound=CallRecord)
@@ -38,6 +41,7 @@ class Call:
     late = False
     """It came after a sibling's stop, so it may park and nothing more."""
     inner: Frame | None = None
+    invocation: Invocation | None = None
     key = ""
     label = ""
     usage: Usage | None = None
@@ -73,8 +77,10 @@ class Call:
         if entry := frame.pending.pop(self.id, None):
             self.past = unpacked(entry)
             self.on_record = True
-        if frame.trail:
-            frame.trail.append(Mark(self.id, frame, kind, self.ordered, handling=sys.exception()))
+        handling = sys.exception()
+        if frame.trail or (handling is not None and handling is not frame.body.ambient):
+            handling = None if handling is frame.body.ambient else handling
+            frame.trail.append(Mark(self.id, frame, kind, self.ordered, handling=handling))
 
     def _count_among_others(self, first: str) -> int:
         frame = self.frame

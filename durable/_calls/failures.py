@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Mark(NamedTuple):
-    """In the trail of a body: a failure that it was given, or a call that it made after one."""
+    """In the trail of a body: a failure that it was given, or a call that it made after one or in a handler."""
 
     id: str
     frame: Frame
@@ -36,6 +36,8 @@ def unwound(body: Frame, error: BaseException) -> tuple[list[Ref], list[Ref]]:
     superseded: set[int] = set()
     for link, certain in _chain(error, set(failures), set()):
         place = failures.get(id(link))
+        if certain:  # Clean-up after an exception that no call raised would stand in the way of the corrected code too.
+            superseded.update(each for each, mark in enumerate(trail) if mark.handling is link)
         if place is None or (isinstance(link, Exception) and not isinstance(error, Exception)):
             continue
         later = set(_consequences(trail, place))

@@ -53,11 +53,13 @@ class Frame:
         self.id: str = call.id if call else ""
         self.body: Frame = self if is_body or call is None else call.frame.body
         self.owner = caller()
+        self.ambient = sys.exception()
+        """What was already being handled when it opened."""
         self.counts: dict[str, int] = {}
         self.callers: dict[str, Caller] = {}
         self.open_scopes: set[str] = set()
         self.trail: list[Mark] = [] if self.body is self else self.body.trail
-        self.amendments: list[Any] = [] if self.body is self else self.body.amendments
+        self.amendments: tuple[Any, ...] = ()
         lane = attempt.history.lanes.get(self.id)
         self.pending: dict[str, Entry] = dict(lane) if lane else {}
         self.order: deque[str] | tuple[()] = deque(lane) if lane else ()
@@ -75,6 +77,11 @@ class Frame:
         while frame:
             yield frame
             frame = frame.call.frame if frame.call else None
+
+    def amended(self, amendment: object) -> None:
+        for frame in self.outward():
+            if frame.body is self.body:
+                frame.amendments += (amendment,)
 
     def calls(self) -> Iterator[Call]:
         """The calls and scopes that are open around this one, the nearest first."""

@@ -171,7 +171,7 @@ async def _spend(call: Call, invocation: Invocation, request: Request, decided: 
     if decided.amended != NULL:
         changes = call.decode(decided.amended, "amendment")
         invocation.amend(call, changes, decided.amended)
-        call.frame.amendments.append(Amendment(call.name, changes))
+        call.frame.amended(Amendment(call.name, changes))
     attempt.check_lease()
     while request.spent is None:
         await call.ask(request.append, mine)
@@ -180,7 +180,7 @@ async def _spend(call: Call, invocation: Invocation, request: Request, decided: 
 
 def note_amendment(call: Call, started: Started | None) -> None:
     if started and started.amended != NULL:
-        call.frame.amendments.append(Amendment(call.name, call.decode(started.amended, "amendment")))
+        call.frame.amended(Amendment(call.name, call.decode(started.amended, "amendment")))
 
 
 def _denial(call: Call, approval_id: str, decided: Decided) -> ApprovalDenied:

@@ -40,6 +40,7 @@ async def perform(call: Call, invocation: Invocation) -> Any:
             effects.remember_undo(call, invocation)
         if (value := await replay(call, call.past, boundary.streams)) is not NOT_REPLAYED:
             return value
+    call.invocation = invocation
     if boundary.guarded:
         invocation.identify(call)
         call.tracked = True
@@ -89,7 +90,7 @@ async def live(call: Call, rule: Callable[..., Awaitable[Any]], *args: Any) -> A
     io, attempt = call.io, call.attempt
     call.take_off()
     span = observers.current and observers.current.call(call)
-    failure = None
+    failure: BaseException | None = None
     try:
         value = await rule(call, *args)
         # The caller sees a cancellation and not the result, so the journal must say the same.
@@ -107,6 +108,9 @@ async def live(call: Call, rule: Callable[..., Awaitable[Any]], *args: Any) -> A
                 await attempt.write(io, record)
             call.raises(failure, record)
         io.deliver()
+        raise
+    except BaseException as error:
+        failure = error
         raise
     finally:
         attempt.flying.pop(call, None)

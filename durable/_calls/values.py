@@ -38,7 +38,7 @@ class Current:
     replaying: bool
     """Whether this code has run before, and recorded calls are still ahead of it."""
     amendments: tuple[Amendment, ...] = ()
-    """The gated calls made so far by this body that a person amended."""
+    """The gated calls made so far in this scope that a person amended."""
 
 
 def current() -> Current | None:
@@ -50,7 +50,7 @@ def current() -> Current | None:
     body = frame.body
     ahead = any(outer.pending for outer in frame.outward() if outer.body is body)
     key = next((call.key for call in frame.calls() if call.key), None)
-    return Current(frame.attempt.run_id, body.id or None, key, ahead and not body.went_live, tuple(body.amendments))
+    return Current(frame.attempt.run_id, body.id or None, key, ahead and not body.went_live, frame.amendments)
 
 
 def now() -> datetime:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from durable._errors import UsageError
@@ -23,12 +24,18 @@ def seconds(duration: Duration, what: str = "duration") -> float:
         from pytimeparse2 import parse  # type: ignore[import-untyped]
 
         has_unit = duration.strip()[-1:].isalpha() and len(duration) <= 100
-        found = parse(" ".join(duration.split())) if has_unit else None
+        with suppress(ValueError, OverflowError):
+            found = parse(" ".join(duration.split()), raise_exception=True) if has_unit else None
     if isinstance(found, bool) or not isinstance(found, int | float) or math.isnan(found) or not 0 <= found <= _LIMIT:
         raise UsageError(
             f"The {what} {duration!r:.80} is not a duration from zero to 100 years. Write it like 90s, 1h30m or 2 days."
         )
     return float(found)
+
+
+def to_seconds(duration: Duration) -> float:
+    """A duration as the kit reads it: text with units, a `timedelta` or a number of seconds."""
+    return seconds(duration)
 
 
 def moment(unix: float) -> datetime:

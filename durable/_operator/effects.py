@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from typing import Any
 
 from durable._errors import AlreadyDecided, NotFound, UsageError
 from durable._format import codec
+from durable._format.durations import moment
 from durable._format.records import Accepted, Settled
 from durable._journal import names
 from durable._journal.keys import Key
@@ -29,7 +31,16 @@ class Effects(Operator):
         """One key."""
         return effect_info(self._key(key))
 
-    def settle(self, key: str, *, done: bool, result: Any = None, by: str | None = None, reason: str = "") -> Effect:
+    def settle(
+        self,
+        key: str,
+        *,
+        done: bool,
+        result: Any = None,
+        by: str | None = None,
+        reason: str = "",
+        started_at: datetime | None = None,
+    ) -> Effect:
         """Say whether an unknown effect happened, once you have checked with its provider.
 
         Args:
@@ -39,11 +50,14 @@ class Effects(Operator):
             result: What the effect would have returned.
             by: Who decided. It defaults to the user of this process.
             reason: Why.
+            started_at: That of the `Effect` which you checked. If the key has been claimed anew since, it is refused.
         """
         if type(done) is not bool or (result is not None and not done):
             raise UsageError("Settle a key with done=True and perhaps a result, or with done=False and none.")
         value, found = codec.encode(result, "result"), self._key(key)
         claim = found.claim
+        if started_at and claim and moment(claim.at) != started_at:
+            raise AlreadyDecided(f"The key {key!r} has been used again since you looked at it. Check it afresh.")
         while found.state == "unknown" and found.claim is claim:
             if losses := found.stream.losses:
                 accepted = Accepted(at=self._now(), damage=[loss.fingerprint for loss in losses], **signed(by, reason))
@@ -56,7 +70,9 @@ class Effects(Operator):
             elif not done:
                 log.warning("The key %r is released. If its first request still arrives, the effect happens twice", key)
         if found.open:
-            raise AlreadyDecided(f"The effect with the key {key!r} is running now. Wait for it: durable effects")
+            raise AlreadyDecided(
+                f"The effect with the key {key!r} is running, or has just run again. Wait for it: durable effects"
+            )
         same = found.state == "done" and found.outcome and (result is None or found.outcome.value == value)
         if not (same if done else found.state == "released"):
             other = " with another result" if done and found.state == "done" else ""

@@ -103,7 +103,7 @@ class Recovery(Operator):
             runs.existing(self._backend, run_id)
             return list(filter(None, [self._dispatch(run_id)]))
         reports: dict[str, Report] = {}
-        self._notify_again()
+        self.notify_pending()
         self._serve(lambda report: reports.update({report.id: report}), concurrency, None, 0.05)
         return [
             report
@@ -207,7 +207,7 @@ class Recovery(Operator):
                     pause = max(interval, 10 * (time.monotonic() - began))
                     if began - notified_at > 60:
                         notified_at = began
-                        pool.submit(self._notify_again)
+                        pool.submit(self.notify_pending)
                 while backlog and len(in_hand) < concurrency:
                     run_id = backlog.pop().id
                     in_hand[pool.submit(self._dispatch, run_id)] = run_id
@@ -248,7 +248,8 @@ class Recovery(Operator):
     def _can_move(self, summary: runs.Summary | None) -> bool:
         return summary is not None and runs.can_move(self._backend, summary.id, summary.status, summary.ended)
 
-    def _notify_again(self) -> None:
+    def notify_pending(self) -> None:
+        """Call the `on_approval` hooks for each pending approval that they have missed. `recover()` does this too."""
         backend = self._backend
         for listed in backend.store.tagged(names.PENDING_APPROVALS) if backend.approval_hooks else ():
             request = backend.request(listed.stream.removeprefix(names.APPROVAL))

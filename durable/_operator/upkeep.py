@@ -41,12 +41,20 @@ class Upkeep(Operator):
         for found in self._scanned(stream or ""):
             while stream in (None, found.name) and (losses := found.losses):
                 record = Accepted(at=self._now(), damage=[loss.fingerprint for loss in losses], **signed(by, reason))
-                is_key = found.name.startswith(names.KEY)
-                if found.append(record, names.OPEN_KEYS if is_key else None):
+                if found.append(record, self._tag_after_loss(found.name)):
                     accepted += [replace(loss, accepted=True) for loss in losses]
                     break
                 found.records()
         return accepted
+
+    def _tag_after_loss(self, stream: str) -> str | None:
+        """The lost line may be the one that closed the stream, which must then be listed as open again."""
+        if stream.startswith(names.RUN) and (run := runs.summary_of(self._backend, stream.removeprefix(names.RUN))):
+            return None if run.ended and run.ended.set_aside else names.run_tag(run.status, run.opened.at)
+        if stream.startswith(names.APPROVAL):
+            request = self._backend.request(stream.removeprefix(names.APPROVAL))
+            return names.approval_tag(request.parked.at) if request.parked and not request.decided else None
+        return names.OPEN_KEYS if stream.startswith(names.KEY) else None
 
     def _scanned(self, prefix: str) -> Iterator[Stream]:
         after = ""

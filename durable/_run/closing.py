@@ -15,7 +15,7 @@ from durable._calls.call import Call, stored_error
 from durable._calls.driver import SYNC, AsyncDriver, Driver
 from durable._calls.failures import unwound
 from durable._calls.frames import Caller, Frame, caller
-from durable._errors import ApprovalPending, DurableError, OutcomeUnknown, RunCancelled, Suspended, UsageError
+from durable._errors import ApprovalPending, DurableError, OutcomeUnknown, RunCancelled, Suspended, UsageError, Waiting
 from durable._format.records import Ended, Output, Status, Voided
 from durable._format.trees import describe
 from durable._journal import names, runs
@@ -54,6 +54,9 @@ def public_error(attempt: Attempt) -> DurableError | None:
     errors: list[Suspended] = [error for error, _ in attempt.suspensions]
     pending = [error for error in errors if isinstance(error, ApprovalPending)]
     first = next((error for error in errors if isinstance(error, OutcomeUnknown)), (pending or errors)[0])
+    if isinstance(first, Waiting):
+        timed = [error for error in errors if isinstance(error, Waiting) and error.until]
+        return min(timed, key=lambda error: error.until or 0, default=first)
     if isinstance(first, ApprovalPending):
         others = [each for error in pending for each in error.approval_ids if each not in first.approval_ids]
         if others:

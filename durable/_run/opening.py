@@ -186,6 +186,8 @@ def _attempt(plan: Plan, stream: Stream, history: History, lease: Lease | None) 
 
 
 def _require_same_call(plan: Plan, history: History) -> None:
+    if history.opened and history.opened.by_hand:
+        raise UsageError(f"Run {plan.run_id!r} is recorded by hand, through a RunJournal. Use another id.")
     if history.opened and history.opened.forked_from and not (history.began or history.ended):
         raise UsageError(
             f"The fork {plan.run_id!r} was cut short while it was copied. Run the same `durable fork` again."

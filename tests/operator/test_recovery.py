@@ -1,0 +1,112 @@
+import threading
+
+import pytest
+
+import durable
+from durable import durable_step, workflow
+from tests.support.world import until
+
+
+def test_racing_recoverers_dispatch_each_run_once(world):
+    world.write("""
+        @workflow(id="{number}", journal=journal)
+        def flow(number):
+            did(number)
+
+        def race():
+            did("ready")
+            wait_for_file("go")
+            return len(journal.recover())
+    """)
+    world.call("[journal.submit(flow, number // 2) for number in range(40)]")
+    racers = [world.start("race()") for _ in range(3)]
+    until(lambda: len(world.did) == 3)
+    world.touch("go")
+    assert sum(world.finish(racer).value for racer in racers) == 20
+    assert sorted(map(int, world.did[3:])) == list(range(20))
+
+
+def test_a_run_that_keeps_killing_its_process_is_set_aside_and_shown(world):
+    world.write("""
+        @workflow(id="r", journal=journal)
+        def flow():
+            if not os.path.exists("fixed"):
+                os.kill(os.getpid(), signal.SIGKILL)
+    """)
+    assert world.call("flow()").killed
+    endings = [world.call("[report.outcome for report in journal.recover()]") for _ in range(7)]
+    assert [ending.killed or ending.value for ending in endings] == [True] * 5 + [["set aside"], []]
+    assert [(run.id, run.set_aside) for run in world.journal.runs("interrupted")] == [("r", True)]
+    world.touch("fixed")
+    world.call("journal.resume('r')")
+    assert world.journal.info("r").status == "succeeded"
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+def test_a_run_that_is_not_ours_to_call_is_reported(world):
+    world.write("""
+        @workflow(id="flow", journal=journal, name="only in the child")
+        def flow(): die_once("flow")
+
+        def block():
+            with journal.run("block"):
+                die_once("block")
+    """)
+    world.call("flow()"), world.call("block()")
+    before = world.journal.export("flow")
+    reports = {report.id: report.outcome for report in world.journal.recover()}
+    assert reports == {"flow": "unknown workflow", "block": "needs caller"}
+    assert world.journal.export("flow") == before
+    assert world.journal.export("block")["streams"]["run/block"][-1]["status"] == "interrupted"
+
+
+@pytest.fixture
+def code(journal):
+    """A waiting run, and the prompt that its code now has."""
+    code = {"prompt": "old", "ran": []}
+    ask = durable_step(name="ask")(lambda prompt: code["ran"].append(prompt) or prompt)
+
+    @workflow(id="r", journal=journal)
+    def flow():
+        return ask(code["prompt"]), durable.wait_for_signal("go"), ask("last")
+
+    with pytest.raises(durable.Waiting):
+        flow()
+    journal.signal("r", "go", 1)
+    return code
+
+
+def test_check_finds_what_would_diverge_and_runs_and_writes_nothing(journal, code):
+    before = journal.export("r")
+    assert journal.check() == []
+    code["prompt"] = "new"
+    [report] = journal.check()
+    assert (report.id, report.outcome) == ("r", "diverged") and "'prompt'" in report.detail
+    del code["prompt"]
+    assert "KeyError" in journal.check()[0].detail
+    assert journal.export("r") == before and code["ran"] == ["old"]
+
+
+def test_a_diverged_run_stands_as_it_stood_until_the_drift_is_accepted(journal, code):
+    code["prompt"] = "new"
+    assert [report.outcome for report in journal.recover()] == ["diverged"]
+    assert [(run.status, run.blocked) for run in journal.ready()] == [("suspended", True)]
+    assert journal.resume("r", accept_drift=True) == ("old", 1, "last")
+
+
+def test_a_watcher_is_bounded_and_drains(journal):
+    stop, release, inside, reports = threading.Event(), threading.Event(), [], []
+
+    @workflow(id="{number}", journal=journal)
+    def flow(number):
+        inside.append(number)
+        release.wait(60)
+
+    options = {"concurrency": 2, "interval": 0.01, "report": reports.append}
+    watcher = threading.Thread(target=journal.watch, args=[stop], kwargs=options)
+    watcher.start()
+    for number in range(5):
+        journal.submit(flow, number)
+    until(lambda: len(inside) == 2)
+    stop.set(), release.set(), watcher.join()
+    assert [report.outcome for report in reports] == ["succeeded"] * 2 and len(journal.ready()) == 3
