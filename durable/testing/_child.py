@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from durable._calls import bodies
-from durable._errors import DurableError, NotRecordable, Suspended
+from durable._errors import NotRecordable, Suspended
 from durable._format import codec
 from durable.testing._clock import SkippableClock
 from durable.testing._ledger import Ending, Ledger
@@ -85,7 +85,6 @@ class Child:
             ending.expected = isinstance(error, self.raises)
             group = BaseExceptionGroup("", [error])
             ending.suspended = group.subgroup(Suspended) is not None
-            ending.out_of_tries = type(error) is DurableError and "was killed in the last" in str(error)
         with suppress(Exception):
             ending.value = pickle.dumps(value)
         return ending

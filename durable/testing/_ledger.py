@@ -22,7 +22,6 @@ class Ending:
     """The traceback, if it raised."""
     expected: bool = False
     suspended: bool = False
-    out_of_tries: bool = False
     value: bytes | None = None
     """What it returned or raised, pickled."""
     stored: bytes | None = None

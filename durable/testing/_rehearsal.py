@@ -49,16 +49,17 @@ class Rehearsal:
         self.ledger = Ledger(os.path.join(folder, "ledger"))
         self.imported: list[str] = []
         self._calls = 0
+        self._refilled = False
 
     def play(self) -> Ending:
         due: dict[tuple[str, str], RunInfo] = {}
         for _ in range(_MOST_CALLS):
             ending = self._call()
             runs = self._runs()
-            if ending:
+            if ending and not self._kill_cost_a_try(ending):
                 self._require_sound(ending, due, runs)
                 waiting = [place for place, run in runs.items() if run.status == "suspended"]
-                if not (waiting or ending.suspended or ending.out_of_tries):
+                if not (waiting or ending.suspended):
                     self._require_finished(runs)
                     return ending
                 if waiting:
@@ -115,13 +116,21 @@ class Rehearsal:
         self.imported += ledger.ending.imported
         return ledger.ending
 
+    def _kill_cost_a_try(self, ending: Ending) -> bool:
+        """A killed try counts, so the run may fail for want of one. It is then run again, once, for a fresh budget."""
+        if self._refilled or not (self.ledger.killed_at and ending.error) or ending.suspended or ending.expected:
+            return False
+        failed = [journal.show(run.id) for journal in self._journals() for run in journal.runs("failed")]
+        self._refilled = any(event.tries and event.status == "failed" for run in failed for event in run.events)
+        return self._refilled
+
     def _require_sound(
         self, ending: Ending, due: dict[tuple[str, str], RunInfo], runs: dict[tuple[str, str], RunInfo]
     ) -> None:
         for run in runs.values():
             if run.blocked:
                 raise Broken(f"{run.detail}\n{UNRECORDED if run.detail.startswith('Diverged') else ''}".strip())
-        if ending.error and not (ending.suspended or ending.expected or ending.out_of_tries):
+        if ending.error and not (ending.suspended or ending.expected):
             hint = "If the flow is meant to end so, pass raises=." if self._target is None else ""
             raise Broken(f"It raised an exception. {hint}\n\n{ending.error}")
         if due and all(runs.get(place) == run for place, run in due.items()):

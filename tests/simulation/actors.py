@@ -100,8 +100,8 @@ class Actors:
         if provider.may_yet_land(key) and self.world.luck() > 0.1:  # Now and then an operator is too hasty.
             return
         done = key in provider.receipts
-        journal.settle(key, done=done, result=provider.receipts.get(key), by="op")
-        if done:
+        settled = journal.settle(key, done=done, result=provider.receipts.get(key), by="op")
+        if done and settled.detail.startswith("Settled"):
             self.promises.append((f"key/{key}", "done", lambda j: j.effect(key).state in ("done", "undone")))
 
     def signal(self, journal, run):

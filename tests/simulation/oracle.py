@@ -62,7 +62,7 @@ class Oracle:
         asked = self.approvals.get(approval_id)
         if record["t"] == "parked" and not asked:
             self.approvals[approval_id] = Asked(record["run"], record["call"], record["name"], record["values"])
-        elif record["t"] == "decided":
+        elif record["t"] == "decided" and asked:
             if asked.verdict and f"approval/{approval_id}" not in self.damaged:
                 raise Violation(3, f"approval {approval_id} was {asked.verdict}, and is now {record['verdict']}")
             asked.verdict, asked.amended = record["verdict"], dict(record.get("amended", {}).get("of", ()))

@@ -1,7 +1,7 @@
 """The outside world that effects act on. It alone knows what really happened."""
 
 import durable
-from tests.simulation.scheduler import Dead, Violation
+from tests.simulation.scheduler import Violation
 
 
 class Refused(Exception):
@@ -21,16 +21,14 @@ class Provider:
         """The key under which each action landed."""
         self.late = []
         """Requests that their senders gave up on, which land before the quiet time is over."""
-        self.fences = {}
+        self.sending, self.fences = {}, {}
 
     def send(self, action):
         world, key = self.world, durable.current().effect_key
         request = (action, key, self.oracle.effect_runs(key), durable.current().run_id)
-        try:
-            world.moment()
-        except Dead:
-            self.late.append(request)
-            raise
+        self.sending[request] = world.scheduler.process
+        world.moment()
+        del self.sending[request]
         luck = world.luck()
         if luck < 0.08:
             raise Refused
@@ -59,6 +57,11 @@ class Provider:
         self.actions[action] = key
         self.receipts[key] = self.world.token("receipt")
         return self.receipts[key]
+
+    def sender_died(self, process):
+        for request in [request for request, sender in self.sending.items() if sender is process]:
+            del self.sending[request]
+            self.late.append(request)
 
     def land_late_requests(self):
         while self.late:

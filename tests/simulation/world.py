@@ -123,6 +123,7 @@ class World:
 
     def kill(self, process):
         process.alive = False
+        self.provider.sender_died(process)
         for lease in list(self.disk.holds.values()):
             # On a shared store, a death is seen only from the same host.
             if lease.process is process and not (self.scenario.shared and self.random.random() < 0.7):

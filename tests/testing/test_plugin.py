@@ -1,0 +1,60 @@
+import time
+
+import pytest
+
+import durable
+from durable.testing import SkippableClock
+
+SUITE = """
+import pytest, durable
+
+real = durable.Journal("sqlite:///real.db")
+tops = []
+step = durable.durable_step(name="step")(lambda: 1)
+default = durable.workflow(id="default", name="default")(lambda: tops.append(1) or step())
+bound = durable.workflow(id="bound", name="bound", journal=real)(lambda: step())
+
+@pytest.mark.parametrize("again", [1, 2])
+def test_each_test_has_an_empty_journal(durable_journal, again, request):
+    tops.clear()
+    assert durable_journal.runs() == []
+    default(), bound()
+    assert {run.id for run in durable_journal.runs()} == {"default", "bound"}
+    assert len(tops) == (2 if request.config.getoption("--durable-replay") else 1)
+
+def test_the_real_journal_is_back_and_empty():
+    assert real.url.endswith("real.db") and real.runs() == []
+"""
+
+
+@pytest.mark.parametrize("options", [(), ("--durable-replay",)])
+def test_the_fixture_stands_in_for_every_journal_of_a_users_suite(pytester, options):
+    pytester.makepyfile(SUITE)
+    pytester.runpytest_subprocess("--strict-markers", "-Werror", *options).assert_outcomes(passed=3)
+    assert not (pytester.path / ".durable").exists()
+
+
+def test_a_suite_that_does_not_use_the_plugin_does_not_import_the_kit(pytester):
+    pytester.makepyfile(
+        "import sys\ndef test(): assert 'durable_pytest' in sys.modules and 'durable' not in sys.modules"
+    )
+    pytester.runpytest_subprocess().assert_outcomes(passed=1)
+
+
+def test_advancing_the_clock_brings_a_timer_due(durable_journal, durable_clock):
+    flow = durable.workflow(id="run", name="sleeper")(lambda: durable.sleep("2 days") or "awake")
+    with pytest.raises(durable.Waiting):
+        flow()
+    durable_clock.advance("1 day")
+    assert durable_journal.ready() == []
+    durable_clock.advance("1 day")
+    assert [report.outcome for report in durable_journal.recover()] == ["succeeded"]
+
+
+def test_the_clock_skips_a_long_pause_and_refuses_a_bare_number_in_text():
+    clock = SkippableClock()
+    assert isinstance(clock, durable.Clock)
+    assert (clock.wait(3000), clock.wait(0.05)) == (0, 0.05)
+    assert clock.time() - time.time() > 2000
+    with pytest.raises(durable.UsageError, match="no unit"):
+        clock.advance("2")
