@@ -12,9 +12,9 @@ from typing import Any, ParamSpec, TypeVar
 from celery import Celery, signals  # type: ignore[import-untyped]
 from kombu.exceptions import OperationalError
 
-from durable import DurableError, Journal, NotFound, RunPruned, StoreError, UsageError, describe
+from durable import DurableError, Journal, NotFound, RunPruned, StoreError, UsageError, describe, to_seconds
 from durable_celery import _sweep
-from durable_celery._handle import Handle, seconds
+from durable_celery._handle import Handle
 
 P = ParamSpec("P")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -38,7 +38,7 @@ class Fleet:
         app: Your app. It gains the tasks `NAME.run` and `NAME.recover`, which must share a queue.
         journal: Where the runs are recorded. A decision made through this object sends its run to the queue at once.
         name: Tells the fleets of one app apart, such as one for each namespace or queue.
-        recover_every: The seconds between two looks for runs that can move. `celery beat` keeps this time.
+        recover_every: The time between two looks for runs that can move. `celery beat` keeps this time.
         one_host: Say that every process is on one host, which allows a journal on SQLite or in files.
     """
 
@@ -48,13 +48,13 @@ class Fleet:
         journal: Journal,
         *,
         name: str = "durable",
-        recover_every: float | timedelta = 10,
+        recover_every: str | float | timedelta = 10,
         one_host: bool = False,
     ) -> None:
         if not (isinstance(app, Celery) and isinstance(journal, Journal)):
             raise UsageError("Fleet takes your Celery app and a Journal, as in Fleet(app, Journal(url)).")
         _require_reachable_by_workers(journal, one_host)
-        self._every = seconds(recover_every, "recover_every")
+        self._every = to_seconds(recover_every)
         if not self._every:
             raise UsageError("recover_every= must be above zero.")
         if name in _names.setdefault(app, set()):
@@ -69,7 +69,7 @@ class Fleet:
             return self._move(run_id)
 
         def recover(task: Any) -> int:
-            return self._recover((task.request.headers or {}).get(_SENT, time.time()))
+            return self._tick((task.request.headers or {}).get(_SENT, time.time()))
 
         options = {"shared": False, "ignore_result": True}
         self._run = app.task(run, name=f"{name}.run", acks_late=True, reject_on_worker_lost=True, **options)
@@ -147,15 +147,19 @@ class Fleet:
             return "error"
         return reports[0].outcome if reports else "nothing to do"
 
-    def _recover(self, sent: float) -> int:
+    def _tick(self, sent: float) -> int:
+        count = 0
+        if _sweep.takes_its_turn(sent, time.time(), self._every):
+            try:
+                count = self._send_ready(sent)
+                self._journal.notify_pending()
+            except StoreError as error:
+                log.warning("Cannot look for runs to recover, and will try again: %s", error)
+        return count
+
+    def _send_ready(self, sent: float) -> int:
         began = time.time()
-        if not _sweep.takes_its_turn(sent, began, self._every):
-            return 0
-        try:
-            ready = self._journal.ready()
-        except StoreError as error:
-            log.warning("Cannot look for runs to recover, and will try again: %s", error)
-            return 0
+        ready = self._journal.ready()
         now = time.time()
         if now - began > self._every:
             log.warning("Looking for runs to recover took %.1f s, so looks overlap. Raise recover_every=", now - began)

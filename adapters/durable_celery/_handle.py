@@ -7,7 +7,7 @@ import time
 from datetime import timedelta
 from typing import Any
 
-from durable import Journal, UsageError
+from durable import Journal, to_seconds
 
 _FINISHED = ("succeeded", "failed", "cancelled")
 _LONGEST_PAUSE = 1.0
@@ -33,17 +33,17 @@ class Handle:
         """As in `RunInfo`. A run that no worker has started yet is `suspended`."""
         return self._journal.info(self._id).status
 
-    def result(self, timeout: float | timedelta | None = None) -> Any:
+    def result(self, timeout: str | float | timedelta | None = None) -> Any:
         """Wait until the run has ended, and return what its workflow returned, or raise what it raised.
 
         Args:
-            timeout: The longest wait, in seconds. With `None` there is no limit.
+            timeout: The longest wait, such as `30` or `"5m"`. With `None` there is no limit.
 
         Raises:
             Suspended: The time is up, and the run has not ended. It carries on.
             RunCancelled: The run was cancelled.
         """
-        deadline = math.inf if timeout is None else time.monotonic() + seconds(timeout, "timeout")
+        deadline = math.inf if timeout is None else time.monotonic() + to_seconds(timeout)
         pause = 0.01
         while self.status not in _FINISHED and (left := deadline - time.monotonic()) > 0:
             time.sleep(min(pause, left))
@@ -52,10 +52,3 @@ class Handle:
 
     def __repr__(self) -> str:
         return f"<Handle of run {self._id!r}>"
-
-
-def seconds(length: object, what: str) -> float:
-    found = length.total_seconds() if isinstance(length, timedelta) else length
-    if isinstance(found, bool) or not isinstance(found, int | float) or not 0 <= found < math.inf:
-        raise UsageError(f"{what}= takes a number of seconds or a timedelta, from zero up, and not {length!r:.80}.")
-    return float(found)

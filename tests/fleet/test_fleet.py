@@ -156,6 +156,20 @@ def test_a_decision_that_comes_while_the_run_is_still_held_is_not_missed(fleet, 
     assert queue.work() == ["succeeded"]
 
 
+def test_the_periodic_task_tells_again_of_an_approval_whose_hook_failed(fleet, queue, journal):
+    told = []
+
+    @journal.on_approval
+    def tell(approval):
+        told.append(approval.id)
+        if len(told) == 1:
+            raise ConnectionError
+
+    fleet.submit(waits, "approval")
+    assert (queue.work(), queue.tick(), queue.tick()) == (["suspended"], 0, 0)
+    assert told == [journal.approvals()[0].id] * 2
+
+
 def test_a_finished_child_sends_its_parent(fleet, queue, journal):
     run = fleet.submit(fleet.register(parent))
     queue.work()
@@ -270,7 +284,7 @@ def test_with_the_database_down_submit_says_so_and_sends_nothing(app, queue):
 
 
 def test_beat_gets_the_periodic_task_even_if_the_app_assigns_its_schedule_later(app, queue, journal, tmp_path):
-    fleet = Fleet(app, journal, name="refunds", recover_every=timedelta(minutes=1), one_host=True)
+    fleet = Fleet(app, journal, name="refunds", recover_every="1 minute", one_host=True)
     app.conf.beat_schedule = {}
     app.conf.task_routes = {"refunds.*": {"queue": "slow"}}
     beat = Service(app, scheduler_cls="celery.beat:Scheduler", schedule_filename=tmp_path / "schedule")
@@ -298,7 +312,7 @@ def test_misuse_is_refused_before_anything_is_recorded(fleet, app, journal):
         "a name= of its own": lambda: Fleet(app, journal, one_host=True),
         "and a Journal": lambda: Fleet(app, journal.url),
         "above zero": lambda: Fleet(app, journal, name="other", recover_every=0, one_host=True),
-        "timeout": lambda: Handle(journal, "run").result(-1),
+        "not a duration": lambda: Handle(journal, "run").result(-1),
     }.items():
         with pytest.raises(UsageError, match=message):
             misuse()

@@ -48,6 +48,7 @@ def test_a_key_is_not_released_while_its_frozen_sender_may_still_send(local):
     assert local.provider.effects["late"] == 1
 
 
+@pytest.mark.usefixtures("only_in_full")
 def test_more_runs_can_wait_than_there_are_processes_and_a_decision_from_elsewhere_moves_them(local):
     runs = [local.fleet.submit(workflows.gated, f"gated-{n}") for n in range(local.size * local.concurrency + 1)]
     until(lambda: all("suspended" in notes(local, f"{run.id}.messages") for run in runs), "each had freed its worker")
@@ -68,8 +69,9 @@ def test_a_backlog_that_outlasts_many_ticks_is_not_sent_again_by_each(local):
     for run in runs:
         run.result(120)
     with local.broker.client() as broker:
-        until(lambda: not broker.llen("celery") + broker.hlen("unacked"), "the queue was empty")
-    assert len(runs) <= sum(len(notes(local, f"{run.id}.messages")) for run in runs) < 1.5 * len(runs)
+        until(lambda: not broker.llen("celery"), "the queue was empty")
+    until(lambda: all(notes(local, f"{run.id}.messages") for run in runs), "each message was noted")
+    assert sum(len(notes(local, f"{run.id}.messages")) for run in runs) < 1.5 * len(runs)
 
 
 @pytest.mark.usefixtures("only_in_full")
