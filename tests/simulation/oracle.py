@@ -57,6 +57,8 @@ class Oracle:
         if kind == "settled" and record["by"] != "reconcile":
             true = record.get("value") == provider.receipts.get(key) and not provider.may_yet_land(key)
             self.misled |= set() if true else {key}
+        elif kind == "settled" and not record["done"] and provider.on_its_way(key) and key not in self.misled:
+            raise Violation(1, f"{key} is released while its request may yet land")
 
     def _approval(self, approval_id, record, process, position):
         asked = self.approvals.get(approval_id)
@@ -153,7 +155,7 @@ class Oracle:
         for key, asked in grants.items():
             spent = asked.spent_at is not None and asked.spent_at < self.disk.flushed.get(f"approval/{key}", 0)
             fresh = asked.used_up_at is None or here.effect_key or self.is_damaged(run) or not self._holds(run)
-            if spent and fresh:
+            if spent and (fresh or f"approval/{key}" in self.accepted):
                 return
         standing = self.standing_uses.get((self.scheduler.process, run, call))
         if not (standing and (standing["name"], standing["scope"]) == (name, values.get("customer"))):

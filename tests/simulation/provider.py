@@ -78,5 +78,8 @@ class Provider:
         self.world.moment()
         return answer
 
+    def on_its_way(self, key):
+        return any(sent == key and claim > self.fences.get(key, 0) for _, sent, claim, _ in (*self.late, *self.sending))
+
     def may_yet_land(self, key):
-        return any(request[1] == key for request in self.late) or self.oracle.has_live_sender(key)
+        return self.on_its_way(key) or self.oracle.has_live_sender(key)
