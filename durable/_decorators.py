@@ -6,6 +6,7 @@ import inspect
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from typing import Any, Literal, TypeVar, overload
 
@@ -26,15 +27,18 @@ from durable._run.session import Session
 from durable._run.workflows import Workflow
 
 F = TypeVar("F", bound=Callable[..., Any])
+_WEEK = timedelta(days=7)
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 _NO_KEY: Any = type("NoKey", (), {"__repr__": lambda self: "..."})()
 
 
 class _Wrapper(wrapt.FunctionWrapper):  # type: ignore[type-arg]
-    """Copied and pickled as a function is: by name."""
+    """Copied and pickled as a function is: by name. An annotation in this body would hide the function's own."""
 
-    _self_made_from: Boundary | Workflow
+    def __init__(self, function: Any, wrapper: Callable[..., Any], made_from: Boundary | Workflow) -> None:
+        super().__init__(function, wrapper)
+        self._self_made_from = made_from
 
     def __copy__(self) -> _Wrapper:
         return self
@@ -137,7 +141,7 @@ def approval_gate(
     *,
     when: Callable[..., object] | None = None,
     summary: Template | None = None,
-    expires: Duration | None = "7d",
+    expires: Duration | None = _WEEK,
     standing: Template | None = None,
     ignore: Ignore = (),
 ) -> Callable[[F], F]: ...
@@ -147,7 +151,7 @@ def approval_gate(
     *,
     when: Callable[..., object] | None = None,
     summary: Template | None = None,
-    expires: Duration | None = "7d",
+    expires: Duration | None = _WEEK,
     standing: Template | None = None,
     ignore: Ignore = (),
 ) -> Any:
@@ -157,7 +161,7 @@ def approval_gate(
         function: The function, when the decorator is used bare.
         when: Ask only if this is true. It receives the parameters that it names.
         summary: A line for the person who decides, as a template or a callable.
-        expires: Silence for this long is a denial. `None` waits for ever.
+        expires: Silence for this long is a denial: 7 days unless set. `None` waits for ever.
         standing: The scope that a standing grant would cover. Without it there can be none.
         ignore: Parameters that are no part of the call's identity, and are never stored or shown.
     """
@@ -193,8 +197,8 @@ def workflow(
             return await flow.run(io, Session(plan), body)
 
         if flow.is_async:
-            return _wrapped(function, lambda *call: run(AsyncDriver(), *call), flow)
-        return _wrapped(function, lambda *call: drive(run(SYNC, *call)), flow)
+            return _Wrapper(function, lambda *call: run(AsyncDriver(), *call), flow)
+        return _Wrapper(function, lambda *call: drive(run(SYNC, *call)), flow)
 
     made: Callable[[F], F] = _decorator(None, decorate)
     return made
@@ -252,12 +256,6 @@ def _decorator(function: Any, decorate: Callable[[Any], Any]) -> Any:
     return apply if function is None else apply(function)
 
 
-def _wrapped(function: Any, wrapper: Callable[..., Any], made_from: Boundary | Workflow) -> Any:
-    wrapped = _Wrapper(function, wrapper)
-    wrapped._self_made_from = made_from
-    return wrapped
-
-
 def _boundary(options: Options, function: Any) -> Any:
     if type(function) is _Wrapper and isinstance(inner := function._self_made_from, Boundary):
         function, options = inner.function, options.stacked_on(inner.options, inner.name)
@@ -309,4 +307,4 @@ def _boundary(options: Options, function: Any) -> Any:
         return generator
 
     wrapper = call_generator if boundary.streams else call_async if boundary.is_async else call_sync
-    return _wrapped(function, wrapper, boundary)
+    return _Wrapper(function, wrapper, boundary)

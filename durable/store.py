@@ -51,7 +51,8 @@ class Append(NamedTuple):
     tag: str | None = None
     """The stream's new tag: up to 100 of `a-z0-9/`. `None` keeps the tag, and `""` removes it."""
     after: Sequence[str] = ()
-    """Streams that must survive the loss of the machine before this Host line does."""
+    """Streams that must survive the loss of the machine before this Host line does. If lines that this process wrote
+    to one of them have been rolled back since, the append raises `StoreError`."""
 
 
 class Listed(NamedTuple):

@@ -4,6 +4,7 @@ import inspect
 import pickle
 import subprocess
 import sys
+import typing
 
 import pytest
 
@@ -37,6 +38,7 @@ def test_a_function_keeps_its_signature_docstring_and_nature(decorator):
         "Doc.",
         "plain",
     )
+    assert typing.get_type_hints(wrapped) == {"a": int, "b": str, "return": int}
     assert inspect.iscoroutinefunction(decorator(coroutine))
     assert inspect.isgeneratorfunction(decorator(generator))
     assert inspect.isasyncgenfunction(decorator(async_generator))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from durable._calls.driver import Driver
 from durable._errors import DurableError, JournalCorrupt, RunBusy, RunCancelled, StoreError, Suspended
+from durable._format.prefixes import Prefixes
 from durable._format.records import Began, CancelAsked, Ended, Opened, Record, Touched, Wait
 from durable._journal import names
 from durable._journal.backend import Backend
@@ -61,6 +62,7 @@ class Attempt:
         """Waits that async code has asked for and not yet awaited, each with its task and name."""
         self.touched: dict[Touched, None] = {}
         self.undoers: dict[str, Invocation] = {}
+        self.prefixes = Prefixes()
         self.replayed = self.tokens_saved = 0
         self._posted: deque[tuple[Write, Record]] = deque()
         self.lock = threading.RLock()

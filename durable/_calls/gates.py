@@ -61,7 +61,8 @@ def _used_up(call: Call, invocation: Invocation, request: Request) -> bool:
     """After a failure that ended the run, silence is asked again. So is a body that ran with no key to guard it."""
     if not (call.past and call.past.reopened and request.decided):
         return False
-    return request.decided.verdict in ("expired", "withdrawn") or bool(request.spent and not invocation.boundary.effect)
+    spent = request.spent or request.stream.damage  # A lost line may be the one that spent it.
+    return request.decided.verdict in ("expired", "withdrawn") or bool(spent and not invocation.boundary.effect)
 
 
 async def _require_no_denial(call: Call, invocation: Invocation) -> None:

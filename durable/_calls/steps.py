@@ -27,7 +27,8 @@ def begin(io: Driver, frame: Frame, invocation: Invocation) -> Call:
         require_may_suspend(frame, f"The gate on {boundary.name}")
     if boundary.effect and not boundary.effect.key:
         boundary.parameters.require_identity(invocation.values, "an effect with no key")
-    return Call(io, frame, boundary.name, boundary.kind, boundary.parameters.digests(invocation.values))
+    digests = boundary.parameters.digests(invocation.values, frame.attempt.prefixes.digest)
+    return Call(io, frame, boundary.name, boundary.kind, digests)
 
 
 async def perform(call: Call, invocation: Invocation) -> Any:

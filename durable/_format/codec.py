@@ -47,9 +47,12 @@ def stored_tree(raw: Raw) -> Any:
     return _from_json(raw)
 
 
-def plain(raw: Raw) -> Any:
+def plain(raw: Raw | bytes) -> Any:
     """A stored value as ordinary JSON for a person to read. It needs none of the user's classes."""
-    return _plain(_from_json(raw))
+    try:
+        return _plain(_from_json(raw))
+    except Exception as error:
+        raise refusal("a recorded value", error) from error
 
 
 def _plain(tree: Any) -> Any:

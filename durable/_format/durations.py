@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -23,9 +24,10 @@ def seconds(duration: Duration, what: str = "duration") -> float:
             raise UsageError(f"The {what} {duration!r:.80} has no unit, so it is ambiguous. Write it like 90s or 2h.")
         from pytimeparse2 import parse  # type: ignore[import-untyped]
 
-        has_unit = duration.strip()[-1:].isalpha() and len(duration) <= 100
+        # The library reads a trailing bare number as seconds, and one with two points as zero.
+        clear = duration.strip()[-1:].isalpha() and len(duration) <= 100 and not re.search(r"\.\d*\.", duration)
         with suppress(ValueError, OverflowError):
-            found = parse(" ".join(duration.split()), raise_exception=True) if has_unit else None
+            found = parse(" ".join(duration.split()), raise_exception=True) if clear else None
     if isinstance(found, bool) or not isinstance(found, int | float) or math.isnan(found) or not 0 <= found <= _LIMIT:
         raise UsageError(
             f"The {what} {duration!r:.80} is not a duration from zero to 100 years. Write it like 90s, 1h30m or 2 days."

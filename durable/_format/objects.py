@@ -86,12 +86,15 @@ def _is_blank(value: object, blank: object) -> bool:
 
 def _model(value: Any) -> object:
     given, attributes = value.__pydantic_fields_set__, value.__dict__
-    data, unset = {}, []
+    data: dict[str, Any] = {}
+    unset = []
     for name, blank in _blanks(value.__class__).items():
         item = attributes.get(name, _ABSENT)
-        if name in given:
+        if item is _ABSENT:  # Deleted, or never supplied to model_construct.
+            data.setdefault("$absent", {})[name] = name in given
+        elif name in given:
             data[name] = item
-        elif item is not _ABSENT and not _is_blank(item, blank):
+        elif not _is_blank(item, blank):
             data[name] = item
             unset.append(name)
     extra = getattr(value, "__pydantic_extra__", None)
@@ -137,11 +140,14 @@ def _build_model(cls: Any, data: dict[str, Any]) -> object:
         cls = cls[arguments] if arguments else cls
     unset, private, request_id = data.pop("$unset", ()), data.pop("$private", None), data.pop("$request", None)
     data |= data.pop("$extra", {})
-    given = data.keys() - unset
+    absent = data.pop("$absent", {})
+    given = (data.keys() - unset) | {name for name, was_given in absent.items() if was_given}
     attributes = {}
     for name, blank in _blanks(cls).items():
         if name in data:
             attributes[name] = data.pop(name)
+        elif name in absent:
+            continue
         elif blank is None:
             attributes[name] = None
         elif not cls.model_fields[name].is_required():

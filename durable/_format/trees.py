@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from enum import Enum
 from math import isfinite
 from typing import Any
 
@@ -95,6 +96,8 @@ class Walk:
             return {"$": f"custom {entry.name}", "of": self._list([data], depth)[0]}
         if self.canonical and cls in SAME_AS:
             return self.tree(SAME_AS[cls](value), depth)
+        if self.canonical and isinstance(value, str) and isinstance(value, Enum):
+            return self.tree(str.__str__(value), depth)  # It equals its text, and SDKs take either.
         if form := FORMS.get(cls):
             take_apart = CANONICAL.get(cls, form.take_apart) if self.canonical else form.take_apart
             tree = self.tree(take_apart(value), depth)

@@ -134,7 +134,7 @@ def withdraw_approvals(backend: Backend, history: History, reason: str) -> None:
     for approval_ids in list(history.approvals.values()):
         for approval_id in approval_ids:
             request = backend.request(approval_id)
-            if request.parked and not request.stream.losses:
+            if not request.stream.losses:  # Even one not yet parked, which a frozen holder could still write.
                 request.decide(Decided(at=backend.clock.time(), verdict="withdrawn", reason=reason))
 
 

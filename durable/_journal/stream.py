@@ -30,6 +30,7 @@ class Stream:
 
     def scan(self) -> Iterator[tuple[Record, bytes] | Damage]:
         """The records not yet seen, each with its line, and any loss between them."""
+        known = len(self._damage)
         while True:
             lines = self.store.read(self.name, self.position, _PAGE)
             for line in lines:
@@ -40,7 +41,11 @@ class Stream:
                     yield record, line
                 self.position += 1
             if len(lines) < _PAGE:
-                return
+                break
+        for damage in self._damage[known:]:
+            if damage.fingerprint not in self._accepted:
+                what = "a torn write, which is set aside" if damage.torn else "damage; see `durable verify`"
+                log.warning("Line %d of stream %r holds %d bytes of %s", damage.line, self.name, damage.size, what)
 
     def records(self) -> list[Record]:
         return [item[0] for item in self.scan() if not isinstance(item, Damage)]
@@ -70,8 +75,6 @@ class Stream:
         for item in recover(line, self.name, self.position):
             if isinstance(item, Damage):
                 self._damage.append(item)
-                what = "a torn write, which is set aside" if item.torn else "damage; see `durable verify`"
-                log.warning("Line %d of stream %r holds %d bytes of %s", item.line, self.name, item.size, what)
                 if item.torn:
                     continue
             elif isinstance(item[0], Accepted):

@@ -136,3 +136,9 @@ def test_limits_are_refused_by_name():
     ):
         with pytest.raises(durable.NotRecordable, match=limit):
             codec.encode(value)
+
+
+def test_a_field_that_a_model_deleted_stays_deleted():
+    reply = Reply(body=1, score=2)
+    del reply.score, reply.tags
+    assert again(reply) == reply and vars(again(reply)) == {"body": 1}
