@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
@@ -47,11 +47,3 @@ def durable_journal(request: pytest.FixtureRequest, durable_clock: SkippableCloc
     forced = request.config.getoption("--durable-replay") or request.node.get_closest_marker("durable_replay")
     with temporary_journal(durable_clock) as journal, replay_every_step() if forced else nullcontext():
         yield journal
-
-
-@pytest.fixture
-def durable_replay_export() -> Callable[..., None]:
-    """`durable.testing.replay_export`, which replays a saved run against today's code."""
-    from durable.testing import replay_export
-
-    return replay_export
