@@ -1,0 +1,207 @@
+"""OpenTelemetry spans for attempts and live steps. It needs the `otel` extra."""
+
+from __future__ import annotations
+
+from asyncio import CancelledError
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from durable._calls import observers
+from durable._calls.attempt import Attempt, Stop
+from durable._calls.boundary import Invocation
+from durable._calls.call import Call
+from durable._errors import NotRecordable, RunCancelled, Suspended
+from durable._format import codec
+from durable._journal.stream import log
+
+try:
+    from opentelemetry import context, trace
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+except ImportError as error:
+    raise ImportError('Tracing needs the otel extra. In your clone of durable-kit: pip install ".[otel]"') from error
+
+__all__ = ["instrument", "uninstrument"]
+
+_LONGEST_ARGUMENT = 4000
+_W3C = TraceContextTextMapPropagator()  # Not the configured propagator: what it writes is stored for good.
+
+
+def instrument(tracer_provider: trace.TracerProvider | None = None, *, arguments: bool = False) -> None:
+    """Make a span for each attempt and each live step of this process. Calling it again replaces the settings.
+
+    Args:
+        tracer_provider: It defaults to the global one.
+        arguments: Also put each step's arguments on its span, less those in `ignore=`.
+    """
+    observers.current = _Observer(trace.get_tracer("durable", tracer_provider=tracer_provider), arguments)
+
+
+def uninstrument() -> None:
+    """Make no more spans. Those that are open still end."""
+    observers.current = None
+
+
+class _Observer:
+    def __init__(self, tracer: trace.Tracer, arguments: bool) -> None:
+        self._tracer = tracer
+        self._arguments = arguments
+
+    def attempt(self, run_id: str) -> observers.Watch:
+        return _Watch(self._start("run", {"durable.run.id": run_id}))
+
+    def call(self, call: Call) -> observers.End:
+        span, invocation = self._start(call.name, _step_attributes(call)), call.invocation
+        if invocation and self._arguments and span.is_recording():
+            span.set_attributes(_argument_attributes(call, invocation))
+        inside, token = trace.set_span_in_context(span), None
+        if invocation and invocation.boundary.streams:
+            # A generator shares its consumer's context, and what the consumer does between chunks is not the step's.
+            carry = _carry_async if invocation.boundary.is_async else _carry
+            invocation.wrapped = partial(carry, _Inside(inside), invocation.wrapped)
+        else:
+            token = context.attach(inside)
+
+        def end(error: BaseException | None) -> None:
+            if token:
+                context.detach(token)
+            if usage := call.usage:
+                span.set_attribute("gen_ai.usage.input_tokens", usage.input)
+                span.set_attribute("gen_ai.usage.output_tokens", usage.output)
+                if usage.model:
+                    span.set_attribute("gen_ai.response.model", usage.model)
+            _finish(span, error, bool(call.attempt.suspensions) and not call.attempt.fault)
+
+        return end
+
+    def _start(self, name: str, attributes: dict[str, str]) -> trace.Span:
+        with _harmless():
+            return self._tracer.start_span(name, attributes=attributes)
+        return trace.INVALID_SPAN
+
+
+class _Watch:
+    def __init__(self, span: trace.Span) -> None:
+        self._span = span
+        self._outside = context.get_current()
+        context.attach(trace.set_span_in_context(span))
+        carrier: dict[str, str] = {}
+        _W3C.inject(carrier)
+        self.trace = carrier.get("traceparent", "")
+
+    def end(self, attempt: Attempt | None, error: BaseException | None) -> None:
+        context.attach(self._outside)  # A run may be left from another task than entered it, where a token is void.
+        if attempt:
+            span, opened, before = self._span, attempt.opened, attempt.history.began
+            span.update_name(f"run {opened.workflow or opened.agent}".strip())
+            span.set_attributes(
+                {
+                    "durable.namespace": attempt.backend.namespace,
+                    "durable.attempt.replayed": attempt.replayed,
+                    "durable.attempt.tokens_saved": attempt.tokens_saved,
+                }
+            )
+            if attempt.lease:
+                span.set_attribute("durable.attempt.number", attempt.history.attempts + 1)
+            for name, value in (("gen_ai.workflow.name", opened.workflow), ("gen_ai.agent.name", opened.agent)):
+                if value:
+                    span.set_attribute(name, value)
+            if before and before.trace:
+                earlier = trace.get_current_span(_W3C.extract({"traceparent": before.trace}))
+                span.add_link(earlier.get_span_context())
+        _finish(self._span, error, False)
+
+
+def _step_attributes(call: Call) -> dict[str, str]:
+    attributes = {"durable.run.id": call.attempt.run_id, "durable.step.id": call.id, "durable.step.kind": call.kind}
+    if call.kind == "model":
+        attributes["gen_ai.operation.name"] = "chat"
+    elif call.kind in ("tool", "effect"):
+        attributes |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": call.name}
+    return attributes
+
+
+def _argument_attributes(call: Call, invocation: Invocation) -> dict[str, str]:
+    attributes = {}
+    for name, value in invocation.boundary.parameters.visible(invocation.values, call.digests).items():
+        try:
+            text = bytes(codec.from_tree(codec.plain(codec.encode(value)))).decode()
+        except NotRecordable:
+            text = f"<{type(value).__qualname__}>"
+        attributes[f"durable.argument.{name}"] = text[:_LONGEST_ARGUMENT] + "..." * (len(text) > _LONGEST_ARGUMENT)
+        if call.kind == "model" and name == "model" and type(value) is str:
+            attributes["gen_ai.request.model"] = value[:_LONGEST_ARGUMENT]
+    return attributes
+
+
+def _finish(span: trace.Span, error: BaseException | None, suspending: bool) -> None:
+    if error is None:
+        outcome = "succeeded"
+    elif isinstance(error, Suspended) or (suspending and isinstance(error, Stop)):
+        outcome = "suspended"
+    elif isinstance(error, CancelledError | RunCancelled):
+        outcome = "cancelled"
+    elif isinstance(error, Exception):
+        outcome = "failed"
+        # The message stays in the journal: it often quotes an argument, perhaps an ignored one.
+        span.set_attribute("error.type", type(error).__qualname__)
+        span.set_status(trace.StatusCode.ERROR, type(error).__qualname__)
+    else:
+        outcome = "stopped"
+    span.set_attribute("durable.outcome", outcome)
+    with _harmless():
+        span.end()
+
+
+@contextmanager
+def _harmless() -> Iterator[None]:
+    """Starting and ending a span run the application's processors, whose failure must not pass for a step's."""
+    try:
+        yield
+    except Exception:
+        log.exception("A span was lost. The run is not affected")
+
+
+class _Inside:
+    """The context of a generator's body, which may hold a span of its own open across a yield."""
+
+    def __init__(self, inside: context.Context) -> None:
+        self._inside = inside
+
+    def __enter__(self) -> None:
+        self._token = context.attach(self._inside)
+
+    def __exit__(self, *error: object) -> None:
+        self._inside = context.get_current()
+        context.detach(self._token)
+
+
+def _carry(inside: _Inside, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Generator[Any, None, Any]:
+    source = function(*args, **kwargs)
+    try:
+        while True:
+            with inside:
+                chunk = next(source)
+            yield chunk
+    except StopIteration as end:
+        return end.value
+    finally:
+        with inside:
+            source.close()
+
+
+async def _carry_async(
+    inside: _Inside, function: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> AsyncGenerator[Any, None]:
+    source = function(*args, **kwargs)
+    try:
+        while True:
+            with inside:
+                chunk = await anext(source)
+            yield chunk
+    except StopAsyncIteration:
+        return
+    finally:
+        with inside:
+            await source.aclose()
