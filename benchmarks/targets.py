@@ -1,0 +1,112 @@
+"""The targets. Each is a ratio of figures that one section took side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from benchmarks import contenders as c
+from benchmarks import work
+from benchmarks.rounds import Row
+
+
+class Absent(LookupError):
+    """An entry was left out, or failed."""
+
+
+class Rows:
+    def __init__(self, rows: list[Row]) -> None:
+        self._rows = rows
+
+    def of(self, contender: c.Contender, variant: str = "") -> list[Row]:
+        """Its entries, the smallest first."""
+        found = [row for row in self._rows if (row["system"], row["variant"]) == (contender.label, variant)]
+        if not found or any("error" in row for row in found):
+            raise Absent(contender.label)
+        return found
+
+    def usual(self, contender: c.Contender, variant: str = "") -> float:
+        return self.of(contender, variant)[0]["each"]
+
+    def larger(self, contender: c.Contender, variant: str = "") -> float:
+        return self.of(contender, variant)[-1]["each"]
+
+    def fastest_peer(self) -> float:
+        """Each peer is taken at whichever of its sizes suits it best."""
+        return min(row["each"] for peer in c.TUNED for row in self.of(peer))
+
+
+@dataclass(frozen=True)
+class Target:
+    measure: str
+    section: str
+    limit: float
+    ratio: Callable[[Rows], float]
+    at_least: bool = False
+
+    def is_met_by(self, ratio: float) -> bool:
+        return ratio >= self.limit if self.at_least else ratio <= self.limit
+
+
+def _over(top: c.Contender, bottom: c.Contender, variant: str = "") -> Callable[[Rows], float]:
+    return lambda rows: rows.usual(top, variant) / rows.usual(bottom)
+
+
+def _scaling(contender: c.Contender, variant: str = "") -> Callable[[Rows], float]:
+    return lambda rows: rows.larger(contender, variant) / rows.usual(contender, variant)
+
+
+def _filling(what: str) -> Callable[[Rows], float]:
+    return lambda rows: rows.usual(c.SQLITE, f"{what}, full journal") / rows.usual(c.SQLITE, f"{what}, new journal")
+
+
+def _storage(rows: Rows) -> float:
+    row = rows.of(c.SQLITE)[0]
+    return row["stored"] / row["results"]
+
+
+def _replay_memory(rows: Rows) -> float:
+    row = rows.of(c.SQLITE, "replay")[-1]
+    return row["growth"] / row["held"]
+
+
+TARGETS = [
+    Target("A step, over a raw insert", "steps", 2.5, _over(c.SQLITE, c.INSERT)),
+    Target(
+        "The fastest peer's step, over a step",
+        "steps",
+        15,
+        lambda rows: rows.fastest_peer() / rows.usual(c.SQLITE),
+        at_least=True,
+    ),
+    Target("An effect, over a flushed insert", "effects", 2, _over(c.SQLITE, c.INSERT_FLUSHED)),
+    Target("Replaying a step, over a raw insert", "replay", 0.75, _over(c.SQLITE, c.INSERT, "replay")),
+    Target("A step on MongoDB, over a raw `insert_one`", "steps", 1.5, _over(c.MONGO, c.INSERT_ONE)),
+    Target("Round trips for a step on MongoDB", "trips", 1, lambda rows: rows.of(c.MONGO, "a step")[0]["trips"]),
+    Target("A step outside a run, over a bare wrapt pass-through", "outside", 2, _over(c.SQLITE, c.WRAPT)),
+    Target(
+        f"The rate of {work.AT_ONCE} effects at once, over the serial rate",
+        "effects",
+        4,
+        lambda rows: rows.usual(c.SQLITE) / rows.usual(c.SQLITE, f"{work.AT_ONCE} at once"),
+        at_least=True,
+    ),
+    Target("The 200-turn agent: storage, over the raw results", "agent", 1.5, _storage),
+    Target(
+        "The 200-turn agent: a turn, over the fastest peer's",
+        "agent",
+        0.2,
+        lambda rows: rows.usual(c.SQLITE) / rows.fastest_peer(),
+    ),
+    Target("A step with ten times the steps, over the usual", "steps", 1.3, _scaling(c.SQLITE)),
+    Target("An effect with ten times the effects, over the usual", "effects", 1.3, _scaling(c.SQLITE)),
+    Target("A step with a million keys stored, over a new journal", "keys", 1.3, _filling("a step")),
+    Target("An effect with a million keys stored, over a new journal", "keys", 1.3, _filling("an effect")),
+    Target("Replaying 100,000 steps: memory taken, over the stored size", "replay", 3, _replay_memory),
+    Target("`import durable`, over `import dbos`", "imports", 1 / 3, _over(c.IMPORT_KIT, c.IMPORT_DBOS)),
+    *(
+        Target(f"{what} on {name} with 100,000 finished runs, over none", "waiting", 2, _scaling(store, workload))
+        for name, store in [("SQLite", c.SQLITE), ("MongoDB", c.MONGO)]
+        for what, workload in [("Listing approvals", "approvals"), ("A `recover` pass", "recover")]
+    ),
+]
