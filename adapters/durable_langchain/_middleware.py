@@ -1,0 +1,139 @@
+"""The middleware for `create_agent`."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import ensure_config
+from langchain_core.tools import BaseTool
+
+from durable import UsageError, iteration, scope
+from durable.tools import Rules, Toolbox, warn_outside_run
+from durable_langchain._models import OnDrift, RecordedModel, Steps
+from durable_langchain._siblings import Turn
+from durable_langchain._tools import RecordedTool, lane_of, recorded, told
+from durable_langchain._values import allow_schema
+
+
+class DurableMiddleware(AgentMiddleware[Any, Any, Any]):
+    """Records each model call and tool call of an agent. Put it last among the agent's middleware.
+
+    Args:
+        tools: Decorators by tool name, for tools whose source cannot be decorated, such as
+            `{"refund": [approval_gate(), side_effect(key="refund:{order}")]}`.
+        effects: Make each undecorated tool an effect. Otherwise it is a step, which may repeat after a crash.
+        on_drift: With `"replay"`, a resumed run gets the recorded replies even if the prompt has changed.
+    """
+
+    def __init__(self, *, tools: Rules | None = None, effects: bool = False, on_drift: OnDrift = None) -> None:
+        self._toolbox = Toolbox(tools, effects=effects)
+        self._named = frozenset(tools or ())
+        self._offered: set[str] = set()
+        self._steps = Steps("model", on_drift)
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> Any:
+        with self._asking(request, self._steps.ask, handler) as ask:
+            return ask()
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
+    ) -> Any:
+        with self._asking(request, self._steps.aask, handler) as ask:
+            return await ask()
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
+        turn = Turn.of(request)
+        try:
+            with turn.running(request):
+                if ready := self._recording(request):
+                    return handler(ready)
+                return _answer(request, self._call_unseen(self._toolbox.call, request, handler))
+        except BaseException as error:
+            for pause in turn.pauses(error):
+                time.sleep(pause)
+            raise
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
+    ) -> Any:
+        turn = Turn.of(request)
+        try:
+            with turn.running(request):
+                if ready := self._recording(request):
+                    return await handler(ready)
+                return _answer(request, await self._call_unseen(self._toolbox.acall, request, handler))
+        except BaseException as error:
+            for pause in turn.pauses(error):
+                await asyncio.sleep(pause)
+            raise
+
+    @contextmanager
+    def _asking(
+        self, request: ModelRequest[Any], step: Callable[..., Any], handler: Callable[[Any], Any]
+    ) -> Iterator[Callable[[], Any]]:
+        warn_outside_run("durable_langchain")
+        if self._named:
+            self._offered.update(tool.name for tool in request.tools if isinstance(tool, BaseTool))
+        allow_schema(getattr(request.response_format, "schema", request.response_format))
+        iteration(sum(type(message) is AIMessage for message in request.state.get("messages", ())))
+
+        def send() -> Any:
+            return handler(request)
+
+        with _model_lane():
+            if isinstance(request.model, RecordedModel):
+                yield send
+            else:
+                yield lambda: step([request.system_message, *request.messages], None, send)
+
+    def _recording(self, request: ToolCallRequest) -> ToolCallRequest | None:
+        """The request with a tool that records its call, if the tool is known."""
+        if self._named:
+            self._toolbox.require_tools(self._offered.union(tool.name for tool in request.runtime.tools))
+        tool = request.tool
+        if tool is None:
+            return None
+        if isinstance(tool, RecordedTool) and tool.name not in self._named:
+            return request
+        return request.override(tool=recorded(tool, self._toolbox))
+
+    def _call_unseen(self, call: Callable[..., Any], request: ToolCallRequest, handler: Callable[[Any], Any]) -> Any:
+        """The model made the tool up, or later middleware supplies it, and then it must not run unprotected."""
+        asked = request.tool_call
+        lane = lane_of(asked["id"], request.runtime.config, asked["args"])
+        if asked["name"] not in self._named:  # A made-up name may be any text, so no record is named after it.
+            return call(
+                "unlisted tool", {"name": asked["name"], "args": asked["args"]}, lambda _: handler(request), lane=lane
+            )
+        return call(
+            asked["name"],
+            asked["args"],
+            lambda args: handler(request.override(tool_call=asked | {"args": args})),
+            lane=lane,
+        )
+
+
+def _answer(request: ToolCallRequest, result: Any) -> Any:
+    return told(result.value, result, request.tool_call["name"], request.tool_call["id"])
+
+
+def _model_lane() -> ExitStack:
+    """LangGraph calls the model from any thread or task. Lanes of one name, one after another, give it an order."""
+    agent = ensure_config().get("metadata", {}).get("lc_agent_name")
+    lane = ExitStack()
+    try:
+        lane.enter_context(scope(f"{agent} turn" if agent else "turn"))
+    except UsageError as error:
+        raise UsageError(
+            "Two agents are running at once in one run, so a replay could swap their replies. Call each inside "
+            "`with durable.scope(name):`, with a name of its own."
+        ) from error
+    return lane

@@ -1,0 +1,190 @@
+"""A tool whose calls are boundaries.
+
+The boundary goes around `_run`. There the arguments have been validated, so malformed ones reach no gate and claim no
+key; the code is in the thread or task that runs the function, which needs the lane; and no retry layer is inside.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from functools import wraps
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from langchain_core.messages import ToolMessage
+from langchain_core.messages.tool import ToolOutputMixin
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool, InjectedToolCallId
+from langgraph.types import Command
+from pydantic_core import to_jsonable_python
+
+from durable import UsageError, describe
+from durable.tools import Toolbox, ToolResult, warn_outside_run
+from durable_langchain._copies import mixed, recast
+
+T = TypeVar("T", bound=BaseTool)
+_Tool = BaseTool if TYPE_CHECKING else object
+
+
+def durable_tool(tool: T, *decorators: Callable[[Any], Any]) -> T:
+    """A copy of a tool that records each call. It is still an instance of the tool's class.
+
+    Args:
+        tool: The tool. If it is undecorated, and no `decorators` are given, it becomes a step.
+        decorators: Such as `approval_gate(...)` and `side_effect(...)`, for a tool whose source cannot be decorated.
+    """
+    if not isinstance(tool, BaseTool):
+        raise UsageError(f"durable_tool takes a LangChain tool, not a {type(tool).__name__}. Apply @tool first.")
+    return recorded(tool, Toolbox({tool.name: decorators} if decorators else None))
+
+
+def recorded(tool: T, toolbox: Toolbox) -> T:
+    if isinstance(tool, RecordedTool):
+        raise UsageError(f"The tool {tool.name!r} is durable already. Give all its decorators in one place.")
+    for method in ("invoke", "ainvoke", "run", "arun") if toolbox.protects(tool.name) else ():
+        if not getattr(type(tool), method).__module__.startswith("langchain_core."):
+            raise UsageError(
+                f"The tool {tool.name!r} has its own {method}(), which could go around a gate or a key. "
+                "Call it from a decorated function, and make that the tool."
+            )
+    return mixed(tool, RecordedTool, _original=tool, _toolbox=toolbox)
+
+
+def position(config: RunnableConfig | None) -> str:
+    """Where the call stands among those that LangGraph runs together. Ids cannot tell, since models reuse them."""
+    path: Any = ((config or {}).get("metadata") or {}).get("langgraph_path") or ()
+    return str(path[1]) if len(path) > 1 else ""
+
+
+def lane_of(call_id: str | None, config: RunnableConfig | None, arguments: dict[str, Any]) -> str:
+    asked = to_jsonable_python(arguments, bytes_mode="hex", fallback=lambda value: type(value).__name__)
+    sets = [name for name, value in arguments.items() if isinstance(value, set | frozenset)]
+    asked |= {name: sorted(asked[name], key=repr) for name in sets}
+    return sha256(json.dumps([call_id, position(config), asked], sort_keys=True).encode()).hexdigest()[:12]
+
+
+def told(output: Any, result: ToolResult, name: str, call_id: str | None) -> Any:
+    """What the model is given for a call. A caller that passed no call id gets the plain value, or the denial."""
+    if result.denial:
+        if call_id is None:
+            raise result.denial
+        return ToolMessage(result.note, name=name, tool_call_id=call_id, status="error")
+    for message in _tool_messages(output) if result.amendments else ():
+        if isinstance(message.content, str):
+            message.content = f"{message.content}\n\n{result.note}"
+        else:
+            message.content = [*message.content, {"type": "text", "text": result.note}]
+    return output
+
+
+def _tool_messages(output: object) -> Iterator[ToolMessage]:
+    if isinstance(output, ToolMessage):
+        yield output
+    elif isinstance(output, Command):
+        yield from _tool_messages(output.update.get("messages") if isinstance(output.update, dict) else output.update)
+    elif isinstance(output, list):
+        for part in output:
+            yield from _tool_messages(part)
+
+
+class RecordedTool(_Tool):  # type: ignore[misc, valid-type]
+    __slots__ = ()
+
+    def run(self, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
+        call = _Call(self, kwargs)
+        return call.finish(call.tool.run(tool_input, *args, **kwargs))
+
+    async def arun(self, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
+        call = _Call(self, kwargs)
+        return call.finish(await call.tool.arun(tool_input, *args, **kwargs))
+
+
+class _Call:
+    """One call, with a copy of the tool whose `_run` and `_arun` go through the toolbox to the original's."""
+
+    def __init__(self, tool: RecordedTool, options: dict[str, Any]) -> None:
+        warn_outside_run("durable_langchain")
+        self.original = original = tool._original
+        self.id, self.config = options.get("tool_call_id"), options.get("config")
+        self.result = ToolResult()
+
+        @wraps(original._run)  # LangChain reads the signature to see what to inject.
+        def run(*args: Any, **kwargs: Any) -> Any:
+            arguments, send, where = self._prepare(original._run, "func", args, kwargs)
+            self.result = tool._toolbox.call(original.name, arguments, lambda given: self._kept(send(given)), **where)
+            return self._response()
+
+        @wraps(original._arun)
+        async def arun(*args: Any, **kwargs: Any) -> Any:
+            arguments, send, where = self._prepare(original._arun, "coroutine", args, kwargs)
+
+            async def kept(given: dict[str, Any]) -> Any:
+                return self._kept(await send(given))
+
+            self.result = await tool._toolbox.acall(original.name, arguments, kept, **where)
+            return self._response()
+
+        # Without an async form, LangChain calls `_run` in a thread, and the lane has to be opened there.
+        has_async = getattr(original, "coroutine", type(original)._arun is not BaseTool._arun)
+        self.tool = recast(tool, type(original), _run=run, **({"_arun": arun} if has_async else {}))
+
+    def finish(self, output: Any) -> Any:
+        return told(output, self.result, self.original.name, self.id)
+
+    def _prepare(
+        self, method: Callable[..., Any], field: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[dict[str, Any], Callable[[dict[str, Any]], Any], dict[str, Any]]:
+        """The model's arguments by name; what calls the tool with those and the injected ones; the call's place."""
+        positional = dict(zip(self.original.args, args, strict=False)) if args else {}
+        named = {
+            name: value
+            for name, value in self.original._filter_injected_args(kwargs).items()
+            if not (value is self.config and (value is not None or name == "config"))
+        }
+
+        def send(given: dict[str, Any]) -> Any:
+            return method(*(given[name] for name in positional), **kwargs | {name: given[name] for name in named})
+
+        function = getattr(self.original, field, None) or method
+        _require_call_id_ignored(self.original, function)
+        arguments = positional | named
+        return arguments, send, {"lane": lane_of(self.id, self.config, arguments), "function": function}
+
+    def _kept(self, response: Any) -> Any:
+        """A tool may return any object, of which the model gets only text. So that is what is recorded."""
+        if self.id is None:
+            return response
+        if self._has_artifact and isinstance(response, tuple) and response:
+            return _as_content(response[0]), *response[1:]
+        return _as_content(response)
+
+    def _response(self) -> Any:
+        """A denial, like a result that an operator has settled, comes without the artifact that may be expected."""
+        response = self.finish(None) if self.result.denial else self.result.value
+        return (response, None) if self._has_artifact and not isinstance(response, tuple) else response
+
+    @property
+    def _has_artifact(self) -> bool:
+        return bool(self.original.response_format == "content_and_artifact")
+
+
+def _as_content(content: Any) -> Any:
+    parts = content if isinstance(content, list) else [content]
+    if all(isinstance(part, ToolOutputMixin) for part in parts):
+        return content
+    try:
+        return json.loads(json.dumps(content))
+    except (TypeError, ValueError):
+        return str(content)
+
+
+def _require_call_id_ignored(tool: BaseTool, function: object) -> None:
+    """A model that asks again uses a new id, which would make a second effect of it, or undo a denial."""
+    found = describe(function)
+    if not (found and (found.effect or found.gate)):
+        return
+    for name, field in getattr(tool.args_schema, "model_fields", {}).items():
+        is_id = any(mark is InjectedToolCallId or isinstance(mark, InjectedToolCallId) for mark in field.metadata)
+        if is_id and name not in found.ignored:
+            raise UsageError(f"The tool {tool.name!r} takes the call's id. Add ignore={name!r} to its decorator.")

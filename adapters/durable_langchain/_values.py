@@ -1,0 +1,58 @@
+"""How LangChain's values are stored and digested. Importing this registers them, for the user's own steps too."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, get_args
+
+from langchain.tools import ToolRuntime
+from langchain_core import messages
+from langgraph.types import Send
+
+import durable
+
+_MESSAGES = ("AIMessage", "ChatMessage", "FunctionMessage", "HumanMessage", "SystemMessage", "ToolMessage")
+_SENT = ("name", "role", "tool_call_id", "status", "tool_calls", "invalid_tool_calls", "additional_kwargs")
+
+
+def sent(message: messages.BaseMessage) -> dict[str, Any]:
+    """The part of a message that a model is given. The ids that LangChain makes up are new on every replay."""
+    fields, content = vars(message), message.content
+    if not isinstance(content, str):
+        content = [_without_made_up_id(block) for block in content]
+    return {name: value for name in _SENT if (value := fields.get(name))} | {"content": content}
+
+
+def allow_schema(schema: object, depth: int = 8) -> None:
+    """A schema for structured output is often defined inside a function, where a replay could not find it by name."""
+    parts = list(get_args(schema))
+    if isinstance(schema, type) and "<locals>" in schema.__qualname__:
+        durable.register(schema)
+        parts += [field.annotation for field in getattr(schema, "model_fields", {}).values()]
+    for part in parts if depth else ():
+        allow_schema(part, depth - 1)
+
+
+def _without_made_up_id(block: Any) -> Any:
+    made_up = isinstance(block, dict) and str(block.get("id")).startswith("lc_")
+    return {name: value for name, value in block.items() if name != "id"} if made_up else block
+
+
+def _stored(message: messages.BaseMessage) -> dict[str, Any]:
+    return {name: value for name, value in message if name in message.model_fields_set or value}
+
+
+def _rebuilt(cls: type[messages.BaseMessage], fields: dict[str, Any]) -> messages.BaseMessage:
+    return cls.model_construct(**fields)  # Validators ran on the first run, and some of them rewrite tool calls.
+
+
+for _package in ("langchain", "langchain_core", "langgraph"):
+    durable.register(_package)
+for _name in (*_MESSAGES, *(f"{name}Chunk" for name in _MESSAGES)):
+    _cls = getattr(messages, _name)
+    durable.register(_cls, encode=_stored, decode=partial(_rebuilt, _cls), digest=sent, name=f"langchain.{_name}")
+durable.register(
+    Send, encode=lambda send: [send.node, send.arg], decode=lambda data: Send(*data), name="langgraph.Send"
+)
+# It is injected, and differs on every replay, so a decorated tool that takes it must not be identified by it.
+durable.register(ToolRuntime, encode=lambda _: None, decode=lambda nothing: nothing, name="langgraph.ToolRuntime")
