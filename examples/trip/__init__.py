@@ -1,0 +1,1 @@
+"""Booking a trip, with a child run, a wait, an approval and a compensated failure."""
