@@ -1,0 +1,72 @@
+import pytest
+
+from durable import ApprovalDenied
+
+
+def test_an_approval_is_listed_and_then_runs_with_its_amendment(cli, attempt, journal):
+    approval_id = attempt()
+    [listed] = cli("approvals", "--json").json
+    assert (listed["id"], listed["run_id"], listed["name"]) == (approval_id, "ticket:1", "refund")
+    assert listed["arguments"] == {"order": "A-1", "amount": 250, "fails": False}
+    assert 'refund(order="A-1", amount=250, fails=false)' in cli("approvals").out
+    assert cli("approvals", "--run", "other", "--json").json == []
+
+    ran = cli("approve", f" {approval_id.upper()} ", "--set", "amount = 200", "--by", "lead", "--reason", "Worn")
+    assert ran.code == 0
+    assert "amount=200" in ran.out
+    assert (journal.approval(approval_id).decided_by, journal.approval(approval_id).reason) == ("lead", "Worn")
+    assert attempt() == 200
+
+
+def test_a_denial_reaches_the_run_and_cannot_be_contradicted(cli, attempt):
+    approval_id = attempt()
+    assert cli("deny", approval_id, "--reason", "Too late", "--json").json["status"] == "denied"
+    assert cli("deny", approval_id).code == 0
+    refused = cli("approve", approval_id)
+    assert refused.code == 4
+    assert "already denied" in refused.err
+    with pytest.raises(ApprovalDenied, match="Too late"):
+        attempt()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--set", "amount"], "NAME=JSON"),
+        (["--set", "amount=lots"], "must be JSON"),
+        (["--set", "amount=NaN"], "must be JSON"),
+        (["--set", "amount=" + "[" * 100_000], "must be JSON"),
+        (["--set", 'order="\udcff"'], "must be JSON"),
+        (["--set", "amount=1", "--set", "amount=2"], "twice"),
+        (["--set", "price=1"], "no argument 'price'"),
+        (["--set", 'amount="1"'], "takes int"),
+        (["--standing", "60"], "no unit"),
+        (["--standing", ""], "not a duration"),
+        (["--standing", "31d"], "30 days"),
+    ],
+    ids=range(11),
+)
+def test_a_bad_decision_names_its_cause_and_changes_nothing(cli, attempt, journal, options, cause):
+    approval_id = attempt()
+    ran = cli("approve", approval_id, *options)
+    assert (ran.code, ran.out) == (2, "")
+    assert cause in ran.err
+    assert journal.approval(approval_id).status == "pending"
+
+
+def test_a_standing_grant_is_listed_until_it_is_revoked(cli, attempt):
+    cli("approve", attempt(), "--standing", "1h30m")
+    [grant] = cli("grants", "--json").json
+    assert (grant["name"], grant["scope"]) == ("refund", "A-1")
+    assert grant["expires_at"].endswith("+00:00")
+    assert grant["id"] in cli("grants").out
+    assert cli("revoke", grant["id"], "--json").json["revoked"] is True
+    assert cli("grants", "--json").json == []
+
+
+def test_extend_moves_the_expiry(cli, attempt):
+    approval_id = attempt()
+    assert cli("extend", approval_id, "20 days").code == 0
+    assert "in 19d23h" in cli("approvals").out
+    cli("extend", approval_id)
+    assert "in 6d23h" in cli("approvals").out
