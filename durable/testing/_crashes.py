@@ -59,7 +59,7 @@ def crash_test(
         raises: Exceptions that the flow is meant to end with. `check` gets the exception as the result.
         only: The number of one crash point, to run it alone.
         same_result: Whether a replay must return what the first run did.
-        later: How far ahead the system clock is in a resumed process, to expose a date that is not recorded.
+        later: How far the system clock jumps at each resume, to expose a date that is not recorded.
         timeout: The limit on one call of `flow`.
 
     Raises:

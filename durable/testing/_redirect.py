@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any
 from unittest.mock import patch
 
+from durable import _decorators
 from durable._journal import backend as backends
 from durable._journal.clock import Clock
 from durable._operator import journal as journals
@@ -30,7 +31,10 @@ def temporary_journal(clock: Clock | None = None) -> Iterator[Journal]:
         clock: The time for all of them, such as a `SkippableClock`.
     """
     with tempfile.TemporaryDirectory(prefix="durable-") as folder, redirected(sqlite_in(folder), clock or Clock()):
-        yield Journal()
+        journal = Journal()
+        # The very same object, so that hooks set on it fire for a workflow that names no journal.
+        with patch.object(_decorators, "default_backend", lambda: journal._backend):
+            yield journal
 
 
 def sqlite_in(folder: str) -> str:

@@ -102,7 +102,7 @@ class Rehearsal:
         script, ledger = self._script, self.ledger
         target = None if ledger.killed_at else self._target
         ledger.skipped = self._clock._skipped
-        child = Child(script.flow, script.raises, self._url, ledger, target, script.later * min(self._calls, 2))
+        child = Child(script.flow, script.raises, self._url, ledger, target, script.later * self._calls)
         self._calls += 1
         code = child.run(script.timeout)
         self._clock._skipped = ledger.skipped

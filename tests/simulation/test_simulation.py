@@ -71,9 +71,9 @@ def test_each_invariant_can_fail(name):
 
 @pytest.mark.long
 @pytest.mark.timeout(0)
-@pytest.mark.parametrize("first", [0, 50_000])
+@pytest.mark.parametrize("first", range(0, 100_000, 10_000))
 def test_a_hundred_thousand_schedules_break_no_invariant(first):
-    print(dict(play(range(first, first + 50_000))))
+    print(dict(play(range(first, first + 10_000))))
 
 
 @pytest.mark.long

@@ -3,7 +3,7 @@ import time
 import pytest
 
 import durable
-from durable.testing import SkippableClock
+from durable.testing import SkippableClock, temporary_journal
 
 SUITE = """
 import pytest, durable
@@ -39,6 +39,22 @@ def test_a_suite_that_does_not_use_the_plugin_does_not_import_the_kit(pytester):
         "import sys\ndef test(): assert 'durable_pytest' in sys.modules and 'durable' not in sys.modules"
     )
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
+
+
+def test_a_hook_on_the_fixture_fires_for_the_default_journal(durable_journal):
+    parked = []
+    durable_journal.on_approval(parked.append)
+    with pytest.raises(durable.ApprovalPending) as pending:
+        durable.workflow(id="run", name="gated")(lambda: durable.approval_gate(lambda: None)())()
+    assert [approval.id for approval in parked] == [pending.value.approval_id]
+
+
+def test_a_journal_made_in_the_block_fails_closed_after_it(tmp_path):
+    with temporary_journal():
+        leaked = durable.Journal(f"sqlite:///{tmp_path}/real.db")
+    with pytest.raises(durable.StoreError), leaked.run("run"):
+        pass
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_advancing_the_clock_brings_a_timer_due(durable_journal, durable_clock):

@@ -117,14 +117,16 @@ def settle(journal, key):
             journal.settle(key, done=result is not None, result=result, started_at=effect.started_at)
 
 
-def work(order, ready):
+def work(order, beats):
+    """It beats whenever the kit looks at the clock, so that the killer can keep pace with it on a loaded machine."""
     logging.disable()
+    durable.Clock.time = lambda clock: os.write(beats, b".") and time.time()
     try:
         journal = Journal()
-        os.write(ready, b".")
         while True:
             while not operate(journal, order):
-                time.sleep(0.001)
+                os.write(beats, b".")
+                time.sleep(0.002)
             order += 1
     except BaseException:
         Path("error").write_text(traceback.format_exc())
@@ -133,14 +135,11 @@ def work(order, ready):
 
 
 def start(order):
-    """Returns once the worker has opened the journal, so that the kill falls in its work."""
     read, write = os.pipe()
     worker = FORK.Process(target=work, args=(order, write))
     worker.start()
     os.close(write)
-    os.read(read, 1)
-    os.close(read)
-    return worker
+    return worker, os.fdopen(read, "rb")
 
 
 def trial(kills, seed):
@@ -149,13 +148,15 @@ def trial(kills, seed):
     with Journal() as journal:
         while killed < kills:
             workers = [start(order) for _ in range(min(chance.choice((1, 1, 2)), kills - killed))]
-            for worker in workers:
-                time.sleep(chance.uniform(0, chance.choice((0.01, 0.04, 0.12))))
+            for worker, beats in workers:
+                beats.read(chance.randint(1, 40))
+                time.sleep(chance.uniform(0, 0.003))
                 worker.kill()
-            for worker in workers:
+            for worker, beats in workers:
                 worker.join()
                 assert worker.exitcode == -signal.SIGKILL, Path("error").read_text()
                 worker.close()
+                beats.close()
             killed += len(workers)
             while journal.runs("succeeded", search=f"order:{order}", limit=1):
                 order += 1
