@@ -64,7 +64,7 @@ class RunJournal:
         self._write(run_id, lambda now: [by_hand.checkpointed(now, checkpoint_id)] if self._opened(run_id) else [])
 
     def close_run(self, run_id: str, outcome: str = "done") -> None:
-        """End the run as `done`, `succeeded`, `failed` or `cancelled`. Any other outcome is kept, and counts as done."""
+        """End the run as `done`, `succeeded`, `failed` or `cancelled`. Another outcome is kept, and counts as done."""
 
         def closing(now: float) -> list[Record]:
             history = runs.load(self._backend, run_id)[1]
