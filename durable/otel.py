@@ -156,7 +156,7 @@ def _finish(span: trace.Span, error: BaseException | None, suspending: bool) -> 
 
 @contextmanager
 def _harmless() -> Iterator[None]:
-    """Starting and ending a span run the application's processors, whose failure must not pass for a step's."""
+    """Starting and ending a span run the application's code, whose failure must not pass for a step's."""
     try:
         yield
     except Exception:

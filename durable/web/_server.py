@@ -22,6 +22,7 @@ from durable.web._routes import console
 
 def serve(journal: Journal, port: int | None, hosts: tuple[str, ...]) -> None:
     with _listen(0 if port is None else port) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio does not, on a socket made this way.
         port = listener.getsockname()[1]
         door = _Door(journal, f"durable-console-{port}")  # Browsers share cookies between the ports of a host.
         app = Guard(door, door.decider, hosts, "Open the link that `durable ui` printed. It changes at each start.")

@@ -1,0 +1,107 @@
+"""How the console's first pages scale: the time at 100,000 runs over the time at 100, on SQLite.
+
+Run it with `python benchmarks/console.py`. Both journals have the same work waiting in the inbox.
+"""
+
+import asyncio
+import statistics
+import tempfile
+import time
+from contextlib import suppress
+
+from msgspec import structs
+
+import durable
+from durable._format.lines import decode, to_line
+from durable._journal import names
+from durable.store import Append
+from durable.web import create_app
+
+SIZES = (100, 100_000)
+PAGES = {"inbox": "/", "runs": "/runs"}
+ROUNDS = 50
+APPROVALS, UNKNOWN = 10, 2
+
+
+@durable.approval_gate(summary="Refund {amount} for {order}")
+@durable.side_effect(key="refund:{order}")
+def refund(order, amount):
+    return "refunded"
+
+
+@durable.side_effect(key="email:{order}")
+def email(order):
+    raise TimeoutError
+
+
+def attempt(journal, run_id, function, *arguments):
+    with suppress(durable.Suspended, TimeoutError), journal.run(run_id):
+        function(run_id, *arguments)
+
+
+def build(path, size):
+    """One real run is approved and finished, and the others are copies of its streams: run, approval and key."""
+    journal = durable.Journal(f"sqlite:///{path}")
+    attempt(journal, "first", refund, 250)
+    journal.approve(journal.approvals()[0].id)
+    attempt(journal, "first", refund, 250)
+    store = journal._backend.store
+    streams = {
+        listed.stream: store.read(listed.stream)
+        for prefix in (names.RUN, names.APPROVAL, names.KEY)
+        for listed in store.streams(prefix)
+    }
+    opened = decode(streams[names.RUN + "first"][0])
+    copies = size - 1 - APPROVALS - UNKNOWN
+    with store.bulk():
+        for number in range(copies):
+            at, appends = opened.at - copies + number, []
+            for stream, lines in streams.items():
+                name, first = f"{stream}-{number:06}", lines[0]
+                tag = names.run_tag("succeeded", at) if stream.startswith(names.RUN) else None
+                appends.append(Append(name, 0, to_line(structs.replace(opened, at=at)) if tag else first, tag=tag))
+                appends += [Append(name, position, line) for position, line in enumerate(lines[1:], 1)]
+            assert all(store.append_many(appends))
+    for number in range(APPROVALS):
+        attempt(journal, f"waiting-{number}", refund, 250)
+    for number in range(UNKNOWN):
+        attempt(journal, f"unknown-{number}", email)
+    assert len(store.tagged(names.RUN)) == size
+    return journal
+
+
+async def seconds_for(app, path):
+    sent = []
+
+    async def send(message):
+        sent.append(message)
+
+    scope = {"type": "http", "method": "GET", "path": path, "query_string": b"", "headers": [(b"host", b"localhost")]}
+    began = time.perf_counter()
+    await app(scope, asyncio.Future, send)
+    took = time.perf_counter() - began
+    assert sent[0]["status"] == 200 and b"waiting-9" in sent[1]["body"]
+    return took
+
+
+async def medians(apps, path):
+    """The sizes take turns, so that other load on the machine falls on both alike."""
+    rounds = [[await seconds_for(app, path) for app in apps] for _ in range(ROUNDS)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def main():
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        build(f"{folder}/small.db", SIZES[0]) as small,
+        build(f"{folder}/large.db", SIZES[1]) as large,
+    ):
+        apps = [create_app(journal, decider=lambda request: "benchmark") for journal in (small, large)]
+        print(f"{'page':<8}{SIZES[0]:>10,} runs{SIZES[1]:>10,} runs{'ratio':>8}")
+        for page, path in PAGES.items():
+            few, many = asyncio.run(medians(apps, path))
+            print(f"{page:<8}{few * 1000:>12.1f} ms{many * 1000:>12.1f} ms{many / few:>8.2f}")
+
+
+if __name__ == "__main__":
+    main()
