@@ -150,8 +150,15 @@ def test_a_decision_sends_its_run_back_to_the_queue(fleet, queue, journal, on):
     assert (queue.work(), run.result(0)) == (["succeeded"], "approved")
 
 
-def test_a_decision_that_comes_while_the_run_is_still_held_is_not_missed(fleet, queue, journal):
-    journal.on_approval(lambda approval: journal.approve(approval.id))
+def test_a_decision_that_comes_while_the_run_is_still_held_is_not_missed(fleet, queue, journal, monkeypatch):
+    def decided_on_the_way_out(gate=ask):
+        try:
+            return gate()
+        finally:
+            for approval in journal.approvals():
+                journal.approve(approval.id)
+
+    monkeypatch.setitem(globals(), "ask", decided_on_the_way_out)
     fleet.submit(waits, "approval")
     assert queue.work() == ["succeeded"]
 
