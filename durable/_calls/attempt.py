@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from durable._calls.driver import Driver
+from durable._calls.driver import SYNC, Driver
 from durable._errors import DurableError, JournalCorrupt, RunBusy, RunCancelled, StoreError, Suspended
 from durable._format.prefixes import Prefixes
 from durable._format.records import Began, CancelAsked, Ended, Opened, Record, Touched, Wait
 from durable._journal import names
 from durable._journal.backend import Backend
+from durable._journal.clock import Clock
 from durable._journal.history import History
 from durable._journal.stream import Stream
 from durable._journal.writes import Write
@@ -23,7 +25,6 @@ if TYPE_CHECKING:
     from durable._calls.call import Call
 
 T = TypeVar("T")
-_LOOK_FOR_CANCEL_AFTER = 0.02
 _OVERTAKEN = ("interrupted", "suspended", "failed")
 
 
@@ -44,7 +45,8 @@ class Attempt:
         self.lineage = (stream.name, *(names.RUN + ancestor for ancestor in opened.ancestors))
         self.checking = False
         self.accept_drift = False
-        self.began_at = self.touched_at = self.clock.time()
+        self.now: Callable[[], float] = time.time if type(self.clock) is Clock else self.clock.time
+        self.began_at = self.touched_at = self.now()
 
         self.stopping = False
         """No new step starts. Those in flight finish, unless there is a `fault` too."""
@@ -64,7 +66,7 @@ class Attempt:
         self.undoers: dict[str, Invocation] = {}
         self.prefixes = Prefixes()
         self.replayed = self.tokens_saved = 0
-        self._posted: deque[tuple[Write, Record]] = deque()
+        self.posted: deque[tuple[Write, Record]] = deque()
         self.lock = threading.RLock()
 
     def halt(self, error: DurableError) -> Stop:
@@ -80,34 +82,26 @@ class Attempt:
         """Queue a record. Nothing may act on it until `confirm` has returned."""
         self.check_lease()
         with self.lock:
-            self._posted.append((self.stream.post(record, tag), record))
+            self.posted.append((self.stream.post(record, tag), record))
 
     async def write(self, io: Driver, record: Record) -> None:
         self.check_lease()
         try:
-            written = await io.append(self.stream, record)
+            written = self.stream.append(record) if io is SYNC else await io.append(self.stream, record)
         except StoreError as error:
             raise self.broken(error) from error
         if not written:
             self.post(record)
-        if self._posted:
+        if self.posted:
             await self.confirm(io)
-        self.touched_at = self.clock.time()
+        self.touched_at = self.now()
 
     async def confirm(self, io: Driver) -> None:
         with self.lock:
-            while self._posted and self._posted[0][0].written is True:
-                self._posted.popleft()
-        if self._posted:
+            while self.posted and self.posted[0][0].written is True:
+                self.posted.popleft()
+        if self.posted:
             await self.ask(io, self._write_posted)
-
-    async def catch_up_if_idle(self, io: Driver) -> None:
-        """A cancel shows as a conflict at the next write. A plain step writes only afterwards, so it looks first."""
-        if self._posted:
-            await self.confirm(io)
-        if not 0 <= self.clock.time() - self.touched_at < _LOOK_FOR_CANCEL_AFTER:
-            await self.ask(io, self.catch_up)
-            self.touched_at = self.clock.time()
 
     async def ask(self, io: Driver, function: Callable[..., T], *args: Any) -> T:
         """Use the store. Its failure stops the run, and never reaches user code as an `Exception`."""
@@ -146,7 +140,7 @@ class Attempt:
     def _write_posted(self) -> None:
         queue = self.stream.queue
         with queue.turn:
-            for write, record in list(self._posted):
+            for write, record in list(self.posted):
                 if queue.finish(write):
                     continue
                 self.catch_up()

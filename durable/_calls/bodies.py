@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from msgspec import Raw
@@ -13,12 +14,21 @@ from durable._calls.frames import FRAME, Frame, caller
 from durable._format.usage import usage_of
 
 _GRACE = 10.0
+_LOOK_AFTER = 0.02
+"""A cancel shows as a conflict at the next write. A plain step writes only afterwards, so after a lull it looks."""
 
 
 async def run_and_record(call: Call, invocation: Invocation) -> Any:
-    await call.attempt.catch_up_if_idle(call.io)
-    call.check_going()
-    call.io.deliver()
+    attempt = call.attempt
+    if attempt.posted:
+        await attempt.confirm(call.io)
+    if call.since - attempt.touched_at >= _LOOK_AFTER:
+        await call.ask(attempt.catch_up)
+        attempt.touched_at = call.since
+    if attempt.fault:
+        raise call.stop()
+    if call.io.cancelled:
+        raise call.io.cancelled
     value = await run(call, invocation, [])
     await call.returned(call.encode(value, "result"))
     return value
@@ -27,16 +37,10 @@ async def run_and_record(call: Call, invocation: Invocation) -> Any:
 async def run(call: Call, invocation: Invocation, chunks: list[Raw]) -> Any:
     frame = call.inner = Frame(call.attempt, call)
     boundary = invocation.boundary
-
-    async def awaited() -> Any:
-        frame.owner = caller()
-        FRAME.set(frame)
-        return await invocation.wrapped(*invocation.args, **invocation.kwargs)
-
     if boundary.streams:
         value = await streams.pump(call, invocation.wrapped(*invocation.args, **invocation.kwargs), frame, chunks)
     elif boundary.is_async:
-        value = await call.io.body(awaited, lambda by_sibling: patience(call, by_sibling))
+        value = await call.io.body(partial(_awaited, frame, invocation), partial(patience, call))
     else:
         token = FRAME.set(frame)
         try:
@@ -50,6 +54,12 @@ async def run(call: Call, invocation: Invocation, chunks: list[Raw]) -> Any:
     if call.kind == "model" and not boundary.streams:
         call.usage = usage_of(value)
     return value
+
+
+def _awaited(frame: Frame, invocation: Invocation) -> Any:
+    frame.owner = caller()
+    FRAME.set(frame)
+    return invocation.wrapped(*invocation.args, **invocation.kwargs)
 
 
 def patience(call: Call, by_sibling: bool) -> float | None:

@@ -166,6 +166,13 @@ class Invocation:
         self.digest, self.amended = identity.combined(digests), raw
         self.stored = call.encode(parameters.visible(self.values, digests), "arguments")
 
+    def require_unchanged(self, call: Call) -> None:
+        """Another thread or task can change a list or a dict in place while the grant is being spent."""
+        if (self.approval or self.grant) and identity.combined(
+            self.boundary.parameters.digests(self.values)
+        ) != self.digest:
+            raise call.diverge(f"an argument of {call.name} was changed in place after the call was approved")
+
     def start_fields(self) -> dict[str, Any]:
         if not self.boundary.guarded:
             return {}

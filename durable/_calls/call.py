@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -29,30 +29,13 @@ SCOPE_KINDS = ("scope", "block")
 
 
 class Call:
-    past: Past | None = None
-    on_record = False
-    in_order = False
-    """Its place in the lane has been checked."""
-    twin = False
-    doubted = False
-    tracked = False
-    """Its records go into the attempt's history too, since this attempt may have to consult them."""
-    retries = False
-    late = False
-    """It came after a sibling's stop, so it may park and nothing more."""
-    inner: Frame | None = None
-    invocation: Invocation | None = None
-    key = ""
-    label = ""
-    usage: Usage | None = None
-    touched: dict[Touched, None] | None = None
-    since = 0.0
-    thread = 0
-    emitted = 0
-    parked_at: float | None = None
-    """When its stream handed a chunk to `consumer`, if it is waiting to be asked for the next."""
-    consumer: Caller = 0
-    generator: Callable[[], object] | None = None
+    # fmt: off
+    __slots__ = (
+        "attempt", "consumer", "digests", "doubted", "emitted", "frame", "generator", "id", "in_order", "inner",
+        "invocation", "io", "key", "kind", "label", "late", "name", "on_record", "ordered", "parked_at", "past",
+        "retries", "since", "thread", "touched", "tracked", "twin", "usage", "who",
+    )
+    # fmt: on
 
     def __init__(self, io: Driver, frame: Frame, name: str, kind: str, digests: dict[str, str]) -> None:
         self.io = io
@@ -61,6 +44,26 @@ class Call:
         self.name = name
         self.kind = kind
         self.digests = digests
+        self.past: Past | None = None
+        self.inner: Frame | None = None
+        self.invocation: Invocation | None = None
+        self.usage: Usage | None = None
+        self.touched: dict[Touched, None] | None = None
+        self.key = self.label = ""
+        self.since = 0.0
+        self.thread = self.emitted = 0
+        self.on_record = self.twin = self.doubted = self.retries = False
+        self.in_order = False
+        """Its place in the lane has been checked."""
+        self.tracked = False
+        """Its records go into the attempt's history too, since this attempt may have to consult them."""
+        self.late = False
+        """It came after a sibling's stop, so it may park and nothing more."""
+        self.parked_at: float | None = None
+        """When its stream handed a chunk to `consumer`, if it is waiting to be asked for the next."""
+        self.consumer: Caller = 0
+        self.generator: Callable[[], object] | None = None
+
         self.who = who = caller()
         self.ordered = who == frame.owner or frame.in_lane(who)
         if attempt.stopping and (attempt.fault or (frame.stopped and self.ordered)):
@@ -129,9 +132,10 @@ class Call:
 
     def check_going(self, *, stop_for_siblings: bool = False) -> None:
         """The last check before something happens."""
-        attempt, body = self.attempt, self.frame.body
-        if attempt.stopping and (attempt.fault or (stop_for_siblings and (body.stopped or body.call is None))):
-            raise self.stop()
+        if self.attempt.stopping:
+            body = self.frame.body
+            if self.attempt.fault or (stop_for_siblings and (body.stopped or body.call is None)):
+                raise self.stop()
 
     async def ask(self, function: Callable[..., T], *args: Any) -> T:
         return await self.attempt.ask(self.io, function, *args)
@@ -164,36 +168,38 @@ class Call:
     # Records
 
     def take_off(self) -> None:
-        self.since, self.thread = self.attempt.clock.time(), get_ident()
-        self.frame.body.went_live = True
+        self.since, self.thread = self.attempt.now(), get_ident()
+        (self.frame.outer_body or self.frame).went_live = True
         if outer := self.frame.call:
             self.tracked |= outer.retries
             self.retries |= outer.retries
         self.attempt.flying[self] = None
 
     def record(self, kind: type[R], **fields: Any) -> R:
+        record = self._blank(kind)
+        for name, value in fields.items():
+            setattr(record, name, value)
+        if self.tracked:
+            self.attempt.history.apply(record)
+        return record
+
+    def _blank(self, kind: type[R]) -> R:
         """The next record of this call. The first one in a scope also records the start of the scopes around it."""
-        outer = self.frame.call
+        frame = self.frame
+        outer = frame.call
         if outer and not outer.on_record:
             with self.attempt.lock:
                 if not outer.on_record:
                     outer.tracked = True
                     self.attempt.post(outer.record(Started, label=names.storable(outer.label[:200])))
                     outer.on_record = True
-        record = kind(
-            at=self.attempt.clock.time(),
-            id=self.id,
-            name=self.name,
-            scope=self.frame.id,
-            kind=self.kind,
-            args=identity.shortened(self.digests),
-            unordered=not self.ordered,
-            twin=self.twin,
-            doubted=self.doubted,
-            **fields,
-        )
-        if self.tracked:
-            self.attempt.history.apply(record)
+        record = kind(at=self.attempt.now(), id=self.id, name=self.name, args=identity.shortened(self.digests))
+        record.scope, record.kind, record.unordered = frame.id, self.kind, not self.ordered
+        record.twin, record.doubted = self.twin, self.doubted
+        if kind is not Started and isinstance(record, Outcome):
+            record.took, record.usage = int((record.at - self.since) * 1e6), self.usage
+            if self.touched:
+                record.effects = list(self.touched)
         return record
 
     def post_start(self, **fields: Any) -> None:
@@ -206,23 +212,21 @@ class Call:
         self.on_record = True
         self.check_going()
 
-    def outcome(self, kind: type[R], **fields: Any) -> R:
-        took = int((self.attempt.clock.time() - self.since) * 1e6)
-        if self.touched:
-            fields["effects"] = list(self.touched)
-        return self.record(kind, took=took, usage=self.usage, **fields)
-
-    async def returned(self, value: Raw, **fields: Any) -> None:
-        await self.attempt.write(self.io, self.outcome(Returned, value=value, **fields))
+    def returned(self, value: Raw, signal: str = "") -> Awaitable[None]:
+        record = self._blank(Returned)
+        record.value, record.signal = value, signal
+        if self.tracked:
+            self.attempt.history.apply(record)
+        return self.attempt.write(self.io, record)
 
     def failure(self, error: BaseException, how: str = "raised", *, retrying: bool = False) -> Failed:
         reopens, supersedes = unwound(self.inner, error) if self.inner and not retrying else ([], [])
-        return self.outcome(
+        return self.record(
             Failed,
             how=how,
             error=stored_error(error, str(self)) if how == "raised" else NULL,
             retrying=retrying,
-            waited=self.attempt.clock.time() - self.attempt.began_at if how == "cancelled" else 0.0,
+            waited=self.attempt.now() - self.attempt.began_at if how == "cancelled" else 0.0,
             reopens=reopens,
             supersedes=supersedes,
         )

@@ -40,8 +40,9 @@ async def run_once(call: Call, invocation: Invocation, key: Key, start: dict[str
         call.check_going()
         call.io.deliver()
         order.require_unsealed(call)
+        invocation.require_unchanged(call)
     except BaseException:
-        await _close(call, key, claim, Released(at=call.attempt.clock.time(), detail="It was stopped before it ran."))
+        await _close(call, key, claim, Released(at=call.attempt.now(), detail="It was stopped before it ran."))
         raise
 
     # 2. The body runs. Unless it proves that nothing happened, a failure leaves the key unknown.
@@ -51,7 +52,7 @@ async def run_once(call: Call, invocation: Invocation, key: Key, start: dict[str
         landed = True
         raw = call.encode(value, "result")
     except BaseException as error:
-        now, detail = call.attempt.clock.time(), describe(error)
+        now, detail = call.attempt.now(), describe(error)
         if isinstance(error, effect.not_applied) and not (landed or chunks):
             await _close(call, key, claim, Released(at=now, detail=detail))
         else:
@@ -60,7 +61,7 @@ async def run_once(call: Call, invocation: Invocation, key: Key, start: dict[str
         raise
 
     # 3. The outcome goes to the key first: a run that lacks it finds it there, but other runs have only the key.
-    done = Finished(at=call.attempt.clock.time(), value=raw, chunks=chunks)
+    done = Finished(at=call.attempt.now(), value=raw, chunks=chunks)
     write = key.stream.post(done, tag_for(done))
     try:
         if not _one_commit(call, key):
@@ -85,7 +86,7 @@ async def _claim(call: Call, invocation: Invocation, key: Key) -> bool:
     attempt.check_lease()
     assert attempt.lease
     claim = Claimed(
-        at=attempt.clock.time(),
+        at=attempt.now(),
         name=call.name,
         digest=invocation.digest,
         values=invocation.stored,

@@ -39,30 +39,41 @@ def caller() -> Caller:
 class Frame:
     """The run itself, the body of a call, or a `scope` or compensating block within one of those."""
 
-    stopped = False
-    """A stop has passed through it, so whatever its code does next rests on a result that never came."""
-    went_live = False
-    sealed: BaseException | None = None
-    """The failure of a block that compensated."""
-    main_task: asyncio.Task[Any] | None = None
-    by_name: dict[str, list[str]] | None = None
+    # fmt: off
+    __slots__ = (
+        "ambient", "amendments", "attempt", "by_name", "call", "callers", "counts", "id", "main_task", "open_scopes",
+        "order", "outer_body", "owner", "pending", "sealed", "stopped", "trail", "went_live",
+    )
+    # fmt: on
 
     def __init__(self, attempt: Attempt, call: Call | None, *, is_body: bool = True) -> None:
         self.attempt = attempt
         self.call = call
         self.id: str = call.id if call else ""
-        self.body: Frame = self if is_body or call is None else call.frame.body
-        self.owner = caller()
+        self.outer_body: Frame | None = None if is_body or call is None else call.frame.body
+        self.owner = call.who if call else caller()
+        self.stopped = False
+        """A stop has passed through it, so whatever its code does next rests on a result that never came."""
+        self.went_live = False
+        self.sealed: BaseException | None = None
+        """The failure of a block that compensated."""
+        self.main_task: asyncio.Task[Any] | None = None
+        self.by_name: dict[str, list[str]] | None = None
         self.ambient = sys.exception()
         """What was already being handled when it opened."""
         self.counts: dict[str, int] = {}
         self.callers: dict[str, Caller] = {}
-        self.open_scopes: set[str] = set()
-        self.trail: list[Mark] = [] if self.body is self else self.body.trail
+        self.open_scopes: dict[str, None] = {}
+        self.trail: list[Mark] = self.outer_body.trail if self.outer_body else []
         self.amendments: tuple[Any, ...] = ()
         lane = attempt.history.lanes.get(self.id)
         self.pending: dict[str, Entry] = dict(lane) if lane else {}
         self.order: deque[str] | tuple[()] = deque(lane) if lane else ()
+
+    @property
+    def body(self) -> Frame:
+        """The run or the call that it is part of. Stored, this would make each frame a cycle for the collector."""
+        return self.outer_body or self
 
     def in_lane(self, who: Caller) -> bool:
         if who == self.owner or who is self.main_task:

@@ -37,9 +37,10 @@ async def go_live(call: Call, *, may_park: bool = False) -> None:
             await require_no_doubt(call)
         attempt.stopping = True
         raise call.stop()
-    call.check_going(stop_for_siblings=not may_park)
+    if attempt.stopping:
+        call.check_going(stop_for_siblings=not may_park)
+        call.late = True
     attempt.check_lease()
-    call.late = attempt.stopping
     if attempt.unawaited and call.kind != "value":
         await _require_awaited(call)
 

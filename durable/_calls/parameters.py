@@ -42,7 +42,7 @@ class Parameters:
         if instance is not None:
             args = (instance, *args)
         if not kwargs and self._positional is not None and len(args) == len(self._positional):
-            return dict(zip(self._positional, args, strict=True))
+            return dict(zip(self._positional, args))  # noqa: B905
         try:
             bound = self.signature.bind(*args, **kwargs)
         except TypeError as error:

@@ -42,7 +42,7 @@ class Lane:
                     "replay could swap the two. Give each a name of its own."
                 )
             call = Call(SYNC, outer, f"durable.{self._kind}", self._kind, {"name": identity.digest(self._name)})
-            outer.open_scopes.add(self._name)
+            outer.open_scopes[self._name] = None
         call.label = self._name if self._kind == "scope" else "undo" if self._name else "compensating block"
         call.tracked = call.retries = bool(outer.call and outer.call.retries)
         self.frame = Frame(outer.attempt, call, is_body=False)
@@ -54,7 +54,7 @@ class Lane:
         frame, self.frame = self.frame, None
         if frame and frame.call:
             FRAME.set(self._outside)
-            frame.call.frame.open_scopes.discard(self._name)
+            frame.call.frame.open_scopes.pop(self._name, None)
             if error is None and not frame.attempt.stopping:
                 order.require_finished(frame)
 

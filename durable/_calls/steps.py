@@ -50,7 +50,8 @@ async def perform(call: Call, invocation: Invocation) -> Any:
     if boundary.effect:
         effects.require_identifiable(call, boundary.effect)
     await order.go_live(call, may_park=boundary.gate is not None)
-    return await live(call, _run, invocation)
+    plain = not (boundary.announces or call.past)
+    return await live(call, bodies.run_and_record if plain else _run, invocation)
 
 
 async def replay(call: Call, past: Past, as_stream: bool = False) -> Any:
@@ -95,7 +96,8 @@ async def live(call: Call, rule: Callable[..., Awaitable[Any]], *args: Any) -> A
     try:
         value = await rule(call, *args)
         # The caller sees a cancellation and not the result, so the journal must say the same.
-        io.deliver()
+        if io.cancelled:
+            raise io.cancelled
     except (Exception, CancelledError) as error:
         failure = io.cancelled or error
         cut = failure is io.cancelled
@@ -117,6 +119,7 @@ async def live(call: Call, rule: Callable[..., Awaitable[Any]], *args: Any) -> A
         attempt.flying.pop(call, None)
         if span:
             span(failure)
+    call.inner = None  # Frame and call refer to each other, which would keep the arguments alive.
     return value
 
 
@@ -132,8 +135,6 @@ def require_may_suspend(frame: Frame, what: str) -> None:
 async def _run(call: Call, invocation: Invocation) -> Any:
     boundary, past = invocation.boundary, call.past
     parked = bool(past and past.started and past.started.approval)
-    if not (boundary.announces or parked):
-        return await bodies.run_and_record(call, invocation)
     # Read now: recording a new start changes what `past` says.
     fresh = past is None or past.reopened or past.started is None
     used = 0 if fresh or not (past and past.started) else past.started.tries
@@ -156,6 +157,8 @@ async def _run(call: Call, invocation: Invocation) -> Any:
             if key:
                 return await effects.run_once(call, invocation, key, fields)
             await call.start(**fields)
+            if tries == used + 1:  # After that, the body itself may have changed them.
+                invocation.require_unchanged(call)
             return await bodies.run_and_record(call, invocation)
         except Exception as error:
             safe = not call.emitted and (key is None or key.state == "released")

@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from durable._errors import NotRecordable
 from durable._format.classes import Refused
-from durable._format.trees import SIZE_LIMIT, TOO_LARGE, Walk, value_of
+from durable._format.trees import SIZE_LIMIT, TOO_LARGE, Walk, is_bare, value_of
 
 _to_json = msgspec.json.Encoder().encode
 _from_json = msgspec.json.Decoder().decode
@@ -18,6 +18,8 @@ _SHOWN_PATH = 12
 
 def encode(value: object, what: str = "value") -> Raw:
     """Raises `NotRecordable`, with the path from `what` to the part that has no stored form."""
+    if is_bare(value):
+        return Raw(_to_json(value))
     try:
         walk = Walk()
         tree = walk.tree(value)

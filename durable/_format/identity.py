@@ -5,7 +5,7 @@ from __future__ import annotations
 from hashlib import sha256
 
 from durable._format.codec import refusal
-from durable._format.trees import Walk, sorted_json
+from durable._format.trees import Walk, is_bare, sorted_json
 
 _SHORT = 8
 
@@ -13,7 +13,7 @@ _SHORT = 8
 def digest(value: object, what: str = "value") -> str:
     """128 bits of the SHA-256 of the value's canonical JSON."""
     try:
-        return sha256(sorted_json(Walk(canonical=True).tree(value))).hexdigest()[:32]
+        return sha256(sorted_json(value if is_bare(value) else Walk(canonical=True).tree(value))).hexdigest()[:32]
     except Exception as error:
         raise refusal(what, error) from error
 
@@ -24,7 +24,10 @@ def combined(digests: dict[str, str]) -> str:
 
 
 def shortened(digests: dict[str, str]) -> dict[str, str]:
-    return {name: text[:_SHORT] for name, text in digests.items()}
+    short = {}
+    for name, text in digests.items():
+        short[name] = text[:_SHORT]
+    return short
 
 
 def call_id(scope: str, name: str, digests: dict[str, str]) -> str:

@@ -22,6 +22,14 @@ _INT_LIMIT = 2**63
 sorted_json = msgspec.json.Encoder(order="sorted").encode
 
 
+def is_bare(value: Any) -> bool:
+    """Whether a value is its own tree, which spares the commonest ones a walk."""
+    cls = type(value)
+    if cls is str:
+        return len(value) < 2**20 and bool(value.isascii())
+    return -_INT_LIMIT <= value < _INT_LIMIT if cls is int else value is None
+
+
 class Walk:
     """One pass over a value. A canonical pass, for digests, gives equal values the same tree."""
 

@@ -15,6 +15,9 @@ from typing import Protocol
 from durable._errors import StoreError
 from durable.store import Append, Durability, Store
 
+_tuple = tuple.__new__
+"""Builds a named tuple without its constructor, which is written in Python."""
+
 
 class Cursor(Protocol):
     name: str
@@ -60,9 +63,11 @@ class WriteQueue:
         self._scheduled = False
 
     def write(self, cursor: Cursor, line: bytes, durability: Durability, tag: str | None, after: Sequence[str]) -> bool:
-        if not self._pending and self.turn.acquire(blocking=False):
+        if not self._pending and self.turn.acquire(False):
             try:
-                written = self.store.append(Append(cursor.name, cursor.position, line, durability, tag, after))
+                written = self.store.append(
+                    _tuple(Append, (cursor.name, cursor.position, line, durability, tag, after))
+                )
                 cursor.position += written
                 return written
             finally:
@@ -101,7 +106,9 @@ class WriteQueue:
         for write in batch:
             cursor = write.cursor
             position = ahead[id(cursor)] = ahead.get(id(cursor), cursor.position - 1) + 1
-            appends.append(Append(cursor.name, position, write.line, write.durability, write.tag, write.after))
+            appends.append(
+                _tuple(Append, (cursor.name, position, write.line, write.durability, write.tag, write.after))
+            )
         try:
             for write, written in zip(batch, self.store.append_many(appends), strict=True):
                 write.cursor.position += written

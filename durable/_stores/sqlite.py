@@ -20,9 +20,17 @@ from durable.store import Append, Durability, Lease, Listed, Liveness, Store
 
 # A line's rowid is its stream's id and then its position, so an append touches one b-tree and a read is one range.
 _SPAN = 1 << 28
+_LONGEST = _SPAN - 1
+_PROCESS, _HOST = Durability.PROCESS, Durability.HOST
 _LAST = "\U0010ffff"
 _CACHED_IDS = 10_000
-_APPEND = "INSERT OR IGNORE INTO lines SELECT ?1 + 1, ?2 WHERE EXISTS (SELECT 1 FROM lines WHERE id = ?1)"
+# With no line before it, the new one is NULL and so ignored. `INSERT ... SELECT` would build a temporary table.
+_APPEND = "INSERT OR IGNORE INTO lines VALUES (?1 + 1, (SELECT ?2 FROM lines WHERE id = ?1))"
+_NEXT_ID = f"SELECT coalesce(max(id), 0) / {_SPAN} + 1 FROM lines"
+_CREATE = f"INSERT OR IGNORE INTO streams VALUES (?, ?, ({_NEXT_ID}), ?)"
+_FIRST_LINE = f"INSERT INTO lines VALUES (({_NEXT_ID}) * {_SPAN}, ?)"
+_RETAG = "UPDATE streams SET tag = ? WHERE namespace = ? AND name = ?"
+_SYNCHRONOUS = {Durability.PROCESS: "PRAGMA synchronous = NORMAL", Durability.HOST: "PRAGMA synchronous = FULL"}
 _STREAM_ID = "SELECT id FROM streams WHERE namespace = ? AND name = ?"
 _open: weakref.WeakSet[SqliteStore] = weakref.WeakSet()
 _forking: list[SqliteStore] = []
@@ -46,21 +54,19 @@ class SqliteStore(Store):
     def append(self, append: Append) -> bool:
         stream, position, line, durability, tag, _ = append
         with self._lock:
-            plain = tag is None and 0 < position < _SPAN and durability is self._level
+            plain = tag is None and 0 < position < _LONGEST and durability is self._level
             if plain and self._cursor and stream in self._ids:
                 try:
                     if self._cursor.execute(_APPEND, (self._ids[stream] * _SPAN + position - 1, line)).rowcount:
                         return True
                 except sqlite3.Error as error:
                     raise self._failure(error) from error
-            with self._transaction(durability) as cursor:
-                return self._insert(cursor, append)
+            return self.append_many([append])[0]
 
     def append_many(self, appends: Sequence[Append]) -> list[bool]:
-        host = any(append.durability is Durability.HOST for append in appends)
         conflicted: set[str] = set()
         written = []
-        with self._transaction(Durability.HOST if host else Durability.PROCESS) as cursor:
+        with self._transaction(_HOST if _HOST in [append.durability for append in appends] else _PROCESS) as cursor:
             for append in appends:
                 if append.stream in conflicted or not self._insert(cursor, append):
                     conflicted.add(append.stream)
@@ -96,7 +102,7 @@ class SqliteStore(Store):
     def tagged(self, prefix: str, *, after: Listed | None = None, limit: int | None = None) -> list[Listed]:
         tag, name = max(after or ("", ""), (prefix, ""))
         rows = self._query(
-            "SELECT tag, name FROM streams WHERE namespace = ? AND (tag, name) > (?, ?) AND tag < ?"
+            "SELECT tag, name FROM streams INDEXED BY streams_by_tag WHERE namespace = ? AND (tag, name) > (?, ?) AND tag < ?"
             " ORDER BY tag, name LIMIT ?",
             (self._namespace, tag, name, prefix + _LAST, -1 if limit is None else limit),
         )
@@ -105,8 +111,11 @@ class SqliteStore(Store):
     def delete(self, stream: str) -> None:
         with self._transaction(Durability.PROCESS) as cursor:
             for (found,) in cursor.execute(_STREAM_ID, (self._namespace, stream)).fetchall():
+                newest = cursor.execute(_NEXT_ID).fetchall() == [(found + 1,)]
                 cursor.execute("DELETE FROM lines WHERE id >= ? AND id < ?", (found * _SPAN, (found + 1) * _SPAN))
-                cursor.execute("DELETE FROM streams WHERE id = ?", (found,))
+                cursor.execute("DELETE FROM streams WHERE namespace = ? AND name = ?", (self._namespace, stream))
+                if newest:  # An empty line in its last place keeps its id from being given out again.
+                    cursor.execute("INSERT INTO lines VALUES (?, x'')", (found * _SPAN + _LONGEST,))
 
     def hold(self, name: str, *, ttl: float, heartbeat: float) -> Lease | None:
         return self._leases.hold(name)
@@ -137,14 +146,12 @@ class SqliteStore(Store):
 
     def _insert(self, cursor: sqlite3.Cursor, append: Append) -> bool:
         stream, position, line, _, tag, _ = append
-        if position >= _SPAN:
-            raise StoreError(f"A stream holds at most {_SPAN:,} lines. Split the work over several runs.")
+        if position >= _LONGEST:
+            raise StoreError(f"A stream holds at most {_LONGEST:,} lines. Split the work over several runs.")
         if not position:
-            sql = "INSERT OR IGNORE INTO streams (namespace, name, tag) VALUES (?, ?, ?)"
-            if not cursor.execute(sql, (self._namespace, stream, tag or None)).rowcount:
+            if not cursor.execute(_CREATE, (self._namespace, stream, tag or None)).rowcount:
                 return False
-            found = self._remember(stream, cursor.lastrowid or 0)
-            cursor.execute("INSERT INTO lines VALUES (?, ?)", (found * _SPAN, line))
+            self._remember(stream, (cursor.execute(_FIRST_LINE, (line,)).lastrowid or 0) // _SPAN)
             return True
         found = self._ids.get(stream, 0)
         if not (found and cursor.execute(_APPEND, (found * _SPAN + position - 1, line)).rowcount):
@@ -155,7 +162,7 @@ class SqliteStore(Store):
             if not cursor.execute(_APPEND, (found * _SPAN + position - 1, line)).rowcount:
                 return False
         if tag is not None:
-            cursor.execute("UPDATE streams SET tag = ? WHERE id = ?", (tag or None, found))
+            cursor.execute(_RETAG, (tag or None, self._namespace, stream))
         return True
 
     def _remember(self, stream: str, found: int) -> int:
@@ -188,7 +195,7 @@ class SqliteStore(Store):
                 if outermost:
                     if durability is not self._level:  # SQLite refuses the switch inside a transaction.
                         self._level = None
-                        cursor.execute(f"PRAGMA synchronous = {'FULL' if durability is Durability.HOST else 'NORMAL'}")
+                        cursor.execute(_SYNCHRONOUS[durability])
                         self._level = durability
                     cursor.execute("BEGIN IMMEDIATE")
                 yield cursor

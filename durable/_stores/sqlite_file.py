@@ -14,8 +14,8 @@ _APPLICATION_ID = 0x44555241  # "DURA"
 _SCHEMA_VERSION = 1
 _PATIENCE = 30.0
 _SCHEMA = (
-    "CREATE TABLE streams (id INTEGER PRIMARY KEY AUTOINCREMENT, namespace TEXT NOT NULL, name TEXT NOT NULL, tag TEXT,"
-    " UNIQUE (namespace, name))",
+    "CREATE TABLE streams (namespace TEXT NOT NULL, name TEXT NOT NULL, id INTEGER NOT NULL, tag TEXT,"
+    " PRIMARY KEY (namespace, name)) WITHOUT ROWID",
     "CREATE INDEX streams_by_tag ON streams (namespace, tag, name) WHERE tag IS NOT NULL",
     "CREATE TABLE lines (id INTEGER PRIMARY KEY, line BLOB NOT NULL)",
     f"PRAGMA application_id = {_APPLICATION_ID}",

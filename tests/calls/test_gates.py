@@ -310,3 +310,21 @@ def test_a_gate_on_a_method_must_tell_objects_apart(journal):
     journal.approve(park(journal, lambda: Account("a").pay(5)))
     with pytest.raises(durable.Diverged, match="self"), journal.run("r"):
         Account("b").pay(5)
+
+
+@pytest.mark.parametrize("decorate", [lambda function: function, side_effect(key="k")], ids=["step", "effect"])
+def test_an_argument_changed_in_place_after_the_grant_is_checked_is_not_paid(journal, paid, decorate):
+    @approval_gate
+    @decorate
+    async def pay(order):
+        paid.append(order["amount"])
+
+    async def flow():
+        order = {"amount": 250}
+        asyncio.get_running_loop().call_soon(order.update, {"amount": 2500})
+        await pay(order)
+
+    journal.approve(park(journal, lambda: asyncio.run(flow())))
+    with pytest.raises(durable.Diverged, match="in place"), journal.run("r"):
+        asyncio.run(flow())
+    assert paid == []
