@@ -75,7 +75,9 @@ class Toolbox:
         }
         self._effects = effects
         self._boundary = lru_cache(1024)(self._make_boundary)
-        for name in self._rules:
+        for name, rules in self._rules.items():
+            if not rules:
+                raise _not_a_rule(name, rules)
             self._boundary(name, False, False)
 
     def protects(self, name: str) -> bool:
@@ -126,12 +128,9 @@ class Toolbox:
             return None  # A step around a gate could not start once a sibling had suspended, so it would not park.
         made = _stand_in(name, is_async)
         for rule in reversed(rules):
-            made = rule(made) if callable(rule) and not describe(rule) else None
-            if not describe(made):
-                raise UsageError(
-                    f"The tool {name!r} was given {rule!r:.80}. Give it approval_gate(...), side_effect(...) or "
-                    "durable_step(...), or a list of them."
-                )
+            inner, made = made, rule(made) if callable(rule) and not describe(rule) else None
+            if made is inner or not describe(made):
+                raise _not_a_rule(name, rule)
         found = describe(made)
         if self._effects and not decorated and (found is None or (found.gate and not found.effect)):
             made = side_effect(made)
@@ -149,6 +148,13 @@ def warn_outside_run(adapter: str) -> None:
             RuntimeWarning,
             stacklevel=3,
         )
+
+
+def _not_a_rule(name: str, rule: object) -> UsageError:
+    return UsageError(
+        f"The tool {name!r} was given {rule!r:.80}. Give it approval_gate(...), side_effect(...) or "
+        "durable_step(...), or a list of them."
+    )
 
 
 def _stand_in(name: str, is_async: bool) -> Any:

@@ -10,8 +10,8 @@ from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
 from langchain_core.messages import AIMessage
-from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool
+from langgraph.config import get_config
 
 from durable import UsageError, iteration, scope
 from durable.tools import Rules, Toolbox, warn_outside_run
@@ -127,7 +127,7 @@ def _answer(request: ToolCallRequest, result: Any) -> Any:
 
 def _model_lane() -> ExitStack:
     """LangGraph calls the model from any thread or task. Lanes of one name, one after another, give it an order."""
-    agent = ensure_config().get("metadata", {}).get("lc_agent_name")
+    agent = get_config().get("metadata", {}).get("lc_agent_name")
     lane = ExitStack()
     try:
         lane.enter_context(scope(f"{agent} turn" if agent else "turn"))

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
-from functools import wraps
+from contextlib import suppress
+from functools import lru_cache
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any, TypeVar
+from inspect import Parameter, Signature, signature
+from typing import TYPE_CHECKING, Any, TypeVar, get_type_hints
 
 from langchain_core.messages import ToolMessage
 from langchain_core.messages.tool import ToolOutputMixin
@@ -109,13 +111,13 @@ class _Call:
         self.id, self.config = options.get("tool_call_id"), options.get("config")
         self.result = ToolResult()
 
-        @wraps(original._run)  # LangChain reads the signature to see what to inject.
+        @_like(original._run)
         def run(*args: Any, **kwargs: Any) -> Any:
             arguments, send, where = self._prepare(original._run, "func", args, kwargs)
             self.result = tool._toolbox.call(original.name, arguments, lambda given: self._kept(send(given)), **where)
             return self._response()
 
-        @wraps(original._arun)
+        @_like(original._arun)
         async def arun(*args: Any, **kwargs: Any) -> Any:
             arguments, send, where = self._prepare(original._arun, "coroutine", args, kwargs)
 
@@ -127,7 +129,8 @@ class _Call:
 
         # Without an async form, LangChain calls `_run` in a thread, and the lane has to be opened there.
         has_async = getattr(original, "coroutine", type(original)._arun is not BaseTool._arun)
-        self.tool = recast(tool, type(original), _run=run, **({"_arun": arun} if has_async else {}))
+        methods = {"_run": run, "_arun": arun} if has_async else {"_run": run}
+        self.tool = recast(tool, type(original), _injected_args_keys=original._injected_args_keys, **methods)
 
     def finish(self, output: Any) -> Any:
         return told(output, self.result, self.original.name, self.id)
@@ -139,7 +142,7 @@ class _Call:
         positional = dict(zip(self.original.args, args, strict=False)) if args else {}
         named = {
             name: value
-            for name, value in self.original._filter_injected_args(kwargs).items()
+            for name, value in _without_injected(self.original, kwargs).items()
             if not (value is self.config and (value is not None or name == "config"))
         }
 
@@ -167,6 +170,33 @@ class _Call:
     @property
     def _has_artifact(self) -> bool:
         return bool(self.original.response_format == "content_and_artifact")
+
+
+def _without_injected(tool: BaseTool, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The schema that the model is shown settles most names, and far more quickly than LangChain's own filter."""
+    shown = getattr(tool.tool_call_schema, "model_fields", {})
+    if all(name in shown or name in ("run_manager", "config") for name in arguments):
+        return {name: value for name, value in arguments.items() if name != "run_manager"}
+    return tool._filter_injected_args(arguments)
+
+
+def _like(method: Callable[..., Any]) -> Callable[[Any], Any]:
+    """LangChain reads a signature at every call, to see what to inject. This gives it those parameters ready made."""
+
+    def decorate(function: Any) -> Any:
+        function.__signature__, function.__annotations__ = _injected(getattr(method, "__func__", method))
+        return function
+
+    return decorate
+
+
+@lru_cache(256)
+def _injected(function: Callable[..., Any]) -> tuple[Signature, dict[str, Any]]:
+    configs = {}
+    with suppress(Exception):  # LangChain too injects no config if an annotation cannot be resolved.
+        configs = {name: hint for name, hint in get_type_hints(function).items() if hint is RunnableConfig}
+    names = [name for name in signature(function).parameters if name == "run_manager" or name in configs]
+    return Signature([Parameter(name, Parameter.KEYWORD_ONLY) for name in names]), configs
 
 
 def _as_content(content: Any) -> Any:

@@ -3,11 +3,10 @@
 import asyncio
 import os
 
+from durable_langchain import DurableMiddleware
 from langchain.agents import create_agent
 from langchain_core.messages import HumanMessage
 from langchain_openai import ChatOpenAI
-
-from durable_langchain import DurableMiddleware
 
 os.environ["LANGSMITH_TRACING"] = "false"
 QUESTION = "Refund order 7."

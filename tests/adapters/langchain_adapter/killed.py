@@ -9,6 +9,7 @@ import traceback
 from itertools import count
 from pathlib import Path
 
+from durable_langchain import DurableMiddleware, durable_model, durable_tool
 from langchain.agents import create_agent
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import HumanMessage
@@ -17,7 +18,6 @@ from pydantic import BaseModel
 
 from durable import ApprovalPending, Journal, OutcomeUnknown, approval_gate, side_effect
 from durable._stores.sqlite import SqliteStore
-from durable_langchain import DurableMiddleware, durable_model, durable_tool
 from tests.adapters.langchain_adapter.agents import MODES, QUESTION, ask, chat
 
 boundaries, kill_at = count(1), 0

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from durable_langchain import DurableMiddleware, durable_model
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelRetryMiddleware
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
@@ -13,7 +14,6 @@ from pydantic import BaseModel
 
 import durable
 from durable import Diverged, UsageError
-from durable_langchain import DurableMiddleware, durable_model
 from tests.adapters.langchain_adapter.agents import MODES, agent_on, ask, ask_in, chat, said
 from tests.support.model_server import Reply, ToolCall, calls, turns
 

@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from durable_langchain import durable_model, durable_tool
 from langchain_core.language_models import BaseChatModel
 from langchain_core.language_models.fake_chat_models import FakeMessagesListChatModel
 from langchain_core.messages import AIMessage, HumanMessage
@@ -18,7 +19,6 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from pydantic import BaseModel
 
 from durable import ApprovalDenied, ApprovalPending, Diverged, UsageError, approval_gate, durable_step, side_effect
-from durable_langchain import durable_model, durable_tool
 from tests.adapters.langchain_adapter.agents import ask_in, chat
 from tests.support.model_server import Reply, ToolCall, calls, turns
 
