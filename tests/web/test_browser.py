@@ -26,7 +26,7 @@ PROGRAM = """
         try:
             refund("C", 30)
         except ApprovalDenied as denial:
-            did(f"denied: {denial.reason}")
+            durable_step(did)(f"denied: {denial.reason}")
         refund("D", 40)
         refund("D", 41)
         return email()
@@ -126,7 +126,7 @@ def test_every_form_works_without_javascript_whatever_the_ids_hold(new_page, con
     page.goto(console + "/")
     open_form(page, "Amend").get_by_label("amount").fill("5")
     button(page, "Approve with changes").click()
-    page.locator(".meta a").click()
+    page.locator(".meta a").last.click()
     form = open_form(page, "Signal")
     form.get_by_label("Name").fill("go")
     button(page, "Send the signal").click()
