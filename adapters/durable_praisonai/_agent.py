@@ -101,7 +101,7 @@ class RecordedChats:
         return _in_own_context(chunks())
 
     def _get_model_middleware_manager(self) -> Any:
-        """`achat` runs a `wrap_model_call` hook in a bare thread, which would take the model and tools out of the run."""
+        """`achat` runs a `wrap_model_call` hook in a bare thread, which would take its calls out of the run."""
         found = _base(self)._get_model_middleware_manager()
         return found and SimpleNamespace(execute_model_call=durable.bind(found.execute_model_call))
 

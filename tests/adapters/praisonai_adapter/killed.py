@@ -58,17 +58,17 @@ def die_at_new_boundaries():
     seen.touch()
 
     def reach(when, appends):
+        """Records that share a commit share a boundary."""
+        labels = set()
         for append in appends:
             record = json.loads(append.line)
-            if record["t"] in ("began", "ended") or (when == "before" and record["t"] not in OUTCOMES):
-                continue
-            if record["t"] == "chunk" and record["value"] == "opened":
-                continue
-            label = f"{when} {record['t']} {record.get('name', '')} {record.get('id', append.stream)}"
-            if label not in seen.read_text().splitlines():
-                with seen.open("a") as log:
-                    log.write(label + "\n")
-                os.kill(os.getpid(), signal.SIGKILL)
+            counts = record["t"] in OUTCOMES if when == "before" else record["t"] not in ("began", "ended")
+            if counts and record.get("value") != "opened":  # So that a stream is killed after a real chunk.
+                labels.add(f"{when} {record['t']} {record.get('name', '')} {record.get('id', append.stream)}")
+        if new := labels - set(seen.read_text().splitlines()):
+            with seen.open("a") as log:
+                log.write("".join(f"{label}\n" for label in new))
+            os.kill(os.getpid(), signal.SIGKILL)
 
     def watched(write, as_list):
         def method(store, appended):

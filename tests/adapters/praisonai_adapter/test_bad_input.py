@@ -49,7 +49,7 @@ SCRIPTS = {
 def _no_backoff(monkeypatch):
     """PraisonAI waits a minute after a 429, in places by watching the clock."""
     skipped, apause = [], asyncio.sleep
-    clocks = {name: lambda now=getattr(time, name): now() + sum(skipped) for name in ("time", "monotonic")}
+    clocks = {"time": lambda: time.time() + sum(skipped), "monotonic": lambda: time.monotonic() + sum(skipped)}
     for module in (chat_mixin, llm, retry_utils):
         monkeypatch.setattr(module, "time", SimpleNamespace(**vars(time) | clocks | {"sleep": skipped.append}), False)
     monkeypatch.setattr(asyncio, "sleep", lambda seconds, result=None: skipped.append(seconds) or apause(0, result))
