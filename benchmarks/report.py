@@ -60,7 +60,7 @@ def section(name: str, result: Result) -> str:
         return result.get("text") or f"Failed: {result['error']}"
     about = SECTIONS[name]
     lines = [_cells(row, about.columns) for row in result["rows"]]
-    table = _table(["System", about.unit or "Size", "Rounds", *(_COLUMNS[one][0] for one in about.columns)], lines)
+    table = _table(["System", about.unit, "Rounds", *(_COLUMNS[one][0] for one in about.columns)], lines)
     failures = [f"Failed: {row['system']}: {row['error'][:300]}" for row in result["rows"] if "error" in row]
     return "\n\n".join(filter(None, [table, about.note, *failures]))
 
@@ -118,7 +118,7 @@ def rewritten(page: str, results: dict[str, Result], chart: str) -> str:
         blocks["targets"] = f"![A step, an effect and an agent's turn in each system]({chart})\n\n{targets(results)}"
         blocks["machine"] = results["steps"]["machine"]
     for name, result in results.items():
-        if result["machine"] not in blocks.get("machine", page):
+        if result["machine"] != blocks.get("machine"):
             blocks[name] += f"\n\n{result['machine']}"
 
     def fill(found: re.Match[str]) -> str:

@@ -41,11 +41,14 @@ class Entry:
 
 
 class Player:
-    def __init__(self, entry: Entry, place: Place, *, warm: bool = True) -> None:
-        self.entry, self.place = entry, place
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
         self.rounds: list[worker.Round] = []
         self.error = ""
         self.spent = 0.0
+
+    def start(self, place: Place, warm: bool) -> None:
+        self.place, entry = place, self.entry
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         arguments = (theirs, entry.contender, place.address, entry.workload, entry.size, warm)
@@ -61,6 +64,8 @@ class Player:
         self._process.join()
 
     def receive(self) -> worker.Round | None:
+        if self.error:
+            return None
         try:
             answer = self._pipe.recv() if self._pipe.poll(_PATIENCE) else f"No answer in {_PATIENCE} seconds."
         except (EOFError, ConnectionError):
@@ -111,29 +116,33 @@ class Player:
 def compare(entries: Sequence[Entry], rounds: int) -> list[Row]:
     with Places() as places, ExitStack() as processes:
 
-        def start(entry: Entry, place: Place, *, warm: bool = True) -> Player:
-            player = Player(entry, place, warm=warm)
+        def start(entry: Entry, source: Player | None = None, *, warm: bool = True) -> Player:
+            player = Player(entry)
+            if source and source.error:
+                player.error = source.error
+                return player
+            try:
+                place = source.place if source else places.new(entry.contender)
+            except (OSError, RuntimeError) as error:  # A missing server costs only the entries that need it.
+                player.error = str(error)
+                return player
+            player.start(place, warm)
             processes.callback(player.close)
             return player
 
         prepared: dict[object, Player] = {}
         for entry in entries:
             if entry.before and (key := (entry.contender.label, entry.before)) not in prepared:
-                prepared[key] = start(Entry(entry.contender, *entry.before), places.new(entry.contender), warm=False)
+                prepared[key] = start(Entry(entry.contender, *entry.before), warm=False)
         for player in prepared.values():
             player.receive()
             if not player.error:
                 player.play(places)
-            player.close()
+                player.close()
 
-        sources = [prepared.get((entry.contender.label, entry.before)) for entry in entries]
-        players = [
-            start(entry, source.place if source else places.new(entry.contender))
-            for entry, source in zip(entries, sources, strict=True)
-        ]
-        for player, source in zip(players, sources, strict=True):
+        players = [start(entry, prepared.get((entry.contender.label, entry.before))) for entry in entries]
+        for player in players:
             player.receive()
-            player.error = (source and source.error) or player.error
         for number in range(rounds):
             for player in players[:: -1 if number % 2 else 1]:
                 if player.is_due(number, rounds):

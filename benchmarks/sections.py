@@ -11,7 +11,7 @@ from benchmarks import work
 from benchmarks.rounds import Entry
 
 TIMES = ("each", "median", "p99", "stored", "peak", "growth")
-_JUDGED = 5.0
+_JUDGED = 4.0
 """The allowance of an entry that a target rests on."""
 
 
@@ -42,6 +42,11 @@ def _replays(contenders: Iterable[c.Contender], *sizes: int, **options: Any) -> 
     return [replace(entry, before=("record", entry.size)) for entry in entries]
 
 
+def _crowds(contenders: Iterable[c.Contender], *sizes: int) -> list[Entry]:
+    """The journal is made first, so that its empty tables do not count as stored by the round."""
+    return _at(contenders, "processes", *sizes, before=("steps", 1))
+
+
 SECTIONS = {
     "steps": Section(
         "Steps",
@@ -53,7 +58,8 @@ SECTIONS = {
             *_at([c.MONGO, c.INSERT_ONE], "steps", 10_000),
             *_peers("steps", 100),
         ],
-        "The peers are capped at a tenth of the steps, and only the tuned ones go on to ten times that.",
+        "The peers are capped at a tenth of the steps, and only the tuned ones go on to ten times that. "
+        "Temporal as it comes is capped at a fiftieth.",
     ),
     "async": Section(
         "Steps",
@@ -101,7 +107,7 @@ SECTIONS = {
             *_at([c.FILES, c.MONGO], "agent", 200, 2000),
             *_at([c.DBOS, c.LANGGRAPH], "agent", 200),
             *_at([c.TEMPORAL], "agent", 20),
-            *_at(c.TUNED, "agent", 200, allowance=_JUDGED),
+            *_at(c.TUNED, "agent", 200, allowance=3),
             *_at([c.DBOS_TUNED], "agent", 2000),
         ],
         "Of the peers, only tuned DBOS goes on to ten times the turns. Temporal as it comes is capped at a tenth.",
@@ -120,20 +126,21 @@ SECTIONS = {
     "processes": Section(
         "Steps",
         [
-            *_at([c.SQLITE, c.INSERT, c.FILES, c.APPEND], "processes", 8000, 80_000),
-            *_at([c.MONGO, c.INSERT_ONE], "processes", 4000),
-            *_at(c.TUNED, "processes", 800),
+            *_crowds([c.SQLITE, c.INSERT], 8000, 80_000),
+            *_crowds([c.FILES, c.APPEND], 8000),
+            *_crowds([c.MONGO, c.INSERT_ONE], 4000),
+            *_crowds(c.TUNED, 800),
         ],
-        "MongoDB and the peers are capped, and the peers run only tuned.",
+        "Only SQLite goes on to ten times the steps. MongoDB and the peers are capped, and the peers run only tuned.",
     ),
     "value": Section(
         "Bytes",
         [
-            *_at([*c.KIT, c.INSERT, c.APPEND, c.DBOS_TUNED], "value", 20_000_000, 200_000_000, whole=True),
+            *_at([*c.KIT, c.INSERT, c.APPEND, c.DBOS_TUNED], "value", 20_000_000, 120_000_000, whole=True),
             *_at([c.DBOS, c.LANGGRAPH, c.LANGGRAPH_TUNED], "value", 20_000_000, whole=True),
         ],
-        "Temporal refuses a value above 2 MB, and `insert_one` one above 16 MB. Of the peers, only tuned DBOS goes on "
-        "to ten times the size.",
+        "The larger size is six times the usual, since the kit refuses a value above 128 MiB. Of the peers, only tuned "
+        "DBOS goes on to it. Temporal refuses a value above 2 MB, and `insert_one` one above 16 MB.",
         ("each", "stored", "peak", "growth"),
     ),
     "keys": Section(
@@ -148,14 +155,14 @@ SECTIONS = {
     "waiting": Section(
         "Finished runs",
         [
-            Entry(store, workload, finished, workload, _JUDGED, ("store_runs", finished), whole=True)
+            Entry(store, workload, finished, workload, before=("store_runs", finished), whole=True)
             for store in (c.SQLITE, c.MONGO)
             for workload in ("approvals", "recover")
             for finished in (0, 100_000)
         ],
         columns=("each", "held", "peak"),
     ),
-    "imports": Section("", _at(c.IMPORTS, "imports", 1, allowance=_JUDGED), columns=("each", "peak")),
+    "imports": Section("Imports", _at(c.IMPORTS, "imports", 1, allowance=3), columns=("each", "peak")),
     "trips": Section(
         "Calls",
         [
