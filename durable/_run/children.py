@@ -11,7 +11,7 @@ from durable._calls.driver import AsyncDriver, Driver
 from durable._calls.frames import Frame
 from durable._calls.parameters import Values
 from durable._errors import DurableError, RunBusy, RunCancelled, RunPruned, Suspended, UsageError, Waiting
-from durable._format.records import Wait
+from durable._format.records import Outcome, Wait
 from durable._journal import names, runs
 from durable._run.session import Session
 from durable._run.workflows import Workflow
@@ -33,7 +33,18 @@ async def call_child(io: Driver, frame: Frame, workflow: Workflow, values: Value
         raise UsageError(f"{call} would get the id {child_id!r} of a run that it is inside. Give it an id of its own.")
     call.tracked = True
     await order.go_live(call)
-    return await steps.live(call, _run, workflow, child_id, values, body)
+    return await steps.live(call, _answering_for_effects, workflow, child_id, values, body)
+
+
+async def _answering_for_effects(call: Call, workflow: Workflow, child_id: str, *rest: Any) -> Any:
+    """A child that fails or is cancelled has no output to list its effects, and a block around it must undo them."""
+    try:
+        return await _run(call, workflow, child_id, *rest)
+    except Exception:
+        for record in await call.ask(call.attempt.backend.stream(names.RUN + child_id).records):
+            for effect in record.effects if isinstance(record, Outcome) else ():
+                call.touch(effect)
+        raise
 
 
 async def _run(call: Call, workflow: Workflow, child_id: str, values: Values, body: Callable[[], Any]) -> Any:

@@ -38,12 +38,11 @@ def charge(trip_id: str, card: str, amount: int) -> str:
 
 @workflow(id="hotel:{trip_id}")
 def book_hotel(trip_id: str, city: str) -> str:
-    with durable.compensating():  # A child that fails undoes its own effects.
-        room = request_room(trip_id, city)
-        answer = durable.wait_for_signal("hotel answered", timeout="1 day")
-        if not answer["confirmed"]:
-            raise LookupError(f"The hotel in {city} is full.")
-        return room
+    room = request_room(trip_id, city)
+    answer = durable.wait_for_signal("hotel answered", timeout="1 day")
+    if not answer["confirmed"]:
+        raise LookupError(f"The hotel in {city} is full.")
+    return room
 
 
 @workflow(id="trip:{trip_id}")

@@ -1,5 +1,5 @@
 import asyncio
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import pytest
 
@@ -113,3 +113,17 @@ def test_an_effect_that_another_run_made_is_not_undone(journal, book, did):
         book("flight")
         raise LookupError
     assert did == ["book flight"] and journal.effect("flight").state == "done"
+
+
+@pytest.mark.parametrize("own_block", [True, False])
+def test_the_effects_of_a_child_that_failed_are_undone_once(journal, book, did, own_block):
+    @durable.workflow(id="child")
+    def child():
+        with compensating() if own_block else nullcontext():
+            book("hotel")
+            raise LookupError
+
+    for _ in range(2):
+        with pytest.raises(LookupError), journal.run("r"), compensating():
+            book("flight"), child()
+    assert did == ["book flight", "book hotel", "cancel HOTEL", "cancel FLIGHT"]

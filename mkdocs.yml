@@ -1,0 +1,71 @@
+site_name: durable
+site_description: Decorators that make AI agents survive crashes.
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+markdown_extensions:
+  - tables
+  - toc:
+      permalink: true
+  - pymdownx.highlight
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [., adapters]
+          options:
+            heading_level: 3
+            inherited_members: true
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_if_no_docstring: true
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+            filters: ["!^_"]
+nav:
+  - Home: index.md
+  - Start:
+      - quickstart.md
+      - concepts.md
+      - guarantees.md
+  - Guides:
+      - approvals.md
+      - recovery.md
+      - code-changes.md
+      - testing.md
+  - Patterns:
+      - patterns/timers.md
+      - patterns/signals.md
+      - patterns/child-runs.md
+      - patterns/compensation.md
+      - patterns/cancel.md
+      - patterns/fork.md
+      - patterns/export-and-prune.md
+  - Frameworks:
+      - langchain.md
+      - praisonai.md
+  - Operating:
+      - stores.md
+      - cli.md
+      - console.md
+      - tracing.md
+      - fleet.md
+  - Reference:
+      - api.md
+      - format.md
+      - performance.md
+      - architecture.md
