@@ -47,6 +47,7 @@ def test_the_feature_survives_a_kill_at_a_sample_of_its_writes(name, fresh_url, 
 
 
 @pytest.mark.long
+@pytest.mark.timeout(3600)
 @pytest.mark.parametrize("name", STORIES)
 def test_the_feature_survives_a_kill_before_and_after_each_of_its_writes(name, fresh_url):
     print(name, kill_at_points(name, fresh_url, list), "kills")
