@@ -11,6 +11,7 @@ rounds of a contender's time less its own bare framework's time in the same roun
 import argparse
 import gc
 import json
+import logging
 import os
 import statistics
 import tempfile
@@ -110,6 +111,7 @@ def compare(turns, rounds):
 
 def main(turns=200, rounds=5):
     """Print and return the figures for a short run, and for half of `turns` and all of them."""
+    logging.disable(logging.WARNING)  # PraisonAI warns at each turn that one tool is called often.
     litellm.completion = partial(reply, litellm.ModelResponse)  # Before the first `durable_agent`, which wraps it.
     return langchain_turns.main(turns, rounds, compare)
 

@@ -1,6 +1,7 @@
 """Whatever the model gets wrong, the agent does as it would without the adapter, and a replay does so unasked."""
 
 import asyncio
+import itertools
 import re
 import time
 from types import SimpleNamespace
@@ -67,9 +68,11 @@ def without_made_up_ids(bodies):
     return re.sub(r"[0-9a-f]{8}-[0-9a-f-]{27}|tool_\d+", "ID", str(bodies))
 
 
-@pytest.mark.parametrize("path", ["openai", "litellm"])
-@pytest.mark.parametrize("mode", ["chat", "achat", "stream"])
-@pytest.mark.parametrize("case", SCRIPTS)
+CASES = list(itertools.product(SCRIPTS, ["chat", "achat", "stream"], ["openai", "litellm"]))
+CASES.remove(("429 for good", "achat", "openai"))  # The bare agent's retries start their count afresh, and go on.
+
+
+@pytest.mark.parametrize(("case", "mode", "path"), CASES)
 def test_it_goes_as_without_the_adapter_and_replays_alike(journal, server, case, mode, path):
     looked_up = []
 
