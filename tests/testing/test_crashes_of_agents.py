@@ -37,10 +37,9 @@ def survives(request):
 
 @pytest.mark.parametrize("mode", ["sync", "async"])
 def test_a_langchain_agent_survives(outbox, mode, survives):
+    from durable_langchain import DurableMiddleware
     from langchain.agents import create_agent
     from langchain_openai import ChatOpenAI
-
-    from durable_langchain import DurableMiddleware
 
     with ModelServer(SCRIPT) as server:
         model = ChatOpenAI(model="scripted", base_url=server.openai_url, api_key="test")
@@ -56,6 +55,7 @@ def test_a_langchain_agent_survives(outbox, mode, survives):
 
 def test_a_praisonai_agent_survives(outbox, survives, monkeypatch):
     from durable_praisonai import durable_agent
+
     from tests.adapters.praisonai_adapter.agents import make_agent
 
     for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"):
