@@ -11,9 +11,20 @@ from durable._format import codec
 
 def difference(first: bytes, again: bytes) -> str:
     """How two stored results differ, or nothing."""
-    if _comparable(codec.stored_tree(Raw(first))) == _comparable(codec.stored_tree(Raw(again))):
+    was, now = (_comparable(codec.stored_tree(Raw(each))) for each in (first, again))
+    if was == now:
         return ""
-    return f"it returned {codec.plain(Raw(first))!r:.300}, and a replay returns {codec.plain(Raw(again))!r:.300}"
+    while parts := _first_differing_parts(was, now):
+        was, now = parts
+    return f"where it returned {was!r:.300}, a replay returns {now!r:.300}"
+
+
+def _first_differing_parts(was: Any, now: Any) -> tuple[Any, Any] | None:
+    if isinstance(was, dict) and isinstance(now, dict) and was.keys() == now.keys():
+        was, now = list(was.values()), [now[key] for key in was]
+    if isinstance(was, list | tuple) and isinstance(now, list | tuple) and len(was) == len(now):
+        return next((pair for pair in zip(was, now, strict=True) if pair[0] != pair[1]), None)
+    return None
 
 
 def _comparable(tree: Any) -> Any:
@@ -24,6 +35,7 @@ def _comparable(tree: Any) -> Any:
     tag, _, name = str(tree.get("$", "")).partition(" ")
     if tag in ("set", "frozenset"):
         return tag, sorted(repr(_comparable(item)) for item in tree["of"])
-    if tag == "model" and name.startswith("langchain_core.messages"):  # LangGraph gives each a new id on every call.
+    if name.startswith("langchain") and "Message" in name and isinstance(tree["of"], dict):
+        # LangGraph gives each message that lacks an id a new one, on every call.
         return name, _comparable({field: item for field, item in tree["of"].items() if field not in ("id", "$unset")})
     return {key: _comparable(item) for key, item in tree.items()}

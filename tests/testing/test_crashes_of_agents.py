@@ -31,6 +31,7 @@ def survives(request):
         report = crash_test(flow, **callbacks, only=only)
         assert (report.killed, report.undecided) == (1 if only else len(report.points), ())
         print(report.killed, "kills")
+        return report.points
 
     return survives
 
@@ -50,7 +51,9 @@ def test_a_langchain_agent_survives(outbox, mode, survives):
             request = {"messages": [{"role": "user", "content": "Refund order 7."}]}
             return agent.invoke(request) if mode == "sync" else asyncio.run(agent.ainvoke(request))
 
-        survives(handle, **outbox.holds("refund 7"))
+        points = survives(handle, **outbox.holds("refund 7"))
+        # The whole state is replayed here, and LangGraph gives its messages new ids.
+        assert crash_test(handle, only=points.index("before the record 'output' is written to 'run/ticket'") + 1).killed
 
 
 def test_a_praisonai_agent_survives(outbox, survives, monkeypatch):
