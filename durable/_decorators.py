@@ -165,7 +165,7 @@ def approval_gate(
         standing: The scope that a standing grant would cover. Without it there can be none.
         ignore: Parameters that are no part of the call's identity, and are never stored or shown.
     """
-    options = Options(ignore=names_in(ignore), gate=GateOptions(when, summary, expires, standing))
+    options = Options(ignore=names_in(ignore), gate=GateOptions(when, summary, expires, standing, names_in(ignore)))
     return _decorator(function, partial(_boundary, options))
 
 

@@ -20,7 +20,7 @@ try:
     from opentelemetry import context, trace
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 except ImportError as error:
-    raise ImportError('Tracing needs the otel extra. In your clone of durable-kit: pip install ".[otel]"') from error
+    raise ImportError("Tracing needs its extra. Install it with: pip install 'durable-kit[otel]'") from error
 
 __all__ = ["instrument", "uninstrument"]
 

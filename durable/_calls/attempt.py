@@ -57,6 +57,11 @@ class Attempt:
         self.closed = False
 
         self.flying: dict[Call, None] = {}
+        self.held_up: dict[Call, None] = {}
+        """Replayed calls that wait for their cancellation."""
+        self.lingering: dict[Call, None] = {}
+        """Waits that will suspend the run once the other branches have nothing to do."""
+        self.turns: dict[object, list[Any]] = {}
         self.streams: list[Call] = []
         self.doubts: dict[str, dict[str, Any]] = {}
         """Calls that a new effect must see replayed first, each with the unreplayed calls of its scope."""

@@ -10,6 +10,7 @@ from msgspec import Raw
 from durable._calls import order, streams
 from durable._calls.boundary import Invocation
 from durable._calls.call import Call
+from durable._calls.driver import Canceller
 from durable._calls.frames import FRAME, Frame, caller
 from durable._format.usage import usage_of
 
@@ -62,11 +63,11 @@ def _awaited(frame: Frame, invocation: Invocation) -> Any:
     return invocation.wrapped(*invocation.args, **invocation.kwargs)
 
 
-def patience(call: Call, by_sibling: bool) -> float | None:
+def patience(call: Call, canceller: Canceller) -> float | None:
     """A stop lets work in flight finish. A sibling's failure gives an effect time to, and a timeout gives none."""
-    if call.attempt.stopping:
+    if call.attempt.stopping and canceller != "timeout":
         return None
     holds_effect = any(
         other.kind == "effect" and call in (other, *other.frame.calls()) for other in [*call.attempt.flying]
     )
-    return _GRACE if by_sibling and holds_effect else 0
+    return _GRACE if canceller == "sibling" and holds_effect else 0

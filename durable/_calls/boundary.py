@@ -14,9 +14,10 @@ from durable._calls.parameters import Parameters, Values
 from durable._calls.retry import Errors, Retry, error_classes
 from durable._calls.templates import Callback, Template, Text, immediate
 from durable._errors import UsageError
-from durable._format import identity
+from durable._format import codec, identity
 from durable._format.classes import module_of
 from durable._format.durations import Duration, seconds
+from durable._format.records import Started
 from durable._journal import names
 
 _EFFECT_EXTRAS = ("run_id", "effect_key")
@@ -39,6 +40,7 @@ class GateOptions:
     summary: Template | None
     expires: Duration | None
     standing: Template | None
+    ignore: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,14 @@ class Gate:
         self.summary = None if summary is None else Text(summary, parameters, "summary=", identifies=False)
         self.standing = None if standing is None else Text(standing, parameters, "standing=")
         self.lifetime = None if options.expires is None else seconds(options.expires, "expires=")
+        # An ignored argument is not bound by the grant, so it may change between the approval and the call.
+        deciding = {name for each in (self.when, self.standing) if each for name in each.needs} - options.ignore
+        shown = set(self.summary.needs if self.summary else ()) - {parameters.receiver}
+        if unbound := sorted((deciding | shown) & parameters.ignored):
+            raise UsageError(
+                f"The gate on {parameters.name} depends on {unbound[0]!r}, which ignore= leaves out, so an approval "
+                "would not hold it fixed. Stacked decorators share their ignore=; take it out of that."
+            )
 
 
 class Boundary:
@@ -90,6 +100,8 @@ class Boundary:
         self.effect = Effect(options.effect, self.parameters) if options.effect else None
         self.gate = Gate(options.gate, self.parameters) if options.gate else None
         self.retry = options.retry
+        self.module = "" if options.name else module_of(function)
+        """A standing grant is bound to this too, unless the name was chosen."""
         self.kind = "effect" if self.effect else options.kind or ("tool" if self.gate else "step")
         self.streams = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
         self.is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
@@ -166,6 +178,17 @@ class Invocation:
         self.digest, self.amended = identity.combined(digests), raw
         self.stored = call.encode(parameters.visible(self.values, digests), "arguments")
 
+    def repeats(self, call: Call, earlier: Started) -> bool:
+        """Whether this asks for what an earlier call did. Wider than identity, since a model may say 250 or 250.0."""
+        if earlier.name != call.name:
+            return False
+        if {self.asked_digest, self.digest} & {earlier.digest, earlier.amended_digest}:
+            return True
+        was, now = codec.stored_tree(earlier.values), codec.stored_tree(self.asked)
+        return all(
+            name in was and was[name] == now.get(name, self) for name in identity.changed(earlier.args, call.digests)
+        )
+
     def require_unchanged(self, call: Call) -> None:
         """Another thread or task can change a list or a dict in place while the grant is being spent."""
         if (self.approval or self.grant) and identity.combined(
@@ -177,4 +200,4 @@ class Invocation:
         if not self.boundary.guarded:
             return {}
         fields = {"digest": self.asked_digest, "values": self.asked, "approval": self.approval, "grant": self.grant}
-        return fields | ({"amended": self.amended} if self.amended else {})
+        return fields | ({"amended": self.amended, "amended_digest": self.digest} if self.amended else {})

@@ -12,10 +12,10 @@ from msgspec import Raw
 from durable._calls.attempt import Stop
 from durable._calls.driver import Driver
 from durable._calls.failures import Mark, unwound
-from durable._calls.frames import Caller, Frame, caller
+from durable._calls.frames import CONSUMING, Caller, Frame, caller
 from durable._errors import Diverged, NotRecordable, Suspended, UsageError
 from durable._format import codec, identity
-from durable._format.records import NULL, CallRecord, Failed, Outcome, Returned, Started, Touched, Usage, Wait
+from durable._format.records import NULL, CallRecord, Failed, Outcome, Returned, Started, Touched, Usage, Voided, Wait
 from durable._journal import names
 from durable._journal.history import Past, unpacked
 
@@ -97,7 +97,8 @@ class Call:
 
     def _require_no_open_stream(self) -> None:
         for stream in list(self.attempt.streams):
-            if stream.parked_at is None or stream.frame.body is not self.frame.body or stream.consumer != self.who:
+            consuming = stream.consumer == self.who or stream in CONSUMING.get()
+            if stream.parked_at is None or stream.frame.body is not self.frame.body or not consuming:
                 continue
             if stream.generator and stream.generator() is None:
                 stream.leave_early()  # An async generator that was dropped is closed only later, by its loop.
@@ -220,15 +221,16 @@ class Call:
         return self.attempt.write(self.io, record)
 
     def failure(self, error: BaseException, how: str = "raised", *, retrying: bool = False) -> Failed:
-        reopens, supersedes = unwound(self.inner, error) if self.inner and not retrying else ([], [])
+        voided = unwound(self.inner, error) if self.inner else Voided(at=0.0)
         return self.record(
             Failed,
             how=how,
             error=stored_error(error, str(self)) if how == "raised" else NULL,
             retrying=retrying,
             waited=self.attempt.now() - self.attempt.began_at if how == "cancelled" else 0.0,
-            reopens=reopens,
-            supersedes=supersedes,
+            reopens=voided.reopens,
+            supersedes=voided.supersedes,
+            loosens=voided.loosens,
         )
 
     def raises(self, error: BaseException, record: Failed) -> None:

@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import Any
 
 from durable._calls import effects, order, providers, steps
+from durable._calls.attempt import Attempt
 from durable._calls.boundary import Boundary, EffectOptions, Invocation, Options, undoable
 from durable._calls.call import Call, stored_error
 from durable._calls.driver import SYNC, AsyncDriver, Driver, drive, outside_loop
@@ -16,7 +17,7 @@ from durable._calls.parameters import Values
 from durable._calls.scopes import Lane
 from durable._errors import DurableError, UsageError
 from durable._format.records import Compensating, Finished, Touched, Undone
-from durable._journal import names
+from durable._journal import names, runs
 from durable._journal.keys import Key
 from durable._journal.stream import log
 
@@ -85,11 +86,19 @@ async def _undo_all(block: Call, record: Compensating) -> None:
         keys = [await _settled(block, effect) for effect in record.effects]
         for effect, key in reversed(list(zip(record.effects, keys, strict=True))):
             ours = key.claim and (key.claim.run, key.claim.call) == (effect.run, effect.call)
-            if effect.undoable and ours and key.outcome:
+            if effect.undoable and ours and key.outcome and await block.ask(_answers_for, attempt, effect.run):
                 await _undo(block, frame, effect, key)
     finally:
         frame.trail[:] = [mark for mark in frame.trail if frame not in mark.frame.outward()]
         lane.__exit__(None, attempt.stop(), None)
+
+
+def _answers_for(attempt: Attempt, run_id: str) -> bool:
+    """A fork's prefix holds the original's effects, and a child's id may be that of another parent's child."""
+    if run_id == attempt.run_id:
+        return True
+    other = runs.summary_of(attempt.backend, run_id)
+    return other is not None and attempt.run_id in other.opened.ancestors
 
 
 async def _settled(block: Call, effect: Touched) -> Key:

@@ -8,15 +8,16 @@ import inspect
 import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from durable._format.records import Record
 from durable._journal.stream import Stream
-from durable._journal.writes import Write, WriteQueue, workers
+from durable._journal.writes import Write, WriteQueue, offload
 
 T = TypeVar("T")
-Patience = Callable[[bool], float | None]
-"""Told whether a sibling's failure caused a cancellation; answers how long the body may go on (`None`: to its end)."""
+Canceller = Literal["sibling", "timeout", "other"]
+Patience = Callable[[Canceller], float | None]
+"""Told who cancelled the caller; answers how long the body may go on (`None`: to its end)."""
 
 
 class Driver:
@@ -24,6 +25,7 @@ class Driver:
 
     cancelled: asyncio.CancelledError | None = None
     """A cancellation that has arrived and is held back, so that it cannot cut a write off from its consequence."""
+    timed_out = False
 
     async def blocking(self, function: Callable[..., T], *args: Any) -> T:
         return function(*args)
@@ -58,7 +60,7 @@ class AsyncDriver(Driver):
     """Serves one call, and keeps the store's work off the event loop."""
 
     async def blocking(self, function: Callable[..., T], *args: Any) -> T:
-        future = asyncio.wrap_future(workers().submit(function, *args))
+        future = asyncio.wrap_future(offload(function, *args))
         while not future.done():
             await self._wait(_Waiter.on(future))
         return future.result()
@@ -95,7 +97,8 @@ class AsyncDriver(Driver):
         while not task.done():
             waiter = _Waiter.on(task)
             if await self._wait(waiter) and not task.done():
-                delay = patience(waiter.by_sibling)
+                self.timed_out = waiter.canceller == "timeout"
+                delay = patience(waiter.canceller)
                 if delay == 0:
                     forwarded = task.cancel()
                 elif delay and not timer:
@@ -123,7 +126,7 @@ class AsyncDriver(Driver):
 class _Waiter(asyncio.Future[None]):
     """Wakes when another future is done. Cancelling it leaves that one alone."""
 
-    by_sibling = False
+    canceller: Canceller = "other"
 
     @classmethod
     def on(cls, future: asyncio.Future[Any]) -> _Waiter:
@@ -132,9 +135,13 @@ class _Waiter(asyncio.Future[None]):
         return waiter
 
     def cancel(self, msg: Any = None) -> bool:
-        # A cancellation carries no cause, so the canceller is the only witness: a TaskGroup or a closing asyncio.run.
-        canceller = sys._getframe(1).f_globals.get("__name__")
-        self.by_sibling = canceller in ("asyncio.taskgroups", "asyncio.runners")
+        # A cancellation carries no cause, so the code that sends it is the only witness.
+        sender = sys._getframe(1)
+        module = sender.f_globals.get("__name__")
+        if module in ("asyncio.taskgroups", "asyncio.runners"):
+            self.canceller = "sibling"
+        elif module == "asyncio.timeouts" or (module, sender.f_code.co_name) == ("asyncio.tasks", "_cancel_and_wait"):
+            self.canceller = "timeout"
         return super().cancel(msg)
 
 

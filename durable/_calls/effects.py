@@ -7,10 +7,13 @@ from typing import Any
 from msgspec import Raw
 
 from durable._calls import bodies, order, streams, unknown
+from durable._calls.attempt import Attempt
 from durable._calls.boundary import Effect, Invocation
 from durable._calls.call import Call
+from durable._calls.driver import Driver
 from durable._calls.frames import aside
 from durable._errors import EffectUndone, KeyConflict, StoreError, UsageError, Waiting
+from durable._format import identity
 from durable._format.records import Claimed, Finished, Record, Released, Stopped, Touched, Wait
 from durable._format.trees import describe
 from durable._journal import names
@@ -193,7 +196,10 @@ async def find_key(call: Call, invocation: Invocation) -> Key:
 async def _key_for_keyless(call: Call, invocation: Invocation) -> str:
     """A call that repeats one which gave the run no result is that same effect, asked for again."""
     attempt = call.attempt
-    for earlier, failed in list(attempt.history.keyless.get((call.name, invocation.asked_digest), {}).items()):
+    around = [(outer.name, identity.shortened(outer.digests)) for outer in call.frame.calls()]
+    for earlier, (started, failed, step) in list(attempt.history.keyless.items()):
+        if not invocation.repeats(call, started) or (step and (step.name, step.args) not in around):
+            continue
         if failed:
             return earlier
         # Its call was killed and will be replayed, so this one is another effect, once that one is known.
@@ -210,6 +216,24 @@ def require_identifiable(call: Call, effect: Effect) -> None:
         )
         twins = f"The effect {call.name}, in a run whose tasks have made identical calls,"
         order.require_lane(call.frame, not call.attempt.history.twins, twins)
+
+
+async def require_not_undone(io: Driver, attempt: Attempt, touched: list[Touched]) -> None:
+    """A child or a fork must not go on from a result that the run above it, or its original, has since undone."""
+    opened = attempt.opened
+    others = {*opened.ancestors, *([opened.forked_from, opened.root] if opened.forked_from else [])}
+    for effect in touched if others else ():
+        compensated_here = any(effect in block.effects for block in attempt.history.compensating.values())
+        undone = (
+            effect.undoable and not compensated_here and (await attempt.ask(io, attempt.backend.key, effect.key)).undone
+        )
+        if undone and undone.run in others:
+            raise attempt.halt(
+                EffectUndone(
+                    f"Run {attempt.run_id!r} rests on {effect.name} with the key {effect.key!r}, which run "
+                    f"{undone.run!r} has undone. Start a new run, with new keys."
+                )
+            )
 
 
 def remember_undo(call: Call, invocation: Invocation) -> None:

@@ -6,7 +6,8 @@ from asyncio import CancelledError
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from durable._format.records import Failed, Ref
+from durable._format.records import Failed, Ref, Voided
+from durable._journal.history import EFFECT_KINDS
 
 if TYPE_CHECKING:
     from durable._calls.frames import Frame
@@ -28,8 +29,8 @@ class Mark(NamedTuple):
         return self.frame.id, self.id
 
 
-def unwound(body: Frame, error: BaseException) -> tuple[list[Ref], list[Ref]]:
-    """The calls to reopen, and those to supersede, now that `error` has left this body."""
+def unwound(body: Frame, error: BaseException) -> Voided:
+    """What the next attempt must not replay, now that `error` has left this body."""
     trail = list(body.trail)
     failures = {id(mark.error): place for place, mark in enumerate(trail) if mark.record}
     ending = set()
@@ -45,21 +46,29 @@ def unwound(body: Frame, error: BaseException) -> tuple[list[Ref], list[Ref]]:
         if certain or not any(_had_effect(trail[each]) for each in later):
             ending.add(place)
             superseded |= later
-    # A cancelled call or a closed stream is in nobody's chain. It was gone past only if a call came after it.
+    # A cancelled call, a closed stream or a sibling's failure is in nobody's chain. It was gone past only if a call
+    # came after it.
     for place, mark in reversed(list(enumerate(trail))):
-        if mark.record and mark.record.how != "raised":
+        if mark.record and (mark.record.how != "raised" or (isinstance(error, Exception) and _in_a_branch(mark, body))):
             ending.add(place)
             superseded.update(_consequences(trail, place))
         elif not (mark.record or place in superseded or isinstance(mark.handling, CancelledError | GeneratorExit)):
             break
-    supersedes = [trail[place].ref for place in sorted(superseded)]
-    reopens = []
+    # A loop that collects its errors goes on with other work. If that had effects, forgetting it could repeat them.
+    carried_on = {place for place in superseded if trail[place].handling is None}
+    kept = carried_on if any(_had_effect(trail[place]) for place in carried_on) else set()
+    voided = Voided(
+        at=body.attempt.now(),
+        supersedes=[trail[place].ref for place in sorted(superseded - kept)],
+        loosens=[trail[place].ref for place in sorted(kept)],
+    )
     for place in sorted(ending):
         mark = trail[place]
         assert mark.record
-        reopens += [mark.ref, *mark.record.reopens]
-        supersedes += mark.record.supersedes
-    return reopens, supersedes
+        voided.reopens += [mark.ref, *mark.record.reopens]
+        voided.supersedes += mark.record.supersedes
+        voided.loosens += mark.record.loosens
+    return voided
 
 
 def _chain(error: BaseException, recorded: set[int], seen: set[int]) -> Iterator[tuple[BaseException, bool]]:
@@ -87,6 +96,11 @@ def _consequences(trail: list[Mark], place: int) -> Iterator[int]:
             yield later
 
 
+def _in_a_branch(mark: Mark, body: Frame) -> bool:
+    scopes = (frame.call for frame in mark.frame.outward() if frame.outer_body is body)
+    return not mark.ordered or any(call and not call.ordered for call in scopes)
+
+
 def _had_effect(mark: Mark) -> bool:
     nested = mark.frame.attempt.history.within(mark.id)
-    return mark.kind in ("effect", "child") or any(past.first.kind in ("effect", "child") for past in nested)
+    return mark.kind in EFFECT_KINDS or any(past.first.kind in EFFECT_KINDS for past in nested)

@@ -26,6 +26,9 @@ FRAME: ContextVar[Frame | None] = ContextVar("durable_frame", default=None)
 ASIDE: ContextVar[Call | None] = ContextVar("durable_aside", default=None)
 """The call whose callback is running. Nothing that a callback does is journalled."""
 
+CONSUMING: ContextVar[tuple[Call, ...]] = ContextVar("durable_consuming", default=())
+"""The streams that this code is reading, or whose reader started this thread or task."""
+
 attempts: set[Attempt] = set()
 _warned: set[str] = set()
 _running_loop = asyncio._get_running_loop

@@ -48,7 +48,8 @@ async def pass_gate(call: Call, invocation: Invocation) -> Key | None:
     assert request.decided
     if request.decided.verdict != "approved":
         raise _denial(call, request.id, request.decided)
-    call.check_going(stop_for_siblings=late)
+    # An approved call is not new, and a sibling that waits for weeks must not hold it up.
+    call.check_going()
     await _spend(call, invocation, request, request.decided)
     return None
 
@@ -59,6 +60,8 @@ def _read(backend: Backend, approval_id: str) -> Request:
 
 def _used_up(call: Call, invocation: Invocation, request: Request) -> bool:
     """After a failure that ended the run, silence is asked again. So is a body that ran with no key to guard it."""
+    if request.decided and request.decided.verdict == "approved" and request.parked is None:
+        return True  # What was approved is lost.
     if not (call.past and call.past.reopened and request.decided):
         return False
     spent = request.spent or request.stream.damage  # A lost line may be the one that spent it.
@@ -66,7 +69,9 @@ def _used_up(call: Call, invocation: Invocation, request: Request) -> bool:
 
 
 async def _require_no_denial(call: Call, invocation: Invocation) -> None:
-    for earlier in list(call.attempt.history.approvals.get((call.name, invocation.asked_digest), ())):
+    for earlier, started in list(call.attempt.history.approvals.items()):
+        if not invocation.repeats(call, started):
+            continue
         decided = (await call.ask(_read, call.attempt.backend, earlier)).decided
         if decided and decided.verdict == "denied":
             call.post_start(**invocation.start_fields())
@@ -93,7 +98,7 @@ async def _passes_unasked(call: Call, invocation: Invocation, gate: Gate, late: 
         return False
     for listed in await call.ask(attempt.backend.store.tagged, names.grant_tag(call.name, scope)):
         grant = await call.ask(attempt.backend.standing, listed.stream.removeprefix(names.GRANT))
-        while grant.live(now := attempt.clock.time()) and grant.covers(call.name, scope):
+        while grant.live(now := attempt.clock.time()) and grant.covers(call.name, invocation.boundary.module, scope):
             call.check_going(stop_for_siblings=late)
             # Conditional, so a revocation lands either before this use, and stops it, or after.
             if await call.ask(grant.stream.append, Spent(at=now, run=attempt.run_id, call=call.id)):
@@ -159,6 +164,7 @@ def _parked(call: Call, invocation: Invocation) -> Parked:
         metadata=opened.metadata,
         lifetime=gate.lifetime if gate else None,
         standing=_standing_scope(call, invocation, gate),
+        module=invocation.boundary.module,
         accepts=amendments.accepted_types(parameters, call.digests),
     )
 

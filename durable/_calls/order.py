@@ -13,7 +13,8 @@ from durable._format.records import Drifted
 from durable._journal import names
 from durable._journal.history import Past, unpacked
 
-_DOUBT_PAUSES = (0.001, 0.005, 0.02, *[0.05] * 100)
+_DOUBT_PAUSE = 0.025
+_DOUBT_PAUSES = 400
 
 
 async def go_live(call: Call, *, may_park: bool = False) -> None:
@@ -73,6 +74,12 @@ def has_records_ahead(frame: Frame) -> bool:
     )
 
 
+def is_past_its_end(frame: Frame) -> bool:
+    """Whether the run has already gone on from this scope, or undone it."""
+    around = (outer for outer in frame.outward() if outer.body is frame.body)
+    return any(outer.sealed or any(not past.reopened for past in _expected(outer, "")) for outer in around)
+
+
 def require_lane(frame: Frame, ordered: bool, what: str, remedy: str = "") -> None:
     if not ordered:
         raise UsageError(
@@ -114,12 +121,17 @@ async def note_doubts(call: Call) -> None:
 
 async def require_no_doubt(call: Call) -> None:
     doubts = call.attempt.doubts
-    for pause in _DOUBT_PAUSES:
-        left = [entry for other, pending in list(doubts.items()) if (entry := pending.get(other))]
-        if not left:
-            return
+    quiet, replayed = 0, call.attempt.replayed
+    while left := [entry for other, pending in list(doubts.items()) if (entry := pending.get(other))]:
+        # The patience runs only while the replay is getting nowhere.
+        quiet = 0 if call.attempt.held_up or call.attempt.replayed != replayed else quiet + 1
+        replayed = call.attempt.replayed
+        if quiet > _DOUBT_PAUSES:
+            break
         call.check_going(stop_for_siblings=not call.attempt.checking)
-        await call.pause(pause)
+        await call.pause(_DOUBT_PAUSE)
+    else:
+        return
     raise call.diverge(
         f"a thread or task called {unpacked(left[0]).first.name} with new arguments and never with the recorded ones, "
         f"so the effect {call.name} could be a repeat"

@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Callable
 from itertools import count
 from typing import Any
 
-from durable._calls import bodies, effects, gates, observers, order, streams
+from durable._calls import bodies, branches, effects, gates, observers, order, streams
 from durable._calls.attempt import Stop
 from durable._calls.boundary import Invocation
 from durable._calls.call import Call
-from durable._calls.driver import Driver
+from durable._calls.driver import SYNC, Driver
 from durable._calls.frames import Frame
 from durable._errors import DurableError, UsageError
 from durable._format.records import Failed, Returned
@@ -49,6 +49,8 @@ async def perform(call: Call, invocation: Invocation) -> Any:
         call.tracked = call.retries = True
     if boundary.effect:
         effects.require_identifiable(call, boundary.effect)
+        if attempt.checking and call.started and call.started.key and not call.started.amended_digest:
+            await effects.find_key(call, invocation)
     await order.go_live(call, may_park=boundary.gate is not None)
     plain = not (boundary.announces or call.past)
     return await live(call, bodies.run_and_record if plain else _run, invocation)
@@ -61,6 +63,10 @@ async def replay(call: Call, past: Past, as_stream: bool = False) -> Any:
         return NOT_REPLAYED
     if past.first.doubted:
         await order.note_doubts(call)
+    if call.io is not SYNC and branches.in_a_branch(call):
+        await branches.take_turn(call, outcome.at)
+    if outcome.effects:
+        await effects.require_not_undone(call.io, call.attempt, outcome.effects)
     call.replayed(outcome)
     if as_stream:
         await streams.replay(call, past)
@@ -68,6 +74,7 @@ async def replay(call: Call, past: Past, as_stream: bool = False) -> Any:
         return call.decode(outcome.value)
     assert isinstance(outcome, Failed)
     try:
+        call.attempt.held_up[call] = None
         if outcome.how == "raised":
             raise recorded_error(call, outcome)
         # Only the timeout or the task that cancelled it can make the code take the same branch, so wait for that.
@@ -77,6 +84,8 @@ async def replay(call: Call, past: Past, as_stream: bool = False) -> Any:
     except BaseException as error:
         call.raises(error, outcome)
         raise
+    finally:
+        del call.attempt.held_up[call]
     if past.chunks:
         raise call.diverge(f"the stream {call.name} was cancelled part of the way through, and now is not")
     return NOT_REPLAYED
@@ -103,7 +112,7 @@ async def live(call: Call, rule: Callable[..., Awaitable[Any]], *args: Any) -> A
         cut = failure is io.cancelled
         if call.inner and call.inner.stopped:
             raise call.stop() from error
-        if not (attempt.fault or (cut and attempt.stopping)):
+        if not (attempt.fault or (cut and attempt.stopping and not io.timed_out)):
             record = call.failure(failure, "cancelled" if cut else "raised")
             await attempt.write(io, record)
             if io.cancelled and not (cut or attempt.stopping):
@@ -136,9 +145,7 @@ async def _run(call: Call, invocation: Invocation) -> Any:
     boundary, past = invocation.boundary, call.past
     parked = bool(past and past.started and past.started.approval)
     # Read now: recording a new start changes what `past` says.
-    fresh = past is None or past.reopened or past.started is None
-    used = 0 if fresh or not (past and past.started) else past.started.tries
-    last_failure = past and past.error
+    used, last_failure = (past.tries, past.error) if past else (0, None)
     key = None
     if boundary.gate or parked:
         if not boundary.guarded:

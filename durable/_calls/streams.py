@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import Raw
 
 from durable._calls.call import Call
-from durable._calls.frames import FRAME, Frame, caller
+from durable._calls.frames import CONSUMING, FRAME, Frame, caller
 from durable._errors import UsageError
 from durable._format.records import Chunk, Failed, Voided
 from durable._format.usage import merged, usage_of
@@ -101,6 +101,9 @@ async def replay(call: Call, past: Past) -> None:
 async def _emit(call: Call, chunks: Iterable[object]) -> None:
     attempt = call.attempt
     attempt.streams.append(call)
+    reading = CONSUMING.get()
+    if call not in reading:
+        CONSUMING.set((*(other for other in reading if other in attempt.streams), call))
     try:
         for chunk in chunks:
             call.consumer, call.parked_at = caller(), time.monotonic()

@@ -53,9 +53,11 @@ class Text:
         self._where = f"{where} of {parameters.name}"
         self._identifies = identifies
         self._callback = None
+        self.needs: list[str] = []
         self._pieces: list[tuple[str, str | None, str | None, str | None]] = []
         if callable(template):
             self._callback = immediate(template, parameters, where)
+            self.needs = self._callback.needs
             return
         if not isinstance(template, str) or not template.strip():
             raise UsageError(f"{self._where} is {template!r:.80}. Give a template such as 'refund:{{order_id}}'.")
@@ -71,6 +73,7 @@ class Text:
                 )
             if field is not None and root != "run_id":
                 parameters.require(root, where)
+                self.needs.append(root)
 
     def __call__(self, values: Values, **extras: Any) -> str:
         if self._callback:

@@ -91,7 +91,7 @@ def patched(name: str) -> bool:
     if known := attempt.history.marks.get(mark):
         return bool(known.value)
     finished = attempt.lease is None and not attempt.checking
-    new = not (finished or order.has_records_ahead(frame))
+    new = not (finished or order.has_records_ahead(frame) or order.is_past_its_end(frame))
     _mark(frame, Marked(at=_time(frame), id=mark, kind="patch", name=name, value=int(new)))
     return new
 

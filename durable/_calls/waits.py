@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from types import FrameType
 from typing import Any
 
-from durable._calls import order, steps
+from durable._calls import branches, order, steps
 from durable._calls.call import Call
 from durable._calls.driver import SYNC, AsyncDriver, Driver, drive
 from durable._calls.frames import Frame, active, caller, required
@@ -93,6 +93,7 @@ async def _sleep(call: Call, deadline: float) -> None:
     if left > _LONGEST_PAUSE:
         error = Waiting(f"Run {call.attempt.run_id!r} sleeps until {stamp(deadline)}. `durable recover` then wakes it.")
         error.until = moment(deadline)
+        await branches.let_others_work(call)
         raise call.suspend(error, Wait("timer", until=deadline))
     if left > 0:
         await call.pause(left)
@@ -120,6 +121,7 @@ async def _receive(call: Call, deadline: float | None) -> Any:
     command = f"durable signal {names.shell(run_id)} {names.shell(call.name)} JSON"
     error = Waiting(f"Run {run_id!r} waits for the signal {call.name!r}. Send it with: {command}")
     error.until = None if deadline is None else moment(deadline)
+    await branches.let_others_work(call)
     raise call.suspend(error, Wait("signal", call.name, deadline, tuple(seen)))
 
 

@@ -134,10 +134,7 @@ def ui(
     Example:
       durable ui --port 8080
     """
-    try:
-        import_module("durable.web").serve(shared.journal, port=port)
-    except ImportError as error:
-        raise UsageError(f"The console needs its extra ({error}). Run: pip install 'durable-kit[ui]'") from error
+    import_module("durable.web").serve(shared.journal, port=port)
 
 
 def _confirmed(ids: list[str], where: str) -> bool:

@@ -127,7 +127,7 @@ def _inside(module: str, qualname: str) -> type | None:
 
 def _in_script(module: str, qualname: str) -> type | None:
     found = _inside(_SCRIPT, qualname)
-    return found if found and found.__module__ == _SCRIPT and _same_file(module_of(found), module) else None
+    return found if found and found.__module__ == _SCRIPT and same_module(module_of(found), module) else None
 
 
 def _elsewhere(module: str, qualname: str) -> Iterator[type]:
@@ -139,12 +139,12 @@ def _elsewhere(module: str, qualname: str) -> Iterator[type]:
     pending: list[type] = [BaseException]
     while pending:
         cls = pending.pop()
-        if cls.__qualname__ == qualname and _same_file(module_of(cls), module):
+        if cls.__qualname__ == qualname and same_module(module_of(cls), module):
             yield cls
         pending += type.__subclasses__(cls)
 
 
-def _same_file(one: str, other: str) -> bool:
+def same_module(one: str, other: str) -> bool:
     return one == other or one.endswith(f".{other}") or other.endswith(f".{one}")
 
 

@@ -22,6 +22,8 @@ def seconds(duration: Duration, what: str = "duration") -> float:
     elif isinstance(duration, str):
         if not any(map(str.isalpha, duration)) and any(map(str.isdigit, duration)):
             raise UsageError(f"The {what} {duration!r:.80} has no unit, so it is ambiguous. Write it like 90s or 2h.")
+        if re.fullmatch(r"[\d\s.]+M\s*", duration):
+            raise UsageError(f"The {what} {duration!r:.80} could be minutes or months. Write the unit out.")
         from pytimeparse2 import parse  # type: ignore[import-untyped]
 
         # The library reads a trailing bare number as seconds, and one with two points as zero.

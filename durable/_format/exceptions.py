@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from types import MemberDescriptorType
 from typing import Any
 
 from durable._format.classes import Refused
 
 _HTTP_LIBRARIES = ("httpx", "httpx2")
+_LINE = ("type", "msg", "loc", "input", "ctx")
 _LEFT_OUT = {"__suppress_context__", "obj"}  # AttributeError.obj is whatever object lacked the attribute.
 
 
@@ -16,8 +18,7 @@ def take_apart(error: BaseException) -> tuple[list[object], dict[str, object]]:
     """The arguments and the attributes."""
     if _is_validation_error(type(error)):
         failed: Any = error
-        lines = [[line["type"], line["msg"], line["loc"], line["input"]] for line in failed.errors()]
-        return [failed.title, *(part for line in lines for part in line)], {}
+        return [failed.title, *(line.get(part) for line in failed.errors() for part in _LINE)], {}
     if isinstance(error, BaseExceptionGroup):
         return [error.message, list(error.exceptions)], dict(vars(error))
     slots = {name: getattr(error, name, None) for name in _slots(type(error))}
@@ -26,10 +27,8 @@ def take_apart(error: BaseException) -> tuple[list[object], dict[str, object]]:
 
 def build(cls: Any, args: list[Any], attributes: dict[str, Any]) -> Any:
     if _is_validation_error(cls):
-        custom = sys.modules["pydantic_core"].PydanticCustomError
-        lines = zip(args[1::4], args[2::4], args[3::4], args[4::4], strict=True)
-        errors = [{"type": custom(kind, message), "loc": loc, "input": given} for kind, message, loc, given in lines]
-        return cls.from_exception_data(args[0], errors)
+        lines = [args[start : start + len(_LINE)] for start in range(1, len(args), len(_LINE))]
+        return cls.from_exception_data(args[0], [_validation_line(cls, *line) for line in lines])
     built_in = next(base for base in _layouts(cls) if base.__module__ == "builtins")
     error = built_in.__new__(cls, *args) if issubclass(cls, BaseExceptionGroup) else built_in.__new__(cls)
     object.__setattr__(error, "args", tuple(args))
@@ -67,6 +66,15 @@ def build_http_message(tag: str, library: str, data: Any) -> object:
     if tag == "headers":
         return module.Headers(data)
     return module.Response(data[0], headers=data[1], content=data[2], request=data[3])
+
+
+def _validation_line(cls: Any, kind: str, message: str, loc: object, given: object, context: object) -> dict[str, Any]:
+    """As pydantic's own kind of error where that gives the same message, so that the error's text is the same too."""
+    line = {"type": kind, "loc": loc, "input": given} | ({"ctx": context} if context else {})
+    with suppress(KeyError, TypeError):
+        if cls.from_exception_data("", [line]).errors()[0]["msg"] == message:
+            return line
+    return line | {"type": sys.modules["pydantic_core"].PydanticCustomError(kind, message)}
 
 
 def _layouts(cls: Any) -> list[Any]:

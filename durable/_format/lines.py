@@ -75,7 +75,9 @@ def recover(line: bytes, stream: str, position: int) -> list[tuple[Record, bytes
             piece = piece[size:].strip(_NOTHING)
         if piece:
             fingerprint = hashlib.sha256(b"%d %s" % (position, piece)).hexdigest()[:16]
-            found.append(Damage(stream, position + 1, len(piece), torn and end == len(line), fingerprint))
+            # A piece that reaches its seal was written whole, so it may have been acknowledged and damaged since.
+            cut_short = torn and end == len(line) and not _END.fullmatch(piece[-_SEAL_SIZE:])
+            found.append(Damage(stream, position + 1, len(piece), cut_short, fingerprint))
     return found
 
 

@@ -147,6 +147,7 @@ class Started(CallRecord, tag="started", kw_only=True):
     digest: str = ""
     values: Raw = NULL
     amended: Raw = NULL
+    amended_digest: str = ""
     key: str = ""
     keyless: bool = False
     approval: str = ""
@@ -181,7 +182,8 @@ class Failed(Outcome, tag="failed", kw_only=True):
     """Seconds from the start of the attempt, which bound the wait for a cancellation on replay."""
     reopens: list[Ref] = []
     supersedes: list[Ref] = []
-    """With `reopens`, what is voided inside this call if it is tried again."""
+    loosens: list[Ref] = []
+    """With the two above, what is voided inside this call if it is tried again."""
 
 
 class Chunk(Record, tag="chunk", kw_only=True):
@@ -195,6 +197,8 @@ class Voided(Record, tag="voided", kw_only=True):
     """Calls that lose their outcome and keep their nested records."""
     supersedes: list[Ref] = []
     """Calls that are forgotten with all that is nested in them."""
+    loosens: list[Ref] = []
+    """Calls that a replay may use, and need not."""
 
 
 class Drifted(Record, tag="drifted", kw_only=True):
@@ -303,6 +307,7 @@ class Parked(HostRecord, tag="parked", kw_only=True):
     metadata: Raw = NULL
     lifetime: float | None = None
     standing: str | None = None
+    module: str = ""
     accepts: dict[str, list[str]] = {}
     """The JSON types that each annotated parameter takes, to check an amendment without the code."""
 
@@ -336,6 +341,8 @@ class Granted(Decision, tag="granted", kw_only=True):
     scope: str
     expires: float
     approval: str
+    module: str = ""
+    """Two modules can each have a gate of one name, and the grant is for one of them."""
 
 
 class Revoked(Decision, tag="revoked", kw_only=True):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from durable._errors import JournalCorrupt
+from durable._format.classes import same_module
 from durable._format.records import Decided, Extended, Granted, Notified, Parked, Record, Revoked, Spent
 from durable._journal import names
 from durable._journal.stream import Stream
@@ -97,5 +98,6 @@ class Standing:
         lost = any(not damage.torn for damage in self.stream.damage)
         return self.granted is not None and now < self.granted.expires and not (self.revoked or lost)
 
-    def covers(self, name: str, scope: str) -> bool:
-        return self.granted is not None and (self.granted.name, self.granted.scope) == (name, scope)
+    def covers(self, name: str, module: str, scope: str) -> bool:
+        granted = self.granted
+        return bool(granted and (granted.name, granted.scope) == (name, scope) and same_module(granted.module, module))

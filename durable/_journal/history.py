@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from durable._format.lines import Damage, decode
 from durable._format.records import (
@@ -26,11 +27,23 @@ from durable._format.records import (
     Voided,
 )
 
+EFFECT_KINDS = ("effect", "child")
+
+
+class Unanswered(NamedTuple):
+    """A keyless effect that never gave the run a result."""
+
+    started: Started
+    failed: bool
+    """The run saw it fail, as opposed to dying in it."""
+    step: Failed | None = None
+    """It finished, but the step around it then failed. Only a repeat of that step is asking for it again."""
+
 
 class Past:
     """What is on record of one call."""
 
-    __slots__ = ("chunks", "error", "first", "loose", "outcome", "reopened", "started")
+    __slots__ = ("chunks", "error", "first", "loose", "outcome", "reopened", "started", "tries")
 
     def __init__(self, first: CallRecord) -> None:
         self.first = first
@@ -39,6 +52,7 @@ class Past:
         self.chunks: list[bytes] = []
         self.error: Failed | None = None
         """The failure of its latest try, while it has tries left."""
+        self.tries = 0
         self.reopened = False
         """Its failure was voided, so it gets a fresh budget of tries."""
         self.loose = False
@@ -76,10 +90,10 @@ class History:
         self.drifted: dict[str, str] = {}
         self.marks: dict[str, Marked] = {}
         self.compensating: dict[str, Compensating] = {}
-        self.approvals: dict[tuple[str, str], list[str]] = {}
-        """Every approval that a gate parked, by name and digest. Nothing voids these, so a denial outlives its call."""
-        self.keyless: dict[tuple[str, str], dict[str, bool]] = {}
-        """Keys of keyless effects that never gave the run a result, and whether the run saw the call fail."""
+        self.approvals: dict[str, Started] = {}
+        """Every approval that a gate parked. Nothing voids these, so a denial outlives its call."""
+        self.keyless: dict[str, Unanswered] = {}
+        """By key."""
         self.children: dict[str, None] = {}
         self.received: dict[str, tuple[str, str]] = {}
         """The name and id of the signal that each wait got."""
@@ -88,6 +102,7 @@ class History:
         self.after_loss: set[str] = set()
         """The first call of each scope after a damaged line. The lost record may have come just before it."""
         self._seen_since_loss: set[str] | None = None
+        self._trying: dict[str, Past] = {}
 
     def load(self, items: Iterable[tuple[Record, bytes] | Damage]) -> History:
         for item in items:
@@ -104,7 +119,7 @@ class History:
             if past := self.past((record.scope, record.id)):
                 past.chunks.append(bytes(record.value))
         elif isinstance(record, Voided):
-            self._void(record.reopens, record.supersedes)
+            self._void(record)
         elif isinstance(record, Marked):
             self.marks[record.id] = record
         elif isinstance(record, Drifted):
@@ -139,9 +154,12 @@ class History:
             self.cancel = self.cancel or record
         elif isinstance(record, Began):
             self.began, self.ended, self.attempts = record, None, record.attempt
+            self._trying.clear()
             self.crashes = self.crashes + 1 if record.recovered else 0
         elif isinstance(record, Ended):
             self.ended = record
+            while self._trying and (record.status == "suspended" or record.diverged):
+                self._trying.popitem()[1].tries -= 1  # A try that stopped to wait neither failed nor was killed.
             if record.status != "interrupted" or record.diverged:
                 self.crashes = 0
 
@@ -174,9 +192,13 @@ class History:
             self._started(past, record)
         elif isinstance(record, Failed) and record.retrying:
             past.error = record
-            self._retry(call)
+            self._trying.pop(call, None)
+            self._retry(call, record.reopens)
         elif isinstance(record, Outcome):
             past.outcome = record
+            if isinstance(record, Failed):
+                self.keyless |= {each.key: Unanswered(each, True, record) for each in self._finished_keyless(call)}
+            self._trying.pop(call, None)
             if isinstance(record, Returned) and record.signal:
                 self.received[call] = (record.name, record.signal)
             else:
@@ -186,46 +208,60 @@ class History:
 
     def _started(self, past: Past, record: Started) -> None:
         past.started, past.outcome, past.chunks = record, None, []
+        if record.tries:
+            past.tries, self._trying[record.id] = record.tries, past
         if record.approval:
-            parked = self.approvals.setdefault((record.name, record.digest), [])
-            if record.approval not in parked:
-                parked.append(record.approval)
+            self.approvals.setdefault(record.approval, record)
         if record.child:
             self.children[record.child] = None
 
     def _track_keyless(self, started: Started, latest: CallRecord) -> None:
-        if started.keyless:
-            keys = self.keyless.setdefault((started.name, started.digest), {})
-            keys[started.key] = isinstance(latest, Failed) or keys.get(started.key, False)
-            if isinstance(latest, Returned):
-                del keys[started.key]
+        if started.keyless and isinstance(latest, Returned):
+            self.keyless.pop(started.key, None)
+        elif started.keyless and (isinstance(latest, Failed) or started.key not in self.keyless):
+            self.keyless[started.key] = Unanswered(started, isinstance(latest, Failed))
 
-    def _retry(self, scope: str) -> bool:
-        """Nested calls that failed are tried again. The next try must repeat only the effects before any failure."""
-        failed = False
-        for call in list(self.lanes.get(scope, ())):
-            past = self.past((scope, call))
-            assert past
-            holds_effect = any(each.first.kind in ("effect", "child") for each in (past, *self.within(call)))
-            past.loose |= failed or not holds_effect
-            if isinstance(past.outcome, Failed):
+    def _finished_keyless(self, scope: str) -> list[Started]:
+        finished = (past.started for past in self.within(scope) if isinstance(past.outcome, Returned))
+        return [started for started in finished if started and started.keyless]
+
+    def holds_effect(self, past: Past) -> bool:
+        return any(each.first.kind in EFFECT_KINDS for each in (past, *self.within(past.first.id)))
+
+    def _retry(self, scope: str, ending: list[Ref], effect_follows: bool = False) -> bool:
+        """Prepare the nested calls for another try, and say whether any failure among them was reopened.
+
+        A failure that was caught and led to an effect stays, since another branch could repeat that effect.
+        """
+        pasts = [past for call in list(self.lanes.get(scope, ())) if (past := self.past((scope, call)))]
+        effects = [place for place, past in enumerate(pasts) if self.holds_effect(past)]
+        reopened = False
+        for place, past in enumerate(pasts):
+            call = past.first.id
+            followed = (scope, call) not in ending and (effect_follows or bool(effects and effects[-1] > place))
+            past.loose |= reopened or place not in effects
+            if isinstance(past.outcome, Failed) and not followed:
                 self._reopen(past)
-                self._retry(call)
-                failed = True
-            elif past.outcome is None:
-                failed |= self._retry(call)
-        return failed
+                reopened = True
+            if past.outcome is None:
+                reopened |= self._retry(call, ending, followed)
+        return reopened
 
-    def _void(self, reopens: list[Ref], supersedes: list[Ref]) -> None:
-        for ref in reopens:
+    def _void(self, record: Voided) -> None:
+        for ref in record.reopens:
             if past := self.past(ref):
                 self._reopen(past)
-        for scope, call in supersedes:
+        for ref in record.loosens:
+            if past := self.past(ref):
+                past.loose = True
+        for scope, call in record.supersedes:
             self.lanes.get(scope, {}).pop(call, None)
             self._forget(call)
 
     def _reopen(self, past: Past) -> None:
-        past.outcome, past.error, past.chunks, past.reopened = None, None, [], True
+        for started in self._finished_keyless(past.first.id):  # These will be replayed, and not asked for again.
+            self.keyless.pop(started.key, None)
+        past.outcome, past.error, past.chunks, past.tries, past.reopened = None, None, [], 0, True
 
     def _forget(self, call: str) -> None:
         self.received.pop(call, None)

@@ -23,6 +23,7 @@ class Key:
         self.claim: Claimed | None = None
         self.stopped: Stopped | None = None
         self.outcome: Finished | Settled | None = None
+        self.undone: Undone | None = None
         self.sender = Liveness.LAPSED
         self.last: Record | None = None
         self.damaged = False
@@ -62,7 +63,7 @@ class Key:
         elif isinstance(record, Released | Settled):
             self.state = "released"
         elif isinstance(record, Undone):
-            self.state = "undone"
+            self.state, self.undone = "undone", record
         else:
             return
         self.damaged = False

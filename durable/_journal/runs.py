@@ -26,6 +26,7 @@ class Summary:
     status: Status
     updated: float
     ended: Ended | None
+    cancelling: bool
 
 
 def summary_of(backend: Backend, run_id: str) -> Summary | None:
@@ -48,7 +49,7 @@ def summary_of(backend: Backend, run_id: str) -> Summary | None:
         status = "cancelled" if cancelled and ended.status != "succeeded" else ended.status
     elif status == "interrupted" and (opened.by_hand or store.is_held(name)):
         status = "running"
-    return Summary(run_id, opened, status, updated, ended)
+    return Summary(run_id, opened, status, updated, ended, status == "cancelled" or (cancelled and not ended))
 
 
 def existing(backend: Backend, run_id: str) -> Summary:
@@ -125,20 +126,23 @@ def _is_over(backend: Backend, run_id: str, wait: Wait) -> bool:
             return bool({signal.id for signal in backend.signals(run_id, wait.ref)[1]} - set(wait.seen))
         case "child":
             child = summary_of(backend, wait.ref)
-            return child is None or child.status in FINISHED or can_move(backend, child.id, child.status, child.ended)
+            if child is None or child.status in FINISHED:
+                return True
+            return can_move(backend, child.id, child.status, child.ended) and not backend.store.is_held(
+                names.RUN + child.id
+            )
     return False
 
 
 def withdraw_approvals(backend: Backend, history: History, reason: str) -> None:
     """No call will ever read these, so nobody should be asked."""
-    for approval_ids in list(history.approvals.values()):
-        for approval_id in approval_ids:
-            request = backend.request(approval_id)
-            if not request.stream.losses:  # Even one not yet parked, which a frozen holder could still write.
-                request.decide(Decided(at=backend.clock.time(), verdict="withdrawn", reason=reason))
+    for approval_id in list(history.approvals):
+        request = backend.request(approval_id)
+        if not request.stream.losses:  # Even one not yet parked, which a frozen holder could still write.
+            request.decide(Decided(at=backend.clock.time(), verdict="withdrawn", reason=reason))
 
 
 def belongings(backend: Backend, run_id: str, history: History) -> list[str]:
     """The streams of a run's approvals and signals. Its keys belong to the namespace."""
-    approvals = [names.APPROVAL + each for parked in history.approvals.values() for each in parked]
+    approvals = [names.APPROVAL + each for each in history.approvals]
     return approvals + [entry.stream for entry in backend.store.streams(names.signals_of(run_id))]

@@ -6,15 +6,16 @@ import asyncio
 import os
 import threading
 from collections import deque
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 from durable._errors import StoreError
 from durable.store import Append, Durability, Store
 
+T = TypeVar("T")
 _tuple = tuple.__new__
 """Builds a named tuple without its constructor, which is written in Python."""
 
@@ -47,12 +48,24 @@ class Write:
 
 
 @cache
-def workers() -> ThreadPoolExecutor:
+def _workers() -> ThreadPoolExecutor:
     """Threads of the journal's own, so that user code which fills the loop's default pool cannot starve a write."""
     return ThreadPoolExecutor(32, thread_name_prefix="durable")
 
 
-os.register_at_fork(after_in_child=workers.cache_clear)
+os.register_at_fork(after_in_child=_workers.cache_clear)
+
+
+def offload(function: Callable[..., T], *args: Any) -> Future[T]:
+    try:
+        return _workers().submit(function, *args)
+    except RuntimeError:  # Pools take no work once the main thread has returned, and another thread may be in a run.
+        future: Future[T] = Future()
+        try:
+            future.set_result(function(*args))
+        except Exception as error:
+            future.set_exception(error)
+        return future
 
 
 class WriteQueue:
@@ -84,7 +97,7 @@ class WriteQueue:
         """Have a worker flush, and wake the waiters."""
         if not self._scheduled:
             self._scheduled = True
-            workers().submit(self._drain)
+            offload(self._drain)
 
     def finish(self, write: Write) -> bool:
         with self.turn:

@@ -134,6 +134,7 @@ class Approvals(Operator):
                 scope=parked.standing,
                 expires=stands.at + stands.standing,
                 approval=request.id,
+                module=parked.module,
             )
             stream = self._backend.stream(names.GRANT + names.short_hash("grant", request.id))
             stream.append(granted, names.grant_tag(parked.name, parked.standing))

@@ -88,7 +88,7 @@ def _step(events: list[Event], at: str, run_id: str) -> Event:
 
 
 def _prefix(before: list[Record], step: str) -> list[Record]:
-    """The records to copy. A call that the cut leaves unfinished loses its approval and its key, and starts anew."""
+    """The records to copy. A call that the cut leaves unfinished loses its approval, key and child, and starts anew."""
     copied = [record for record in before if isinstance(record, _COPIED) and getattr(record, "id", "") != step]
     latest = {record.id: record for record in copied if isinstance(record, CallRecord)}
     prefix: list[Record] = []
@@ -96,7 +96,7 @@ def _prefix(before: list[Record], step: str) -> list[Record]:
         if isinstance(record, Started):
             last = latest[record.id]
             if isinstance(last, Started) or (isinstance(last, Failed) and last.retrying):
-                record = structs.replace(record, key="", keyless=False, tries=0, deadline=None)
+                record = structs.replace(record, key="", keyless=False, child="", tries=0, deadline=None)
             record = structs.replace(record, approval="", grant="")
         prefix.append(record)
     return prefix

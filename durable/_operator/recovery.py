@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
@@ -135,7 +136,16 @@ class Recovery(Operator):
         Reports those that would diverge, and those that could not be checked.
         """
         found = (runs.summary_of(self._backend, run_id) for run_id in self._open_runs(names.SET_ASIDE))
-        return list(filter(None, (self._check(run.id) for run in found if run and run.status not in runs.FINISHED)))
+        return list(
+            filter(
+                None,
+                (
+                    self._check(run.id)
+                    for run in found
+                    if run and run.status not in runs.FINISHED and not run.opened.by_hand
+                ),
+            )
+        )
 
     def _check(self, run_id: str) -> Report | None:
         session = None
@@ -185,6 +195,7 @@ class Recovery(Operator):
         in_hand: dict[Future[Report | None], str] = {}
         resting: dict[str, float] = {}
         backlog: list[runs.Summary] = []
+        alone: str | None = None
         notified_at, pause = time.monotonic(), interval
 
         def collect(finished: set[Future[Report | None]]) -> None:
@@ -208,8 +219,12 @@ class Recovery(Operator):
                     if began - notified_at > 60:
                         notified_at = began
                         pool.submit(self.notify_pending)
-                while backlog and len(in_hand) < concurrency:
+                while backlog and len(in_hand) < concurrency and alone not in in_hand.values():
+                    suspect = self._has_crashed_often(backlog[-1])
+                    if suspect and in_hand:
+                        break
                     run_id = backlog.pop().id
+                    alone = run_id if suspect else None
                     in_hand[pool.submit(self._dispatch, run_id)] = run_id
                 if in_hand:
                     collect(wait(in_hand, pause if stop else None, FIRST_COMPLETED).done)
@@ -218,6 +233,12 @@ class Recovery(Operator):
                 else:
                     break
             collect(wait(in_hand).done)
+
+    def _has_crashed_often(self, summary: runs.Summary) -> bool:
+        """Such a run goes alone, so that the one that kills the process does not get its neighbours set aside."""
+        with suppress(StoreError, JournalCorrupt):  # Its dispatch reports these.
+            return summary.status == "interrupted" and runs.load(self._backend, summary.id)[1].crashes >= 2
+        return False
 
     def _look(self, busy: set[str], *, patient: bool) -> list[runs.Summary]:
         """What to dispatch, the last first. A child whose parent is going too is left to that parent."""

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from durable._calls import bodies, order, steps
+from durable._calls.boundary import undoable
 from durable._calls.call import Call
 from durable._calls.driver import AsyncDriver, Driver
 from durable._calls.frames import Frame
 from durable._calls.parameters import Values
 from durable._errors import DurableError, RunBusy, RunCancelled, RunPruned, Suspended, UsageError, Waiting
-from durable._format.records import Outcome, Wait
+from durable._format import identity
+from durable._format.records import Outcome, Started, Touched, Wait
 from durable._journal import names, runs
+from durable._journal.backend import Backend
 from durable._run.session import Session
 from durable._run.workflows import Workflow
 
@@ -28,7 +31,7 @@ async def call_child(io: Driver, frame: Frame, workflow: Workflow, values: Value
     call = Call(io, frame, workflow.name, "child", workflow.parameters.digests(values))
     if call.past and (value := await steps.replay(call, call.past)) is not steps.NOT_REPLAYED:
         return value
-    child_id = call.started.child if call.started else workflow.run_id(values, run_id=parent.opened.root)
+    child_id = (call.started and call.started.child) or workflow.run_id(values, run_id=parent.run_id)
     if names.RUN + child_id in parent.lineage:
         raise UsageError(f"{call} would get the id {child_id!r} of a run that it is inside. Give it an id of its own.")
     call.tracked = True
@@ -41,10 +44,20 @@ async def _answering_for_effects(call: Call, workflow: Workflow, child_id: str, 
     try:
         return await _run(call, workflow, child_id, *rest)
     except Exception:
-        for record in await call.ask(call.attempt.backend.stream(names.RUN + child_id).records):
-            for effect in record.effects if isinstance(record, Outcome) else ():
-                call.touch(effect)
+        for effect in await call.ask(lambda: list(_effects_of(call.attempt.backend, child_id, set()))):
+            call.touch(effect)
         raise
+
+
+def _effects_of(backend: Backend, run_id: str, seen: set[str]) -> Iterator[Touched]:
+    seen.add(run_id)
+    for record in backend.stream(names.RUN + run_id).records():
+        if isinstance(record, Outcome):
+            yield from record.effects
+        elif isinstance(record, Started) and record.key:
+            yield Touched(record.name, record.key, record.name in undoable, run_id, record.id)
+        elif isinstance(record, Started) and record.child and record.child not in seen:
+            yield from _effects_of(backend, record.child, seen)
 
 
 async def _run(call: Call, workflow: Workflow, child_id: str, values: Values, body: Callable[[], Any]) -> Any:
@@ -52,9 +65,14 @@ async def _run(call: Call, workflow: Workflow, child_id: str, values: Values, bo
     order.require_whole(call)
     await order.require_no_doubt(call)
     plan = workflow.plan(parent.backend, child_id, values, (parent.run_id, *parent.opened.ancestors))
+    # The child of a fork is a new run with the root and the seed of the original's child, so it re-arms no key.
+    plan.opened.root = (
+        child_id if parent.opened.root == parent.run_id else workflow.run_id(values, run_id=parent.opened.root)
+    )
+    plan.opened.seed = parent.opened.seed and identity.digest([parent.opened.seed, plan.opened.root])
     plan.accept_drift = parent.accept_drift
     session = Session(plan)
-    if call.past and not call.past.reopened:
+    if call.past and call.started and call.started.child and not call.past.reopened:
         # The child may have ended by itself meanwhile. Its failure is then this call's, not a reason to run it again.
         child = await call.ask(runs.summary_of, parent.backend, child_id)
         if child and child.ended and child.status == "failed":
@@ -64,7 +82,7 @@ async def _run(call: Call, workflow: Workflow, child_id: str, values: Values, bo
     try:
         if workflow.is_async:
             value = await call.io.body(
-                lambda: workflow.run(AsyncDriver(), session, body), lambda sibling: bodies.patience(call, sibling)
+                lambda: workflow.run(AsyncDriver(), session, body), lambda by: bodies.patience(call, by)
             )
         else:
             value = await workflow.run(call.io, session, body)

@@ -16,7 +16,7 @@ from durable._calls.driver import SYNC, AsyncDriver, Driver
 from durable._calls.failures import unwound
 from durable._calls.frames import Caller, Frame, caller
 from durable._errors import ApprovalPending, DurableError, OutcomeUnknown, RunCancelled, Suspended, UsageError, Waiting
-from durable._format.records import Ended, Output, Status, Voided
+from durable._format.records import Ended, Output, Status
 from durable._format.trees import describe
 from durable._journal import names, runs
 
@@ -88,9 +88,9 @@ async def _record_end(
     elif ended.status == "suspended":
         ended.waits = list(dict.fromkeys(wait for _, wait in attempt.suspensions))
     elif error and not stopped:
-        reopens, supersedes = unwound(root, error)
-        if reopens or supersedes:
-            attempt.post(Voided(at=now, reopens=reopens, supersedes=supersedes))
+        voided = unwound(root, error)
+        if voided.reopens or voided.supersedes:
+            attempt.post(voided)
         if ended.status == "failed":
             ended.error = stored_error(error, f"Run {attempt.run_id!r}")
     if ended.status in ("succeeded", "cancelled") and history.approvals:

@@ -9,7 +9,8 @@ from msgspec import structs
 
 from durable._calls.attempt import Attempt, cancelled
 from durable._errors import Diverged, DurableError, RunBusy, UsageError
-from durable._format.records import Began, Ended, Input, Opened, Record, Status, Wait
+from durable._format import identity
+from durable._format.records import Began, CancelAsked, Ended, Input, Opened, Record, Status, Wait
 from durable._journal import names, runs
 from durable._journal.backend import Backend
 from durable._journal.history import History
@@ -37,6 +38,8 @@ class Plan:
     run_id: str
     opened: Opened = field(default_factory=lambda: Opened(at=0.0, root="", seed=""))
     input: Input | None = None
+    digests: dict[str, str] = field(default_factory=dict)
+    defaulted: frozenset[str] = frozenset()
     recovering: bool = False
     checking: bool = False
     accept_drift: bool = False
@@ -58,7 +61,9 @@ def begin(plan: Plan, trace: str) -> Attempt:
             if lease is None:
                 raise _busy(run_id)
             if _bracket(plan, stream, history, lease, trace):
-                return _attempt(plan, stream, history, lease)
+                if not _orphaned(backend, history):
+                    return _attempt(plan, stream, history, lease)
+                stream.append(CancelAsked(at=backend.clock.time(), by="its parent"))
     except BaseException:
         if lease:
             lease.release()
@@ -143,6 +148,12 @@ def _bracket(plan: Plan, stream: Stream, history: History, lease: Lease, trace: 
     )
 
 
+def _orphaned(backend: Backend, history: History) -> bool:
+    """Asked after the child is on record. A cancel is recorded before it looks for children, so one sees the other."""
+    above = (runs.summary_of(backend, ancestor) for ancestor in (history.opened.ancestors if history.opened else ()))
+    return any(run and run.cancelling for run in above)
+
+
 def _first_records(plan: Plan, stream: Stream, history: History) -> Tagged:
     records: Tagged = []
     now = plan.backend.clock.time()
@@ -151,7 +162,12 @@ def _first_records(plan: Plan, stream: Stream, history: History) -> Tagged:
         history.opened = (
             runs.stand_in(plan.run_id)
             if lost
-            else structs.replace(plan.opened, at=now, root=plan.run_id, seed=secrets.token_hex(16))
+            else structs.replace(
+                plan.opened,
+                at=now,
+                root=plan.opened.root or plan.run_id,
+                seed=plan.opened.seed or secrets.token_hex(16),
+            )
         )
         records += [] if lost else [(history.opened, _tag(history, "running"))]
     if plan.input and history.input is None:
@@ -198,9 +214,15 @@ def _require_same_call(plan: Plan, history: History) -> None:
             f"Run {plan.run_id!r} belongs to the workflow {was}, and {now} now claims its id. Give each workflow ids "
             f"of its own or, if it was renamed, pass name={was!r}."
         )
-    if history.input and plan.input and history.input.digest != plan.input.digest:
-        recorded, given = history.input.args, plan.input.args
-        changed = sorted(name for name in recorded.keys() | given.keys() if recorded.get(name) != given.get(name))
+    if history.input and plan.input:
+        # A parameter that was added since, and is left at its default, is no other input.
+        recorded = history.input.args
+        given = {
+            name: digest for name, digest in plan.digests.items() if name in recorded or name not in plan.defaulted
+        }
+        if identity.combined(given) == history.input.digest:
+            return
+        changed = identity.changed(recorded, given)
         raise Diverged(
             f"Run {plan.run_id!r} was started with another value for {', '.join(map(repr, changed))}. Pass the same "
             "input to carry it on, or use another id for another run."

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from durable._calls import providers
+from durable._calls import effects, providers
 from durable._calls.boundary import name_of
 from durable._calls.driver import SYNC, AsyncDriver, Driver, drive, outside_loop
 from durable._calls.frames import aside
@@ -67,7 +67,8 @@ class Workflow:
             receiver=codec.encode(durable_id(receiver), "__durable_id__"),
         )
         opened = Opened(at=0.0, root="", seed="", workflow=self.name, module=self.module, ancestors=list(ancestors))
-        return Plan(backend, run_id, opened, recorded)
+        defaulted = frozenset(name for name in digests if parameters.is_default(name, values[name]))
+        return Plan(backend, run_id, opened, recorded, digests, defaulted)
 
     async def run(self, io: Driver, session: Session, body: Callable[[], Any]) -> Any:
         attempt = await session.begin(io)
@@ -75,6 +76,7 @@ class Workflow:
             stored = attempt.history.output if attempt.lease is None and not attempt.checking else None
             if stored:
                 session.root.pending.clear()
+                await effects.require_not_undone(io, attempt, stored.effects)
                 attempt.touched = dict.fromkeys(stored.effects)
                 value, output = codec.decode(stored.value, f"result of run {attempt.run_id!r}"), None
             else:

@@ -58,4 +58,4 @@ def create_app(
 
 def _require_extra(*modules: str) -> None:
     if not all(map(find_spec, modules)):
-        raise UsageError('The console needs the ui extra. In your clone of durable-kit: pip install ".[ui]"')
+        raise UsageError("The console needs its extra. Install it with: pip install 'durable-kit[ui]'")

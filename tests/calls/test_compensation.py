@@ -127,3 +127,46 @@ def test_the_effects_of_a_child_that_failed_are_undone_once(journal, book, did, 
         with pytest.raises(LookupError), journal.run("r"), compensating():
             book("flight"), child()
     assert did == ["book flight", "book hotel", "cancel HOTEL", "cancel FLIGHT"]
+
+
+def test_a_fork_neither_undoes_the_originals_effects_nor_goes_on_from_an_undone_one(journal, book, did):
+    failing = {"fork of good", "bad"}
+
+    @durable.workflow(id="{name}", journal=journal)
+    def flow(name):
+        with compensating():
+            book(name), durable_step(name="last")(lambda: 1 / (durable.current().run_id not in failing))()
+
+    for name, error in (("good", ZeroDivisionError), ("bad", durable.EffectUndone)):
+        with suppress(ZeroDivisionError):
+            flow(name)
+        journal.fork(name, at="last", new_id=f"fork of {name}")
+        with pytest.raises(error):
+            journal.resume(f"fork of {name}")
+    assert did == ["book good", "book bad", "cancel BAD"]
+
+
+def test_a_failed_child_cannot_be_resumed_on_an_effect_that_its_parent_undid(journal, book, did):
+    @durable.workflow(id="child")
+    def child():
+        book("hotel"), did.append("ship" if "cancel HOTEL" in did else 1 / 0)
+
+    with pytest.raises(ZeroDivisionError), journal.run("r"), compensating():
+        child()
+    with pytest.raises(durable.EffectUndone):
+        journal.resume("child")
+    assert did == ["book hotel", "cancel HOTEL"]
+
+
+def test_a_patch_at_the_end_of_a_block_is_old_for_a_run_that_has_left_it(journal):
+    step = durable_step(lambda name: name)
+    with suppress(KeyboardInterrupt), journal.run("r"):
+        with compensating():
+            step("in")
+        step("after")
+        raise KeyboardInterrupt
+    with journal.run("r"):
+        with compensating():
+            step("in")
+            assert not durable.patched("fee")
+        step("after")

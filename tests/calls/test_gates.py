@@ -328,3 +328,22 @@ def test_an_argument_changed_in_place_after_the_grant_is_checked_is_not_paid(jou
     with pytest.raises(durable.Diverged, match="in place"), journal.run("r"):
         asyncio.run(flow())
     assert paid == []
+
+
+def test_a_standing_grant_does_not_cover_a_gate_of_the_same_name_in_another_module(journal):
+    def gate_in(module):
+        def send(): ...
+
+        send.__module__ = module
+        return approval_gate(standing="all")(send)
+
+    journal.approve(park(journal, gate_in("emails")), standing="1h")
+    with journal.run("same"):
+        gate_in("emails")()
+    park(journal, gate_in("payouts"), run="other")
+
+
+@pytest.mark.parametrize("options", [{"summary": "Refund {amount}"}, {"when": lambda amount: True}])
+def test_a_gate_cannot_rest_on_an_argument_that_another_decorator_ignores(options):
+    with pytest.raises(durable.UsageError, match="'amount'"):
+        approval_gate(**options)(side_effect(ignore="amount")(lambda amount: None))

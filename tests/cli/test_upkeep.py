@@ -83,7 +83,7 @@ def test_ui_hands_the_journal_and_the_port_to_the_console(cli, journal, monkeypa
 
 
 def test_ui_without_its_extra_names_the_install_command(cli, monkeypatch):
-    monkeypatch.setitem(sys.modules, "durable.web", None)
+    monkeypatch.setitem(sys.modules, "starlette", None)
     ran = cli("ui")
     assert ran.code == 2
     assert "pip install 'durable-kit[ui]'" in ran.err

@@ -73,6 +73,7 @@ def caught(function):
         caught(lambda: json.loads("{")),
         caught(lambda: b"\xff".decode()),
         caught(lambda: Reply(score="many")),
+        caught(lambda: pydantic.TypeAdapter(pydantic.PositiveInt).validate_python(0)),
         subprocess.CalledProcessError(1, ["ls"], b"out"),
         ExceptionGroup("several", [KeyError("a")]),
     ],
@@ -81,10 +82,7 @@ def caught(function):
 def test_an_exception_comes_back_as_its_class_with_its_attributes(error):
     back = again(error)
     assert type(back) is type(error)
-    if isinstance(error, pydantic.ValidationError):
-        assert [line["msg"] for line in back.errors()] == [line["msg"] for line in error.errors()]
-    else:
-        assert str(back) == str(error)
+    assert str(back) == str(error)
     for name in ("code", "errno", "filename", "pos", "returncode", "start"):
         assert getattr(back, name, None) == getattr(error, name, None)
 

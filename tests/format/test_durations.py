@@ -27,7 +27,7 @@ def test_durations_as_people_type_them(typed, expected):
 
 @pytest.mark.parametrize(
     "typed",
-    ["90", "1.5", "1:30", "1h30", "", "soon", "-1h", "1,5h", "1,000s", "9" * 40 + "d", "1.2.3s", True, None, -1],
+    ["90", "1.5", "1:30", "1h30", "", "soon", "-1h", "1,5h", "1,000s", "9" * 40 + "d", "1.2.3s", "6M", True, None, -1],
 )
 def test_what_is_ambiguous_or_no_duration_is_refused(typed):
     with pytest.raises(UsageError):

@@ -41,7 +41,7 @@ def test_format_1_opens_and_every_waiting_run_finishes_with_nothing_repeated(url
         "submitted": "started",
     }
     assert report == {
-        "check": ["by hand"],
+        "check": [],
         "unknown": ["killed", "quiet", "unknown"],
         "fork": "suspended",
         "iteration": 3,

@@ -110,3 +110,17 @@ def test_a_watcher_is_bounded_and_drains(journal):
     until(lambda: len(inside) == 2)
     stop.set(), release.set(), watcher.join()
     assert [report.outcome for report in reports] == ["succeeded"] * 2 and len(journal.ready()) == 3
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+def test_a_run_that_kills_its_process_does_not_get_its_neighbours_set_aside(world):
+    world.write("""
+        @workflow(id="{name}", journal=journal)
+        def flow(name):
+            time.sleep(0.2 if name == "poison" else 0.6)
+            if name == "poison":
+                os.kill(os.getpid(), signal.SIGKILL)
+    """)
+    world.call("[journal.submit(flow, name) for name in ('poison', 'healthy')]")
+    until(lambda: not world.call("len(journal.recover())").killed, 200)
+    assert world.journal.info("poison").set_aside and world.journal.info("healthy").status == "succeeded"

@@ -160,3 +160,41 @@ def test_cancelling_a_child_tells_its_parent(journal, family):
     journal.cancel("parent/a")
     journal.recover()
     assert journal.result("parent") == "RunCancelled"
+
+
+def test_a_child_that_a_cancel_missed_cancels_itself(journal, family, monkeypatch):
+    monkeypatch.setattr("durable._journal.runs.withdraw_approvals", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        journal.cancel("parent")
+    monkeypatch.undo()
+    journal.signal("parent/a", "go", 2)
+    assert [report.outcome for report in journal.recover()] == ["cancelled"] and family == []
+
+
+def test_a_parent_is_not_ready_while_its_child_is_held(journal, family):
+    journal.signal("parent/a", "go", 2)
+    lease = journal._backend.hold("parent/a")
+    assert journal.recover() == []
+    lease.release()
+
+
+def test_the_child_of_a_fork_runs_afresh_and_re_arms_no_key(journal):
+    ran = []
+
+    @workflow(id="{run_id}/child", name="forked child")
+    def child():
+        durable_step(name="step")(lambda: ran.append("step"))()
+        durable.side_effect(key="{run_id}:{value}", name="act")(lambda value: ran.append("act"))(durable.uuid4())
+
+    workflow(id="r", journal=journal, name="forked parent")(lambda: child())()
+    journal.fork("r", at="forked child", new_id="fork")
+    journal.resume("fork")
+    assert ran == ["step", "act", "step"] and journal.info("fork/child").parent == "fork"
+
+
+def test_a_parameter_that_was_added_with_a_default_is_not_other_input(journal):
+    workflow(id="r", journal=journal, name="grows")(lambda a: a)(1)
+    grown = workflow(id="r", journal=journal, name="grows")(lambda a, b=None: a)
+    assert grown(1) == 1
+    with pytest.raises(durable.Diverged, match="'b'"):
+        grown(1, 2)

@@ -108,16 +108,16 @@ def test_a_collection_that_could_lose_keys_is_refused(url, database, spoil, name
 @pytest.mark.parametrize(
     ("template", "named"),
     [
-        ("mongodb://ann:hunter2@{live}/db", "Authentication failed"),
-        ("mongodb://ann:hunter2@{dead}/db?serverSelectionTimeoutMS=100", "cannot be reached"),
-        ("mongodb://ann:hunter2@{live}", "must name a database"),
-        ("mongodb://ann:hunter2@x@{live}/db", "%40"),
-        ("mongodb://ann:hunter2/x@{live}/db", "%2F"),
-        ("mongodb://ann:hunter2%zz@{live}/db", "cannot be opened"),
-        ("mongodb://ann:hunter2@{live}/db?tsl=true", "Unknown option"),
+        ("mongodb://app:hunter2@{live}/db", "Authentication failed"),
+        ("mongodb://app:hunter2@{dead}/db?serverSelectionTimeoutMS=100", "cannot be reached"),
+        ("mongodb://app:hunter2@{live}", "must name a database"),
+        ("mongodb://app:hunter2@x@{live}/db", "%40"),
+        ("mongodb://app:hunter2/x@{live}/db", "%2F"),
+        ("mongodb://app:hunter2%zz@{live}/db", "cannot be opened"),
+        ("mongodb://app:hunter2@{live}/db?tsl=true", "Unknown option"),
         ("mongodb://{live}/db?authMechanismProperties=hunter2", "cannot be opened"),
-        ("mongodb+srv://ann:hunter2@{live}/db", "cannot be opened"),
-        ("mongdb://ann:hunter2@{live}/db", "No store has the URL scheme"),
+        ("mongodb+srv://app:hunter2@{live}/db", "cannot be opened"),
+        ("mongdb://app:hunter2@{live}/db", "No store has the URL scheme"),
     ],
 )
 def test_an_error_names_its_cause_and_no_credential(mongod, template, named):
@@ -128,8 +128,8 @@ def test_an_error_names_its_cause_and_no_credential(mongod, template, named):
 
 
 def test_the_log_names_the_store_without_credentials(url, database, caplog):
-    database.command("createUser", "ann", pwd="p@ss/word", roles=["readWrite"])
-    with caplog.at_level(logging.INFO, "durable"), opened(url.replace("//", "//ann:p%40ss%2Fword@") + "?w=1") as store:
+    database.command("createUser", "app", pwd="p@ss/word", roles=["readWrite"])
+    with caplog.at_level(logging.INFO, "durable"), opened(url.replace("//", "//app:p%40ss%2Fword@") + "?w=1") as store:
         assert store.location == url
     assert caplog.messages == [f"Journal: {url}, namespace 'default'"]
 

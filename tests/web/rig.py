@@ -63,15 +63,15 @@ def serving(app):
 
 
 @contextmanager
-def mounted(journal, decider=lambda request: "dana", **options):
+def mounted(journal, decider=lambda request: "support", **options):
     """The address of a console that is mounted in another app."""
     with serving(Starlette(routes=[Mount(PREFIX, create_app(journal, decider=decider, **options))])) as address:
         yield address + PREFIX.replace(" ", "%20")
 
 
 def start_console(world):
-    """The link that `serve` prints, in a process that has none of the program's code."""
-    child = world.python("-c", "import durable, durable.web; durable.web.serve(durable.Journal())")
+    """The link that `durable ui` prints, in a process that has none of the program's code."""
+    child = world.python("-m", "durable", "ui")
     line = child.stdout.readline()
     assert "?token=" in line, child.stderr.read()
     return child, line.split()[-1]

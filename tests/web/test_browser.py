@@ -107,9 +107,9 @@ def test_bad_json_and_a_lost_race_give_a_message_and_keep_what_was_typed(new_pag
     expect(page.get_by_label("amount")).to_have_value("12O </textarea>")
 
     page.get_by_label("amount").fill("120")
-    journal.deny(approval_id, by="sam")
+    journal.deny(approval_id, by="finance")
     button(page, "Approve with changes").click()
-    expect(page.get_by_role("alert")).to_contain_text("already denied by 'sam'")
+    expect(page.get_by_role("alert")).to_contain_text("already denied by 'finance'")
     expect(page.locator("[name='set.amount']")).to_have_value("120")
 
 
@@ -120,7 +120,7 @@ def test_every_form_works_without_javascript_whatever_the_ids_hold(new_page, con
     page.goto(console + "/")
     open_form(page, "It did not happen")
     button(page, "Release the key").click()
-    expect(page.locator("article")).to_contain_text("Settled by dana")
+    expect(page.locator("article")).to_contain_text("Settled by support")
     assert journal.effect(AWKWARD).state == "released"
 
     page.goto(console + "/")
@@ -142,7 +142,7 @@ def test_every_form_works_without_javascript_whatever_the_ids_hold(new_page, con
     button(page, "Cancel the run").click()
     expect(page.locator("#status")).to_have_text("cancelled")
     copy = journal.info("../copy")
-    assert (copy.forked_from, copy.detail) == (AWKWARD, "Cancelled by dana: A trial")
+    assert (copy.forked_from, copy.detail) == (AWKWARD, "Cancelled by support: A trial")
 
 
 def test_an_update_wipes_no_typing_and_moves_no_button(new_page, console, shop, journal):
@@ -154,10 +154,10 @@ def test_an_update_wipes_no_typing_and_moves_no_button(new_page, console, shop, 
     target = button(page.locator(f"#approval-{third}"), "Approve")
     place = target.bounding_box()
 
-    journal.deny(first, "A long story.\n" * 8, by="sam")
-    journal.approve(second, by="sam")
+    journal.deny(first, "A long story.\n" * 8, by="finance")
+    journal.approve(second, by="finance")
     shop.email("mail")
-    expect(page.locator(f"#approval-{first}")).to_contain_text("Denied by sam")
+    expect(page.locator(f"#approval-{first}")).to_contain_text("Denied by finance")
     expect(page.locator(f"#approval-{second}")).to_contain_text("already approved")
     expect(page.get_by_text("Did email:1 happen?")).to_be_visible()
     page.keyboard.type("ght")
@@ -182,7 +182,7 @@ def test_a_call_can_be_denied_by_keyboard_alone(page, console, shop):
     page.goto(console + "/")
     for key in ("Tab", "Enter", "Tab", "Tab", "Tab", "Enter", "Tab", "N", "o", "Tab", "Enter"):
         page.keyboard.press(key)
-    expect(page.locator("article")).to_contain_text("Denied by dana")
+    expect(page.locator("article")).to_contain_text("Denied by support")
     expect(page.locator("article")).to_be_focused()
     assert shop.refund("r") == "denied: No"
 

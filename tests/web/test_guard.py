@@ -58,7 +58,7 @@ def test_only_the_consoles_own_page_can_decide_and_the_login_names_the_decider(j
         return request.headers.get("x-user")
 
     approval_id = shop.refund("r")
-    own = {"Host": "ops.example", "X-User": "Dana"}
+    own = {"Host": "ops.example", "X-User": "Support"}
     with mounted(journal, decider, hosts="OPS.example") as address, httpx.Client(headers=own, trust_env=False) as web:
         assert web.get(address + "/", headers={"Host": "ops.example.org"}).status_code == 403
         form = {"shown": re.search(r'name="shown" value="(.*?)"', web.get(address + "/").text)[1], "by": "someone"}
@@ -74,7 +74,7 @@ def test_only_the_consoles_own_page_can_decide_and_the_login_names_the_decider(j
         web.get(url, params=form)
         assert journal.approval(approval_id).status == "pending"
         assert web.post(url, data=form, headers={"Origin": "https://ops.example"}).status_code == 303
-    assert journal.approval(approval_id).decided_by == "Dana"
+    assert journal.approval(approval_id).decided_by == "Support"
 
 
 def test_bad_settings_are_refused_by_name(journal):
@@ -85,7 +85,7 @@ def test_bad_settings_are_refused_by_name(journal):
     with pytest.raises(DurableError, match="exact names"):
         create_app(journal, decider=str, hosts=["https://ops.example"])
     with pytest.raises(DurableError, match="decider="):
-        create_app(journal, decider="dana")
+        create_app(journal, decider="support")
 
 
 def test_a_missing_extra_names_the_install_command():

@@ -44,7 +44,7 @@ def test_every_page_works_on_every_store(url):
         assert "1 approval, 1 unknown effect" in text(web.get("/"))
         web.post(f"/approvals/{approval_id}/grant", data={"shown": shown(web.get("/")), "standing": "1 hour"})
         assert "order:A-1" in text(web.get("/grants"))
-        assert "Approved by dana" in text(web.get("/run", params={"id": AWKWARD}))
+        assert "Approved by support" in text(web.get("/run", params={"id": AWKWARD}))
         assert "TimeoutError" in text(web.get("/effect", params={"key": AWKWARD}))
         assert "mail" in text(web.get("/runs"))
 
@@ -84,11 +84,11 @@ def test_a_person_is_told_when_someone_else_made_the_same_decision_first(web, sh
     approval_id = shop.refund("r")
     shop.email("mail")
     asked, sent = shown(web.get("/")), shown(web.get("/effect?key=email:1"))
-    journal.approve(approval_id, by="sam")
-    journal.settle("email:1", done=True, by="sam")
-    assert "already approved by sam" in text(web.post(f"/approvals/{approval_id}/approve", data={"shown": asked}))
+    journal.approve(approval_id, by="finance")
+    journal.settle("email:1", done=True, by="finance")
+    assert "already approved by finance" in text(web.post(f"/approvals/{approval_id}/approve", data={"shown": asked}))
     late = web.post("/effect/settle?key=email:1", data={"shown": sent, "outcome": "done", "reason": "I checked"})
-    assert "already done, and that stands. Settled by sam" in text(late) and "I checked" in text(late)
+    assert "already done, and that stands. Settled by finance" in text(late) and "I checked" in text(late)
 
 
 def test_an_amendment_that_is_unclear_is_refused_with_its_cause(web, shop, journal):
