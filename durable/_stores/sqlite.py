@@ -15,7 +15,7 @@ from typing import Any
 
 from durable._errors import StoreError
 from durable._stores.locks import LocalLeases
-from durable._stores.sqlite_file import connect, path_of
+from durable._stores.sqlite_file import PACKED, connect, packed, path_of, unpacked
 from durable.store import Append, Durability, Lease, Listed, Liveness, Store
 
 # A line's rowid is its stream's id and then its position, so an append touches one b-tree and a read is one range.
@@ -57,7 +57,7 @@ class SqliteStore(Store):
             plain = tag is None and 0 < position < _LONGEST and durability is self._level
             if plain and self._cursor and stream in self._ids:
                 try:
-                    if self._cursor.execute(_APPEND, (self._ids[stream] * _SPAN + position - 1, line)).rowcount:
+                    if self._cursor.execute(_APPEND, (self._ids[stream] * _SPAN + position - 1, packed(line))).rowcount:
                         return True
                 except sqlite3.Error as error:
                     raise self._failure(error) from error
@@ -81,7 +81,7 @@ class SqliteStore(Store):
             " WHERE namespace = ? AND name = ? ORDER BY lines.id",
             (start, end, self._namespace, stream),
         )
-        return [row[0] for row in rows]
+        return [unpacked(line) if line.startswith(PACKED) else line for (line,) in rows]
 
     def length(self, stream: str) -> int:
         rows = self._query(
@@ -145,7 +145,7 @@ class SqliteStore(Store):
             self._cursor = self._level = None
 
     def _insert(self, cursor: sqlite3.Cursor, append: Append) -> bool:
-        stream, position, line, _, tag, _ = append
+        stream, position, line, tag = append.stream, append.position, packed(append.line), append.tag
         if position >= _LONGEST:
             raise StoreError(f"A stream holds at most {_LONGEST:,} lines. Split the work over several runs.")
         if not position:

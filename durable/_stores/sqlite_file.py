@@ -1,10 +1,11 @@
-"""Finding, checking and creating the SQLite file of a journal."""
+"""Finding, checking and creating the SQLite file of a journal, and how a line is kept in it."""
 
 from __future__ import annotations
 
 import os
 import sqlite3
 import time
+import zlib
 
 from durable._errors import StoreError
 from durable._stores import NoJournal
@@ -21,6 +22,22 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {_SCHEMA_VERSION}",
 )
+
+
+PACKED = b"\n"
+"""Starts a line that is stored deflated. No line holds one of its own."""
+
+
+def packed(line: bytes) -> bytes:
+    """A model's reply fills half a page or more, and would waste the rest. Huge values pack well as they are."""
+    return PACKED + zlib.compress(line, 1, 12) if 1024 <= len(line) <= 65536 else line
+
+
+def unpacked(blob: bytes) -> bytes:
+    try:
+        return zlib.decompress(blob[1:])
+    except zlib.error:
+        return blob[1:].replace(PACKED, b" ")  # The journal above sees that it is damaged.
 
 
 def path_of(url: str) -> str:

@@ -118,6 +118,7 @@ def recorded_prefix():
     durable.iteration(0)
     assert ask(WORDING[0]).text == "hello" and durable.patched("patch")
     assert echo(VALUE) == VALUE and echo([durable.now(), durable.uuid4(), durable.random()])
+    assert echo("long " * 300) == "long " * 300
     with suppress(KeyError):
         echo(None, fail=True)
     assert list(talk()) == ["a", "b"] and next(iter(talk())) == "a"
