@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 from langchain.tools import ToolRuntime
 from langchain_core import messages
+from langchain_core.messages.base import TextAccessor
 from langgraph.types import Send
 
 import durable
@@ -54,5 +55,7 @@ for _name in (*_MESSAGES, *(f"{name}Chunk" for name in _MESSAGES)):
 durable.register(
     Send, encode=lambda send: [send.node, send.arg], decode=lambda data: Send(*data), name="langgraph.Send"
 )
+# What `message.text` and `StrOutputParser` give is a subclass of `str`, and workflows often return it.
+durable.register(TextAccessor, encode=lambda text: "".join(text), decode=TextAccessor, name="langchain.Text")
 # It is injected, and differs on every replay, so a decorated tool that takes it must not be identified by it.
 durable.register(ToolRuntime, encode=lambda _: None, decode=lambda nothing: nothing, name="langgraph.ToolRuntime")
