@@ -222,6 +222,7 @@ class Call:
 
     def failure(self, error: BaseException, how: str = "raised", *, retrying: bool = False) -> Failed:
         voided = unwound(self.inner, error) if self.inner else Voided(at=0.0)
+        self.tracked |= self.id in self.attempt.history.lanes  # A repeat of it must find the effects that it finished.
         return self.record(
             Failed,
             how=how,

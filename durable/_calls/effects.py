@@ -197,6 +197,8 @@ async def _key_for_keyless(call: Call, invocation: Invocation) -> str:
     """A call that repeats one which gave the run no result is that same effect, asked for again."""
     attempt = call.attempt
     around = [(outer.name, identity.shortened(outer.digests)) for outer in call.frame.calls()]
+    for outer in call.frame.calls():
+        outer.tracked = True  # Any of them may yet fail, and be repeated.
     for earlier, (started, failed, step) in list(attempt.history.keyless.items()):
         if not invocation.repeats(call, started) or (step and (step.name, step.args) not in around):
             continue

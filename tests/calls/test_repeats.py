@@ -82,6 +82,31 @@ def test_a_retry_layer_around_a_step_does_not_repeat_its_keyless_effects(journal
     assert sent == ["x"] * 4
 
 
+@pytest.mark.parametrize("killed", [False, True], ids=["at once", "after a crash"])
+@pytest.mark.parametrize("outer", ["step", "tool"])
+@pytest.mark.parametrize("inner", ["step", "tool"])
+def test_a_failed_step_of_any_kind_is_repeated_without_the_keyless_effects_deep_in_it(
+    journal, sent, inner, outer, killed
+):
+    errors = [KeyboardInterrupt] * killed + [OSError]
+    send = durable.side_effect(name="send")(lambda: sent.append("mail"))
+    notify = durable.durable_step(name="notify", kind=inner)(lambda: send())
+
+    @durable.durable_step(kind=outer)
+    def work():
+        notify()
+        if errors:
+            raise errors.pop(0)
+
+    for _ in range(3):
+        with suppress(KeyboardInterrupt), journal.run("r"):
+            try:
+                work()
+            except OSError:
+                work()
+    assert (sent, journal.info("r").status) == (["mail"], "succeeded")
+
+
 def test_a_suspension_uses_up_no_try(journal):
     gated = durable.approval_gate(lambda number: number)
     step = durable_step(retry=Retry(on=LookupError, attempts=1))(lambda: [gated(1), gated(2)])
