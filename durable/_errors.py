@@ -61,6 +61,8 @@ class NoActiveRun(DurableError):
 class ApprovalDenied(DurableError):
     """A person denied the call, or nobody answered before the approval `expired`."""
 
+    name: str = ""
+    """The name of the gated call."""
     approval_id: str = ""
     reason: str = ""
     expired: bool = False

@@ -4,14 +4,24 @@ from __future__ import annotations
 
 import json
 import warnings
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from durable import Amendment, ApprovalDenied, UsageError, current, describe, durable_step, scope, side_effect
+from durable import (
+    Amendment,
+    ApprovalDenied,
+    Description,
+    UsageError,
+    current,
+    describe,
+    durable_step,
+    scope,
+    side_effect,
+)
 
 __all__ = ["Rules", "ToolResult", "Toolbox", "warn_outside_run"]
 
@@ -31,15 +41,18 @@ class ToolResult:
 
     value: Any = None
     denial: ApprovalDenied | None = None
-    """If there is one, the tool did not run, and `note` is all that the model is given."""
+    """If there is one, `note` is all that the model is given."""
     amendments: tuple[Amendment, ...] = ()
+    partial: bool = False
+    """The denial was of a call inside the tool, so the tool had begun."""
 
     @property
     def note(self) -> str:
         """What the model must be told, after the value. It is empty if the call ran as it was asked for."""
         # A later model call is identified by this text, so rewording it would make waiting runs diverge.
         if self.denial:
-            return "This call was denied and did not run" + (f": {self.denial.reason}" if self.denial.reason else ".")
+            what = f"This call stopped partway. Its step {self.denial.name}" if self.partial else "This call"
+            return f"{what} was denied and did not run" + (f": {self.denial.reason}" if self.denial.reason else ".")
         return "\n".join(
             f"A person amended this call before approving it. {each.name} ran with these arguments in place of the "
             f"requested ones: {json.dumps(each.changes, default=_shown, ensure_ascii=False, sort_keys=True)}"
@@ -84,11 +97,17 @@ class Toolbox:
         """Whether more was asked for this tool than a plain step."""
         return self._effects or name in self._rules
 
-    def require_tools(self, names: Collection[str]) -> None:
-        """Refuse a rule for a tool that is not among `names`, since a misspelt one would protect nothing."""
+    def require_tools(self, functions: Mapping[str, object]) -> None:
+        """Refuse options that would not protect these tools as they seem to, such as a rule under a misspelt name.
+
+        Args:
+            functions: The function behind each of the agent's tools, by name, or `None` where that is not known.
+        """
         for name in self._rules:
-            if name not in names:
-                raise UsageError(f"tools= names {name!r}, but the agent's tools are: {', '.join(sorted(names))}.")
+            if name not in functions:
+                raise UsageError(f"tools= names {name!r}, but the agent's tools are: {', '.join(sorted(functions))}.")
+        for name, function in functions.items():
+            self._require_effect(name, describe(function))
 
     def call(
         self, name: str, arguments: Arguments, run: Callable[[Arguments], Any], *, lane: str, function: object = None
@@ -102,8 +121,7 @@ class Toolbox:
             lane: Tells the call from this tool's others that may run at the same time. A replay must give the same.
             function: The function behind the tool, which shows whether it is decorated.
         """
-        boundary = self._boundary(name, describe(function) is not None, False)
-        with _calling(f"{name} {lane}", run) as result:
+        with self._calling(name, run, lane, function, is_async=False) as (boundary, result):
             result.value = boundary(**arguments) if boundary else run(arguments)
         return result
 
@@ -117,10 +135,36 @@ class Toolbox:
         function: object = None,
     ) -> ToolResult:
         """As `call`, for an async `run`. Both make the same records."""
-        boundary = self._boundary(name, describe(function) is not None, True)
-        with _calling(f"{name} {lane}", run) as result:
+        with self._calling(name, run, lane, function, is_async=True) as (boundary, result):
             result.value = await (boundary(**arguments) if boundary else run(arguments))
         return result
+
+    @contextmanager
+    def _calling(
+        self, name: str, run: Callable[[Arguments], Any], lane: str, function: object, *, is_async: bool
+    ) -> Iterator[tuple[Callable[..., Any] | None, ToolResult]]:
+        found = describe(function)
+        self._require_effect(name, found)
+        boundary = self._boundary(name, found is not None, is_async)
+        result, token = ToolResult(), _RUN.set(run)
+        try:
+            with scope(f"{name} {lane}"):
+                yield boundary, result
+                result.amendments = _amendments()
+        except ApprovalDenied as denial:
+            own = {gate.name for gate in (found, describe(boundary)) if gate and gate.gate}
+            result.denial, result.partial = denial, denial.name not in own
+        finally:
+            _RUN.reset(token)
+        if isinstance(inner := result.value, ToolResult):
+            result.value, result.amendments = inner.value, result.amendments + inner.amendments
+
+    def _require_effect(self, name: str, found: Description | None) -> None:
+        if self._effects and found and found.gate and not found.effect and name not in self._rules:
+            raise UsageError(
+                f"effects=True cannot reach under the gate on the tool {name!r}, which could then repeat after a "
+                f"crash. Add @side_effect to it. If it is safe to repeat, pass tools={{{name!r}: durable_step()}}."
+            )
 
     def _make_boundary(self, name: str, decorated: bool, is_async: bool) -> Callable[..., Any] | None:
         rules = self._rules.get(name, [])
@@ -173,21 +217,6 @@ def _with_amendments(value: object) -> object:
     """A replayed step does not reach the gates inside it, so their amendments are recorded with its result."""
     amendments = _amendments()
     return ToolResult(value, amendments=amendments) if amendments else value
-
-
-@contextmanager
-def _calling(lane: str, run: Callable[[Arguments], Any]) -> Iterator[ToolResult]:
-    result, token = ToolResult(), _RUN.set(run)
-    try:
-        with scope(lane):
-            yield result
-            result.amendments = _amendments()
-    except ApprovalDenied as denial:
-        result.denial = denial
-    finally:
-        _RUN.reset(token)
-    if isinstance(inner := result.value, ToolResult):
-        result.value, result.amendments = inner.value, result.amendments + inner.amendments
 
 
 def _amendments() -> tuple[Amendment, ...]:

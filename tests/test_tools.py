@@ -71,6 +71,38 @@ def test_effects_leaves_alone_a_tool_that_is_a_step_by_decorator_or_by_name(jour
     assert journal.effects() == []
 
 
+def test_effects_refuses_a_tool_that_has_only_a_gate_unless_it_is_named_as_a_step(journal, call):
+    gated = approval_gate(when=lambda: False)(lambda: 1)
+    with journal.run("r"):
+        with pytest.raises(UsageError, match="Add @side_effect"):
+            call(Toolbox(effects=True), gated)
+        assert call(Toolbox({"pay": durable.durable_step()}, effects=True), gated).value == 1
+
+
+def test_a_denial_inside_a_tool_does_not_claim_that_nothing_ran_and_asking_again_repeats_no_effect(journal, call):
+    held = []
+    hold = side_effect(name="hold")(lambda: held.append(1))
+    charge = approval_gate(side_effect(name="charge")(lambda: pytest.fail("It was denied.")))
+
+    def book():
+        return hold(), charge()
+
+    journal.deny(pending(journal, lambda: call(Toolbox(), book)), "No.")
+    for _ in range(2):
+        with journal.run("r"):
+            told = {call(Toolbox(), book, lane).for_model for lane in "12"}
+        assert told == {"This call stopped partway. Its step charge was denied and did not run: No."}
+    assert held == [1]
+
+
+def test_an_amendment_by_name_keeps_the_kind_of_each_value(journal, call):
+    approval = pending(journal, lambda: call(Toolbox({"pay": approval_gate()}), pytest.fail, amount=250, note="x"))
+    for bad in ({"amount": "100"}, {"amount": True}, {"note": [1]}):
+        with pytest.raises(UsageError, match="was asked for as"):
+            journal.approve(approval, set=bad)
+    assert journal.approve(approval, set={"amount": 99.5, "note": None}).status == "approved"
+
+
 def test_a_denial_is_a_result_with_its_reason(journal, call):
     toolbox = Toolbox({"pay": approval_gate()})
     journal.deny(pending(journal, lambda: call(toolbox, pytest.fail)), "Too much.")

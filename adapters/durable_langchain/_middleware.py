@@ -97,7 +97,8 @@ class DurableMiddleware(AgentMiddleware[Any, Any, Any]):
     def _recording(self, request: ToolCallRequest) -> ToolCallRequest | None:
         """The request with a tool that records its call, if the tool is known."""
         if self._named:
-            self._toolbox.require_tools(self._offered.union(tool.name for tool in request.runtime.tools))
+            names = self._offered.union(tool.name for tool in request.runtime.tools)
+            self._toolbox.require_tools(dict.fromkeys(names))
         tool = request.tool
         if tool is None:
             return None

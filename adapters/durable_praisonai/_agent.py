@@ -26,7 +26,13 @@ try:
 except ImportError as error:
     raise ImportError(f"durable_praisonai cannot use this PraisonAI ({error}). {_ADVICE}") from error
 
-_ALSO_NEEDED = ("chat_history", "_iter_active_named_tools", "_is_plugin_tool_active", "_normalize_mcp_result")
+_ALSO_NEEDED = (
+    "chat_history",
+    "_iter_active_named_tools",
+    "_get_tool_display_name",
+    "_is_plugin_tool_active",
+    "_normalize_mcp_result",
+)
 _ELSEWHERE = {
     "backend": "backend=",
     "_cli_backend": "cli_backend=",
@@ -115,7 +121,7 @@ def make_durable(agent: Any, rules: Rules | None, effects: bool, raise_errors: b
     toolbox, original = Toolbox(rules, effects=effects), type(agent)
     _require_hooks(agent)
     _require_recordable(agent, toolbox)
-    toolbox.require_tools([name for name, _ in agent._iter_active_named_tools()])
+    toolbox.require_tools(_tools.functions(agent))
     durable.register("praisonaiagents")
     _models.install()
     settings = {"_durable_toolbox": toolbox, "_durable_raise_errors": raise_errors, "_durable_on_drift": on_drift}

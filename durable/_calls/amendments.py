@@ -20,6 +20,14 @@ _JSON_TYPES: dict[object, list[str]] = {
     **{kind: [kind.__name__] for kind in (int, str, bool, list, dict, NoneType)},
     float: ["float", "int"],
 }
+_JSON_KINDS = {
+    "int": "a number",
+    "float": "a number",
+    "str": "text",
+    "bool": "true or false",
+    "list": "a list",
+    "dict": "an object",
+}
 _FROM_TEXT = ("decimal", "date", "datetime", "time", "uuid", "path", "enum")
 
 
@@ -56,7 +64,12 @@ def checked(parked: Parked, changes: dict[str, Any]) -> Raw:
 def _like(asked: Any, tree: Any, value: object, what: str) -> Any:
     """JSON has no decimals, dates or tuples, so what was typed takes the type of what was asked for."""
     tag = asked.get("$") if isinstance(asked, dict) else None
-    if tag in (None, "dict", "str", "int", "float") or (isinstance(tree, dict) and tree.get("$") == tag):
+    if tag in (None, "dict", "str", "int", "float"):
+        was, now = _JSON_KINDS.get(tag or type(asked).__name__), _JSON_KINDS.get(type(value).__name__)
+        if was and now and was != now:
+            raise UsageError(f"{what} was asked for as {was}, but {value!r:.80} is {now}.")
+        return tree
+    if isinstance(tree, dict) and tree.get("$") == tag:
         return tree
     kind = tag.partition(" ")[0]
     if kind in ("tuple", "set", "frozenset") and type(value) is list:

@@ -195,5 +195,5 @@ def _denial(call: Call, approval_id: str, decided: Decided) -> ApprovalDenied:
     reason = "nobody answered before the approval expired" if expired else decided.reason
     by = f" by {decided.by!r}" if decided.by else ""
     error = ApprovalDenied(f"{call} was denied{by}, and did not run" + (f": {reason}" if reason else "."))
-    error.approval_id, error.reason, error.expired = approval_id, reason, expired
+    error.name, error.approval_id, error.reason, error.expired = call.name, approval_id, reason, expired
     return error

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.xdist_group("langchain kills")
 MODES = ["invoke", "ainvoke", "stream", "astream", "astream_events", "structured", "by hand"]
 TOGETHER = calls(
     ToolCall("look_up", {"order": "7"}),
-    ToolCall("email", {"to": "ada"}),
+    ToolCall("email", {"to": "buyer"}),
     ToolCall("refund", {"order": "7", "amount": 250}),
 )
 

@@ -96,12 +96,13 @@ def test_it_goes_as_without_the_adapter_and_replays_alike(journal, server, case,
 
 @pytest.mark.parametrize("path", ["openai", "litellm", "openai-responses", "litellm-responses"])
 @pytest.mark.parametrize("mode", ["chat", "astream"])
-def test_no_api_key_reaches_the_store_even_if_the_server_quotes_it(journal, server, tmp_path, path, mode):
+def test_no_api_key_reaches_the_store_even_if_the_server_quotes_it(journal, server, path, mode):
     for run_id, reply in {"answered": "Hello.", "refused": Reply(f"Bad key {API_KEY}.", status=401)}.items():
         server.script = lambda request, reply=reply: reply
         with journal.run(run_id):
             ending(mode, durable_agent(make_agent(path, server.openai_url)))
     assert API_KEY in server.requests[0].headers["authorization"]
-    stored = b"".join(file.read_bytes() for file in tmp_path.glob("journal.db*") if file.is_file())
+    store = journal._backend.store
+    stored = b"".join(line for listed in store.streams() for line in store.read(listed.stream))
     assert b"Bad key" in stored
     assert API_KEY.encode() not in stored

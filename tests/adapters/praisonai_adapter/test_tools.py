@@ -150,6 +150,20 @@ def test_an_effect_that_returns_an_error_is_not_run_again_by_the_framework(ask, 
     assert paid == ["A1"]
 
 
+@both_modes
+def test_a_tool_that_returns_an_error_is_retried_and_the_effect_that_it_called_is_not(ask, server, paid, mode):
+    tries, pay = [], side_effect(name="pay")(lambda order: paid.append(order))
+
+    def refund(order: str, amount: int) -> dict:
+        tries.append(pay(order))
+        return {"error": "timeout"} if len(tries) == 1 else {"sent": True}
+
+    for _ in range(2):
+        assert ask([refund], mode, agent_options={"tool_config": quick_retries()}) == "Done."
+    assert (paid, len(tries)) == (["A1"], 2)
+    assert "sent" in server.requests[1].results[0]
+
+
 def quick_retries(**options):
     from praisonaiagents.tools.retry import RetryPolicy
 
@@ -218,6 +232,32 @@ def test_a_misspelt_tool_still_meets_its_gate(ask, server, refund, paid, mode):
     server.script = turns(calls(ToolCall("Re_fund", REFUND.arguments)), "Done.")
     parked(lambda: ask([refund], mode, tools={"refund": approval_gate()}))
     assert paid == []
+
+
+@both_modes
+def test_a_tool_that_is_asked_for_by_its_other_name_still_meets_its_gate(ask, journal, refund, paid, mode):
+    refund.name = "pay_back"
+    parked(lambda: ask([refund], mode, tools={"pay_back": approval_gate()}))
+    assert (paid, [approval.name for approval in journal.approvals()]) == ([], ["pay_back"])
+
+
+@both_modes
+def test_a_gate_by_name_sees_the_default_that_the_model_left_out(ask, journal, server, paid, mode):
+    server.script = turns(calls(ToolCall("refund", {"order": "A1"})), "Done.")
+
+    def refund(order: str, amount: int = 500) -> None:
+        paid.append(amount)
+
+    def attempt():
+        return ask([refund], mode, tools={"refund": approval_gate(when=lambda amount: amount > 100)})
+
+    assert journal.approve(parked(attempt), set={"amount": 50}).arguments == {"order": "A1", "amount": 500}
+    assert (attempt(), paid) == ("Done.", [50])
+
+
+def test_effects_refuses_at_once_a_tool_whose_gate_it_cannot_reach_under(server, refund):
+    with pytest.raises(UsageError, match="Add @side_effect"):
+        durable_agent(make_agent("openai", server.openai_url, [approval_gate(refund)]), effects=True)
 
 
 def test_a_tool_passed_for_one_call_is_recorded(journal, server, refund, paid):
