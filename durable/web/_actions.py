@@ -12,7 +12,7 @@ from starlette.requests import Request
 from durable._errors import AlreadyDecided, UsageError
 from durable._journal.views import Approval
 from durable.web._guard import DECIDER
-from durable.web._render import journal_of, link, shown
+from durable.web._render import journal_of, link, shown, shown_wait
 
 Form = dict[str, str]
 
@@ -80,7 +80,14 @@ def signal(request: Request, form: Form) -> str:
     name = form.get("name", "")
     name = name if any(wait.ref == name for wait in run.waiting_for) else name.strip()
     # The form has an id of its own, so a double click or a retry sends one signal.
-    journal.signal(run.id, name, payload, id=form.get("once") or None, by=request.scope[DECIDER])
+    once = form.get("once") or None
+    moved_on = name and name == form.get("awaited") and form.get("wait") != shown_wait(journal, run, name)
+    if moved_on and all(sent.id != once for sent in journal._backend.signals(run.id, name)[1]):
+        raise AlreadyDecided(
+            "This signal was sent by someone else, or the run has moved on, since the page showed it waiting. "
+            "Yours could answer a later wait, so look again before you send it."
+        )
+    journal.signal(run.id, name, payload, id=once, by=request.scope[DECIDER])
     return link(request, "/run", id=run.id, done="signal")
 
 

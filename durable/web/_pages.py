@@ -13,7 +13,7 @@ from starlette.responses import Response
 from durable._errors import NotFound, UsageError
 from durable._format.records import Status
 from durable.web import _text
-from durable.web._render import journal_of, link, render
+from durable.web._render import journal_of, link, render, shown_wait
 
 _CARDS = 25
 _RUNS = 50
@@ -82,7 +82,9 @@ def run(request: Request, failure: Failure | None = None) -> Response:
     pages = max(ceil(found.total_events / _EVENTS), 1)
     if page > pages:
         page, found = pages, journal.show(run_id, offset=(pages - 1) * _EVENTS, limit=_EVENTS, longest=_EVENT_BYTES)
-    return _with(request, "run.html", failure, run=found, page=page, pages=pages, done=_done(request))
+    awaited = next((wait.ref for wait in found.waiting_for if wait.on == "signal"), "")
+    signal = {"awaited": awaited, "shown_wait": awaited and shown_wait(journal, found, awaited)}
+    return _with(request, "run.html", failure, run=found, page=page, pages=pages, done=_done(request), **signal)
 
 
 def value(request: Request) -> Response:

@@ -14,7 +14,7 @@ from jinja2.runtime import Context
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
-from durable._journal.views import Approval, Effect
+from durable._journal.views import Approval, Effect, RunInfo
 from durable._operator.journal import Journal
 from durable.web import _text
 from durable.web._guard import DECIDER
@@ -43,6 +43,11 @@ def shown(item: Approval | Effect) -> str:
     """What a form says that it showed. An approval never changes once parked, but a key can be claimed anew."""
     moment = item.created_at if isinstance(item, Approval) else item.started_at
     return moment.isoformat() if moment else "none"
+
+
+def shown_wait(journal: Journal, run: RunInfo, name: str) -> str:
+    """Tells a run's wait for a signal from its next wait for the same name, and from one that has been answered."""
+    return f"{run.updated_at.isoformat()} {len(journal._backend.signals(run.id, name)[1])}"
 
 
 def _anchor(*parts: object) -> str:

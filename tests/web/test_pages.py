@@ -145,6 +145,26 @@ def test_a_signal_that_is_sent_twice_arrives_once(web, journal):
     assert attempt() == ([1], None)
 
 
+def test_a_stale_page_cannot_answer_the_next_wait_for_a_signal(web, journal):
+    def attempt():
+        with suppress(durable.Waiting), journal.run("r"):
+            return durable.wait_for_signal("go"), durable.wait_for_signal("go")
+
+    def send(page, payload):
+        hidden = dict(re.findall(r'type="hidden" name="(once|awaited|wait)" value="(.*?)"', page.text))
+        return web.post("/run/signal?id=r", data=hidden | {"name": "go", "payload": payload})
+
+    attempt()
+    first, second = web.get("/run?id=r"), web.get("/run?id=r")
+    assert [send(first, "1").status_code, send(first, "1").status_code] == [303, 303]
+    assert send(second, "2").status_code == 409
+    assert attempt() is None
+    refused = send(second, "2")
+    assert refused.status_code == 409 and "look again" in text(refused)
+    assert send(refused, "3").status_code == 303
+    assert attempt() == (1, 3)
+
+
 def test_runs_are_filtered_searched_and_paged_and_the_inbox_says_when_there_is_more(web, shop, journal):
     for number in range(55):
         shop.refund(f"Ticket/{number}")
