@@ -6,7 +6,7 @@ import inspect
 import tempfile
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -25,7 +25,7 @@ from durable.testing._rehearsal import Broken, Rehearsal, Script, Undecided
 class CrashReport:
     """What a `crash_test` that passed has covered."""
 
-    points: tuple[str, ...]
+    points: tuple[str, ...] = field(repr=False)
     """Every crash point of the flow, in order. The first is number 1."""
     killed: int
     """How many processes were killed."""
@@ -54,9 +54,9 @@ def crash_test(
         flow: Takes no arguments, is sync or async, and calls a `@workflow` or opens `journal.run`.
         reset: Called before each point, to put the fakes back as they were.
         check: Called once the flow has ended, with its result if it takes an argument. It fails by raising, or by
-            returning `False`.
+            returning something false other than `None`.
         policy: Answers approvals, signals and unknown outcomes. It defaults to `Policy()`.
-        raises: Exceptions that the flow is meant to end with. `check` gets the exception as the result.
+        raises: Exceptions that the flow is meant to end with, at least at one point. `check` gets one as the result.
         only: The number of one crash point, to run it alone.
         same_result: Whether a replay must return what the first run did.
         later: How far the system clock jumps at each resume, to expose a date that is not recorded.
@@ -78,6 +78,8 @@ def crash_test(
         raise UsageError(f"only={only!r} is not one of this flow's crash points, which go from 1 to {len(points)}.")
     for number in [only] if only else range(1, len(points) + 1):
         tester.crash_at(number)
+    if errors and only is None and not tester.raised:
+        raise AssertionError(f"The flow never ended with {' or '.join(error.__name__ for error in errors)}.")
     if tester.undecided:
         warnings.warn(
             f"crash_test could not check the crash points {tester.undecided}, which leave an effect half run. "
@@ -98,6 +100,7 @@ class Tester:
         self._script, self._reset, self._check, self._fresh_url = script, reset, check, fresh_url
         self._points: list[str] = []
         self.killed = 0
+        self.raised = False
         self.undecided: list[int] = []
 
     def find_points(self) -> list[str]:
@@ -125,6 +128,7 @@ class Tester:
 
     def _play(self, rehearsal: Rehearsal, number: int | None) -> None:
         ending = rehearsal.play()
+        self.raised |= ending.expected
         warm_up(rehearsal.imported)
         if self._check:
             check = partial(self._check, rehearsal.result(ending)) if _takes_result(self._check) else self._check
@@ -135,8 +139,8 @@ class Tester:
                 raise
             except BaseException as error:  # pytest.fail raises no Exception.
                 raise Broken(f"check failed with {type(error).__name__}: {error}\n{hint}".strip()) from error
-            if passed is False:
-                raise Broken(f"check returned False.{hint}")
+            if passed is not None and not passed:
+                raise Broken(f"check returned {passed!r:.80}.{hint}")
         if number is None:
             self._points = list(rehearsal.ledger.points)
             rehearsal.require_same_on_replay(ending)

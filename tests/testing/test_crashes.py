@@ -175,6 +175,14 @@ def test_the_default_policy_never_guesses_about_an_effect_that_was_half_run(outb
     assert (report.killed, report.undecided) == (1, ())
 
 
+def test_a_check_that_finds_nothing_fails_and_so_does_an_ending_that_never_comes():
+    flow = flow_of(lambda: None)
+    with pytest.raises(AssertionError, match=r"check returned \[\]"):
+        crash_test(flow, check=list)
+    with pytest.raises(AssertionError, match="never ended with ApprovalDenied"):
+        crash_test(flow, raises=durable.ApprovalDenied)
+
+
 def test_a_reconcile_that_lies_is_not_covered_for(outbox):
     send = side_effect(key="mail", name="send", reconcile=lambda: durable.NotDone())(lambda: outbox.send("mail"))
     with pytest.raises(AssertionError, match="just after the body of send returns"):
