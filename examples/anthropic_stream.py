@@ -1,7 +1,7 @@
 """A bare Anthropic SDK loop that streams its replies and survives crashes.
 
     pip install durable-kit anthropic
-    ANTHROPIC_API_KEY=... python examples/anthropic_stream.py 42 "Tell ada@example.com that her order has shipped."
+    ANTHROPIC_API_KEY=... python examples/anthropic_stream.py 42 "Tell buyer@example.com that the order has shipped."
 
 Kill it anywhere and run the same command again. A reply that was complete is replayed, and one that was cut off starts
 again. An email is never sent twice.

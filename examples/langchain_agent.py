@@ -1,6 +1,6 @@
 """A LangChain support agent that survives crashes, and waits for a person before a large refund.
 
-    pip install 'durable-kit[langchain]' langchain-openai
+    pip install ".[langchain]" langchain-openai
     OPENAI_API_KEY=... python examples/langchain_agent.py 42 "Order A-7 never arrived. I want my money back."
 
 Kill it anywhere, or approve what it asks for, and run the same command again.

@@ -1,6 +1,6 @@
 """A PraisonAI support agent that survives crashes, and waits for a person before a large refund.
 
-    pip install 'durable-kit[praisonai]'
+    pip install ".[praisonai]"
     OPENAI_API_KEY=... python examples/praisonai_agent.py 42 "Order A-7 never arrived. I want my money back."
 
 Kill it anywhere, or approve what it asks for, and run the same command again.

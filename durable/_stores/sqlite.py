@@ -102,8 +102,8 @@ class SqliteStore(Store):
     def tagged(self, prefix: str, *, after: Listed | None = None, limit: int | None = None) -> list[Listed]:
         tag, name = max(after or ("", ""), (prefix, ""))
         rows = self._query(
-            "SELECT tag, name FROM streams INDEXED BY streams_by_tag WHERE namespace = ? AND (tag, name) > (?, ?) AND tag < ?"
-            " ORDER BY tag, name LIMIT ?",
+            "SELECT tag, name FROM streams INDEXED BY streams_by_tag"
+            " WHERE namespace = ? AND (tag, name) > (?, ?) AND tag < ? ORDER BY tag, name LIMIT ?",
             (self._namespace, tag, name, prefix + _LAST, -1 if limit is None else limit),
         )
         return [Listed(*row) for row in rows]

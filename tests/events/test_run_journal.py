@@ -54,7 +54,7 @@ def handle(journal, paid):
 def finish(journal, handle, run_id):
     with pytest.raises(ApprovalPending) as pending:
         handle(run_id)
-    journal.approve(pending.value.approval_id, by="dana")
+    journal.approve(pending.value.approval_id, by="support")
     return handle(run_id)
 
 
@@ -116,7 +116,7 @@ def test_a_decorated_run_reads_as_the_five_kinds(journal, by_hand, handle):
     ]
     assert index[1, "model_decision"]["result"] == {"call": "refund"}
     assert index[2, "tool_call"] == {"name": "refund", "args": {"order": "A1"}, "idempotency_key": "refund:A1"}
-    assert (index[2, "approval"]["status"], index[2, "approval"]["by"]) == ("approved", "dana")
+    assert (index[2, "approval"]["status"], index[2, "approval"]["by"]) == ("approved", "support")
     assert index[2, "tool_result"]["result"] == "sent"
     assert by_hand.last_iteration("r1") == 0
     assert (by_hand.run_meta("r1").agent, by_hand.run_meta("r1").status) == ("support", "succeeded")

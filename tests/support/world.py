@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from durable import Clock, Journal
 
-PRELUDE = '''
+PRELUDE = """
 import asyncio, json, os, signal, sys, time
 import durable
 from durable import *
@@ -34,7 +34,7 @@ def die_once(label="here"):
 def wait_for_file(name):
     while not os.path.exists(name):
         time.sleep(0.01)
-'''
+"""
 
 CALL = """
 from app import *

@@ -75,7 +75,7 @@ def refund(order: str, customer: str, amount: int):
 @workflow(id="{order}")
 def refunding(order):
     try:
-        return refund(order, "ada", 100)
+        return refund(order, "buyer", 100)
     except durable.ApprovalDenied as denial:
         return act(f"{order} {'expired' if denial.expired else 'denied'}")
 
