@@ -64,12 +64,13 @@ class Frame:
         self.by_name: dict[str, list[str]] | None = None
         self.ambient = sys.exception()
         """What was already being handled when it opened."""
-        self.counts: dict[str, int] = {}
         self.callers: dict[str, Caller] = {}
         self.open_scopes: dict[str, None] = {}
         self.trail: list[Mark] = self.outer_body.trail if self.outer_body else []
         self.amendments: tuple[Any, ...] = ()
         lane = attempt.history.lanes.get(self.id)
+        self.counts: dict[str, int] = dict.fromkeys(lane, 0) if lane else {}
+        """How often each call was made. Starting from the recorded ids spares a replay a second copy of each."""
         self.pending: dict[str, Entry] = dict(lane) if lane else {}
         self.order: deque[str] | tuple[()] = deque(lane) if lane else ()
 
