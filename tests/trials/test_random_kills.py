@@ -35,7 +35,8 @@ def notes(kind):
 def land(action, detail="-"):
     time.sleep(0.001)
     note("landed", action, durable.current().effect_key, detail)
-    time.sleep(0.001)
+    durable.Clock().time()  # A beat, so that kills also come between an action and its record, however slow the store.
+    time.sleep(0.002)
     return f"{action}={detail}"
 
 
