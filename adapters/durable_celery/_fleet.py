@@ -62,7 +62,7 @@ class Fleet:
         _names[app].add(name)
         self._app, self._journal, self._name = app, journal, name
         self._workflows: set[str] = set()
-        self._stuck: dict[str, datetime] = {}
+        self._stuck: dict[str, tuple[datetime, float]] = {}
         self._loaded = time.time()
 
         def run(run_id: str) -> str:
@@ -138,7 +138,7 @@ class Fleet:
                 # A decision that came while this attempt held the run has had its message dropped.
                 reports = self._journal.recover(run_id) or reports
             if reports and reports[0].outcome in _NEEDS_OTHER_CODE:
-                self._stuck[run_id] = self._journal.info(run_id).updated_at
+                self._stuck[run_id] = (self._journal.info(run_id).updated_at, time.time())
         except (NotFound, RunPruned, UsageError) as error:
             log.error("The message for run %.600r is dropped: %s", run_id, error)
             return "unknown run"

@@ -42,6 +42,7 @@ class Handle:
         Raises:
             Suspended: The time is up, and the run has not ended. It carries on.
             RunCancelled: The run was cancelled.
+            StoreError: The journal is down. The run is unharmed, so ask again.
         """
         deadline = math.inf if timeout is None else time.monotonic() + to_seconds(timeout)
         pause = 0.01

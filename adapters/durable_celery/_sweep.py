@@ -13,6 +13,9 @@ from datetime import datetime
 
 from durable import RunInfo
 
+_REST = 300.0
+"""Seconds until a run that could not move is tried again: other workers may have other code by then."""
+
 
 def takes_its_turn(sent: float, now: float, every: float) -> bool:
     """Whether a tick should look at the journal.
@@ -28,7 +31,7 @@ def to_send(
     ready: list[RunInfo],
     *,
     workflows: Container[str | None],
-    stuck: Mapping[str, datetime],
+    stuck: Mapping[str, tuple[datetime, float]],
     loaded: float,
     sent: float,
     now: float,
@@ -38,7 +41,7 @@ def to_send(
     Args:
         ready: The runs that can move.
         workflows: The names that are registered.
-        stuck: Runs that this process could not call, each with its `updated_at` of that time.
+        stuck: Runs that this process could not call, each with its `updated_at` then, and when that was.
         loaded: When this process imported its code.
         sent: When the tick was sent.
         now: The time, since `ready` was read.
@@ -46,10 +49,11 @@ def to_send(
 
     def wanted(run: RunInfo) -> bool:
         updated = run.updated_at.timestamp()
-        if run.workflow not in workflows or stuck.get(run.id) == run.updated_at:
+        as_of, tried = stuck.get(run.id, (None, 0.0))
+        if run.workflow not in workflows or (as_of == run.updated_at and now - tried < _REST):
             return False
-        if run.blocked:  # Only code that is newer than its last attempt can end otherwise.
-            return updated < loaded
+        if run.blocked:
+            return updated < max(loaded, now - _REST)
         return not sent < updated <= now  # Its own message may be behind the tick.
 
     due = {run.id: run for run in ready if wanted(run)}

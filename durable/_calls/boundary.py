@@ -111,7 +111,7 @@ class Boundary:
         """Its start is recorded before it runs."""
         self._check()
         if self.effect and self.effect.undo:
-            undoable.setdefault(self.name, {})[module_of(function).rpartition(".")[2]] = self
+            undoable.setdefault(self.name, {})[module_of(function)] = self
 
     def _check(self) -> None:
         options = self.options

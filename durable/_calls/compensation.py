@@ -120,7 +120,8 @@ async def _undo(block: Call, frame: Frame, effect: Touched, key: Key) -> None:
         raise attempt.halt(
             UsageError(
                 f"Run {attempt.run_id!r} must undo {effect.name}, but cannot call its undo=. Import the effect's "
-                "module, and supply any ignored argument or `self` that the undo names with durable.provide."
+                "module, see that no other effect has its name, and supply any ignored argument or `self` that the "
+                "undo names with durable.provide."
             )
         )
 

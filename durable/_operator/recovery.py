@@ -75,6 +75,11 @@ class Recovery(Operator):
         flow = getattr(workflow, "_self_made_from", None)
         if not isinstance(flow, Workflow):
             raise UsageError(f"Only a @workflow can be submitted, and {workflow!r:.80} is not one.")
+        if flow.backend and not flow.backend.same_as(self._backend):
+            raise UsageError(
+                f"The workflow {flow.name} has a journal of its own, {flow.backend}. Submitted to {self._backend}, it "
+                "would have two sets of keys and could repeat an effect. Use one journal for both."
+            )
         values = flow.parameters.bind(getattr(workflow, "__self__", None), args, kwargs)
         run_id = flow.run_id(values)
         opening.submit(flow.plan(self._backend, run_id, values))
@@ -164,7 +169,8 @@ class Recovery(Operator):
 
     def _prepare(self, plan: Plan) -> tuple[Session, Callable[[], Any]]:
         opened = runs.existing(self._backend, plan.run_id).opened
-        return workflows.find(plan.run_id, opened).call_again(plan, runs.input_of(self._backend, plan.run_id))
+        recorded = runs.input_of(self._backend, plan.run_id)
+        return workflows.find(plan.run_id, opened, recorded).call_again(plan, recorded)
 
     def _dispatch(self, run_id: str) -> Report | None:
         """Whether the run can move is decided again under its lease, so only one of several racers calls it."""

@@ -72,7 +72,9 @@ class Runs(Operator):
             error = codec.decode(summary.ended.error, f"error of run {run_id!r}")
             raise error if isinstance(error, Exception) else DurableError(summary.ended.detail)
         if summary.status not in runs.FINISHED:
-            unfinished = Suspended(f"Run {run_id!r} is {summary.status}, and has no result yet.")
+            ended = summary.ended
+            why = f" {ended.detail}" if ended and (ended.diverged or ended.set_aside) else ""
+            unfinished = Suspended(f"Run {run_id!r} is {summary.status}, and has no result yet.{why}")
             unfinished.run_id = run_id
             raise unfinished
         history = runs.load(self._backend, run_id)[1]

@@ -11,7 +11,7 @@ from durable._calls.call import Call
 from durable._calls.driver import AsyncDriver, Driver
 from durable._calls.frames import Frame
 from durable._calls.parameters import Values
-from durable._errors import DurableError, RunBusy, RunCancelled, RunPruned, Suspended, UsageError, Waiting
+from durable._errors import DurableError, RunBusy, RunCancelled, RunPruned, StoreError, Suspended, UsageError, Waiting
 from durable._format import identity
 from durable._format.records import Outcome, Started, Touched, Wait
 from durable._journal import names, runs
@@ -93,7 +93,7 @@ async def _run(call: Call, workflow: Workflow, child_id: str, values: Values, bo
             error = Waiting(f"{call} waits for its child run {child_id!r}, which another attempt holds.")
         if isinstance(error, Suspended):
             raise call.suspend(error, Wait("child", child_id)) from None
-        raise parent.halt(error) from None
+        raise (parent.broken(error) if isinstance(error, StoreError) else parent.halt(error)) from None
     for effect in session.attempt.touched if session.attempt else ():
         call.touch(effect)
     await call.returned(call.encode(value, "result"))

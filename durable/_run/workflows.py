@@ -17,8 +17,9 @@ from durable._calls.parameters import Ignore, Parameters, Values, durable_id
 from durable._calls.templates import Template, Text
 from durable._errors import NotFound, NotRecordable, UsageError
 from durable._format import codec, identity
-from durable._format.classes import module_of
+from durable._format.classes import module_of, same_module
 from durable._format.records import Input, Opened
+from durable._format.trees import describe
 from durable._journal import names
 from durable._journal.backend import Backend
 from durable._run.opening import Plan
@@ -45,7 +46,7 @@ class Workflow:
         self.backend = backend
         self.module = module_of(function)
         self.is_async = inspect.iscoroutinefunction(function)
-        registry.setdefault(self.name, {})[self.module.rpartition(".")[2]] = self
+        registry.setdefault(self.name, {})[self.module] = self
 
     def run_id(self, values: Values, **extras: str) -> str:
         with aside(None):
@@ -90,10 +91,23 @@ class Workflow:
 
     def call_again(self, plan: Plan, recorded: Input | None) -> tuple[Session, Callable[[], Any]]:
         """Prepare a call with the stored input. It runs apart from any run that the caller is in."""
-        args, kwargs = self.parameters.unbind(
-            self._recalled(plan.run_id, recorded), skip_first=inspect.ismethod(self.function)
-        )
-        session, body = Session(plan), partial(self.function, *args, **kwargs)
+        values, makers = self._recalled(plan.run_id, recorded)
+        session = Session(plan)
+
+        def body() -> Any:
+            # Providers run inside the attempt, so that one which kills the process counts as a crash of the run.
+            for name, make in makers.items():
+                try:
+                    with aside(None):
+                        values[name] = make()
+                except Exception as error:
+                    failed = NeedsCaller(
+                        f"Run {plan.run_id!r} stopped: the provider of {name!r} raised {describe(error)}"
+                    )
+                    failed.__cause__ = error
+                    raise session.root.attempt.halt(failed) from error
+            args, kwargs = self.parameters.unbind(values, skip_first=inspect.ismethod(self.function))
+            return self.function(*args, **kwargs)
 
         def run() -> Any:
             with aside(None):
@@ -103,7 +117,17 @@ class Workflow:
 
         return session, partial(contextvars.copy_context().run, run)
 
-    def _recalled(self, run_id: str, recorded: Input | None) -> Values:
+    def would_start(self, run_id: str, opened: Opened, recorded: Input | None) -> bool:
+        """Whether a call with the stored input would be this run, or the one that it was forked from."""
+        parent = {"run_id": opened.ancestors[0]} if opened.ancestors else {}
+        try:
+            values = codec.decode(recorded.values, "input") if recorded else {}
+            return self.run_id(values, **parent) in (run_id, opened.root)
+        except Exception:
+            return False
+
+    def _recalled(self, run_id: str, recorded: Input | None) -> tuple[Values, dict[str, Callable[[], object]]]:
+        """The stored arguments, and how to make each of the others."""
         if recorded is None:
             raise NeedsCaller(f"Run {run_id!r} needs its caller: its input was never stored. Call {self.name} again.")
         try:
@@ -111,37 +135,40 @@ class Workflow:
             known = values | {"run_id": run_id, "durable_id": codec.decode(recorded.receiver, "__durable_id__")}
         except NotRecordable as error:
             raise NeedsCaller(f"Run {run_id!r} needs its caller: {error}") from error
+        makers: dict[str, Callable[[], object]] = {}
         for name in recorded.needs:
             provider = providers.find(name, self.name)
             if name == self.parameters.receiver and inspect.ismethod(self.function):
                 values[name] = self.function.__self__
             elif provider:
-                values[name] = provider(known)
+                makers[name] = partial(provider, known)
             else:
                 raise NeedsCaller(
                     f"Run {run_id!r} needs its caller: {name!r} of {self.name} is not stored. Call the workflow again "
                     f"yourself, or say how to make it with durable.provide({name!r}, ...)."
                 )
-        if unfit := self.parameters.unfit(values):
+        if unfit := self.parameters.unfit(values | makers):
             raise NeedsCaller(
                 f"Run {run_id!r} needs its caller: its stored input no longer fits {self.name} ({unfit})."
             )
-        return values
+        return values, makers
 
 
-def find(run_id: str, opened: Opened) -> Workflow:
+def find(run_id: str, opened: Opened, recorded: Input | None) -> Workflow:
+    """The run's workflow. One in another module may be the same one, moved, or a namesake with effects of its own."""
     if not opened.workflow:
         raise NeedsCaller(
             f"Run {run_id!r} needs its caller: it was started by `with journal.run(...)`, so run that code again. "
             "Only a @workflow can be resumed by id."
         )
     defined = registry.get(opened.workflow, {})
-    found = defined.get(opened.module.rpartition(".")[2]) or (
-        next(iter(defined.values())) if len(defined) == 1 else None
-    )
-    if found is None:
+    if opened.module in defined:
+        return defined[opened.module]
+    found = [flow for flow in defined.values() if same_module(flow.module, opened.module)]
+    found = found or [flow for flow in defined.values() if flow.would_start(run_id, opened, recorded)]
+    if len(found) != 1:
         raise NotFound(
             f"Run {run_id!r} belongs to the workflow {opened.workflow}, which is not defined here. "
             f"Import its module (--app {opened.module})."
         )
-    return found
+    return found[0]

@@ -170,3 +170,29 @@ def test_a_patch_at_the_end_of_a_block_is_old_for_a_run_that_has_left_it(journal
             step("in")
             assert not durable.patched("fee")
         step("after")
+
+
+def test_the_undo_of_a_namesake_in_another_package_is_never_called(journal):
+    undone = []
+
+    def effect_of(team):
+        def book():
+            return team
+
+        book.__module__ = f"{team}.tasks"
+        return durable.side_effect(key=team, undo=lambda: undone.append(team))(book)
+
+    billing, _ = effect_of("billing"), effect_of("support")
+
+    def attempt():
+        with journal.run("r"), durable.compensating():
+            durable.durable_step(name="outer")(lambda: billing())()
+            durable.wait_for_signal("go")
+            raise LookupError
+
+    with pytest.raises(durable.Waiting):
+        attempt()
+    journal.signal("r", "go")
+    with pytest.raises(durable.UsageError, match="no other effect has its name"):
+        attempt()
+    assert undone == []

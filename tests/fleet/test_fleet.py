@@ -232,7 +232,10 @@ def test_runs_that_no_worker_could_move_are_not_sent_again_and_again(fleet, queu
     assert queue.tick() == 0
 
 
-def test_a_blocked_run_is_sent_again_only_by_a_worker_with_newer_code(fleet, queue, journal, broker, monkeypatch):
+@pytest.mark.parametrize("remedy", ["newer code", "five minutes"])
+def test_a_blocked_run_is_sent_again_by_a_newer_worker_or_after_a_rest(fleet, queue, broker, monkeypatch, remedy):
+    journal = fleet.journal
+
     def deploy():
         newer = Fleet(Celery(broker=broker.url, set_as_current=False), journal, one_host=True)
         newer.register(waits)
@@ -246,7 +249,9 @@ def test_a_blocked_run_is_sent_again_only_by_a_worker_with_newer_code(fleet, que
         patch.setitem(globals(), "ask", durable.uuid4)
         assert queue.work()[0] == "diverged"
     assert (queue.tick(), bystander.tick()) == (0, 0)
-    fixed = deploy()
+    if remedy == "five minutes":
+        monkeypatch.setattr(time, "time", lambda real=time.time: real() + 301)
+    fixed = deploy() if remedy == "newer code" else queue
     assert (fixed.tick(), fixed.work()) == (1, ["succeeded"])
 
 

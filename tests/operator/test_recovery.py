@@ -4,6 +4,7 @@ import pytest
 
 import durable
 from durable import durable_step, workflow
+from durable._run import workflows
 from tests.support.world import until
 
 
@@ -124,3 +125,71 @@ def test_a_run_that_kills_its_process_does_not_get_its_neighbours_set_aside(worl
     world.call("[journal.submit(flow, name) for name in ('poison', 'healthy')]")
     until(lambda: not world.call("len(journal.recover())").killed, 200)
     assert world.journal.info("poison").set_aside and world.journal.info("healthy").status == "succeeded"
+
+
+def in_module(module, function, **options):
+    function.__module__ = module
+    return workflow(name=f"handle in {module.partition('.')[2]}", **options)(function)
+
+
+def test_workflows_of_one_name_in_two_packages_each_get_their_own_runs(journal):
+    billing = in_module("billing.tasks", lambda n: "billing", id="{n}")
+    support = in_module("support.tasks", lambda n: "support", id="{n}")
+    run_ids = [journal.submit(billing, 1), journal.submit(support, 2)]
+    assert [journal.resume(run_id) for run_id in run_ids] == ["billing", "support"]
+
+
+@pytest.mark.parametrize(("id", "outcome"), [("bill:{n}", "succeeded"), ("ticket:{n}", "unknown workflow")])
+def test_a_workflow_in_another_module_takes_a_run_only_if_it_would_give_it_that_id(journal, id, outcome):
+    journal.submit(in_module("old.moved", lambda n: n, id="bill:{n}"), 1)
+    del workflows.registry["handle in moved"]
+    in_module("new.moved", lambda n: n, id=id)
+    assert [report.outcome for report in journal.recover()] == [outcome]
+    del workflows.registry["handle in moved"]
+
+
+def test_a_workflow_with_a_journal_of_its_own_cannot_be_submitted_to_another(journal):
+    with durable.Journal(journal.url, namespace="other") as other, pytest.raises(durable.UsageError, match="its own"):
+        journal.submit(workflow(id="r", journal=other)(lambda: None))
+    assert journal.runs() == []
+
+
+def test_a_store_failure_in_a_child_leaves_its_parent_interrupted_and_not_blocked(journal, monkeypatch):
+    def failing(append):
+        monkeypatch.undo()
+        raise durable.StoreError("The disk is gone.")
+
+    faults = [lambda: monkeypatch.setattr(journal._backend.store, "append", failing)]
+
+    @workflow(id="child")
+    def child():
+        durable_step(name="work")(lambda: faults and faults.pop()())()
+
+    with pytest.raises(durable.StoreError, match="disk is gone"):
+        workflow(id="parent", journal=journal)(lambda: child())()
+    assert (journal.info("parent").status, journal.info("parent").blocked) == ("interrupted", False)
+    assert journal.recover("parent")[0].outcome == "succeeded"
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+def test_a_provider_that_keeps_killing_its_process_gets_the_run_set_aside(world):
+    world.write("""
+        @workflow(id="r", journal=journal, ignore="model")
+        def flow(model): ...
+
+        durable.provide("model", lambda: os.kill(os.getpid(), signal.SIGKILL))
+    """)
+    world.call("journal.submit(flow, None)")
+    endings = [world.call("[report.outcome for report in journal.recover()]") for _ in range(6)]
+    assert [ending.killed or ending.value for ending in endings] == [True] * 5 + [["set aside"]]
+
+
+def test_a_provider_that_raises_leaves_the_run_unharmed_and_says_why(journal):
+    journal.submit(workflow(id="r", name="connected", ignore="db")(lambda db: db), None)
+    durable.provide("db", lambda: 1 / 0, only="connected")
+    assert [report.outcome for report in journal.recover()] == ["needs caller"]
+    with pytest.raises(durable.Suspended, match=r"provider of 'db' raised ZeroDivisionError"):
+        journal.result("r")
+    durable.provide("db", lambda: durable.durable_step(name="connect")(lambda: "open")(), only="connected")
+    assert journal.resume("r") == "open"
+    assert "connect" not in [event.name for event in journal.show("r").events]
