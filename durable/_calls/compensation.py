@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from types import TracebackType
 from typing import Any
 
@@ -106,7 +107,7 @@ async def _settled(block: Call, effect: Touched) -> Key:
     key = await block.ask(block.attempt.backend.key, effect.key)
     if key.open and block.attempt.lease and (key.claim is None or key.claim.run == effect.run):
         block.name = effect.name
-        await effects.has_outcome(block, _original(block, effect, key, "reconcile"), key)
+        await effects.has_outcome(block, await _original(block, effect, key, "reconcile"), key)
     return key
 
 
@@ -114,7 +115,7 @@ async def _undo(block: Call, frame: Frame, effect: Touched, key: Key) -> None:
     attempt = block.attempt
     assert key.outcome
     outcome = key.outcome
-    original = _original(block, effect, key, "undo")
+    original = await _original(block, effect, key, "undo")
     undo = original and original.boundary.effect and original.boundary.effect.undo
     if not (original and undo):
         raise attempt.halt(
@@ -162,7 +163,7 @@ def _body(call_undo: Callable[[str], Any], io: Driver) -> Callable[..., Any]:
     return sync if io is SYNC else asynchronous
 
 
-def _original(block: Call, effect: Touched, key: Key, callback: str) -> Invocation | None:
+async def _original(block: Call, effect: Touched, key: Key, callback: str) -> Invocation | None:
     """The effect's call, from the key's record. This attempt, or else a provider, has what that leaves out."""
     seen = block.attempt.undoers.get(effect.key)
     candidates = [seen.boundary] if seen else list(undoable.get(effect.name, {}).values())
@@ -177,5 +178,5 @@ def _original(block: Call, effect: Touched, key: Key, callback: str) -> Invocati
             provider = providers.find(name, boundary.name)
             if provider is None:
                 return None
-            values[name] = provider(stored | {"run_id": block.attempt.run_id})
+            values[name] = await block.io.callback(partial(provider, stored | {"run_id": block.attempt.run_id}))
     return Invocation.recalled(boundary, values, key.claim.digest)

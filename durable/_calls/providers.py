@@ -16,8 +16,8 @@ def provide(parameter: str, provider: Callable[..., object], *, only: str | None
 
     Args:
         parameter: The parameter's name.
-        provider: Returns the argument. It receives what it names of the stored arguments, `run_id`, and
-            `durable_id` (the `__durable_id__` that `self` had).
+        provider: Returns the argument, and may be async. It receives what it names of the stored arguments,
+            `run_id`, and `durable_id` (the `__durable_id__` that `self` had).
         only: The name of the one workflow or effect that this is for.
     """
     if not callable(provider):

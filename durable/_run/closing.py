@@ -84,7 +84,9 @@ async def _record_end(
         tokens_saved=attempt.tokens_saved,
     )
     if attempt.fault and ended.status != "cancelled":
-        ended.diverged, ended.waits = True, history.ended.waits if history.ended else []
+        ended.diverged = True
+        if history.ended:
+            ended.waits, ended.error = history.ended.waits, history.ended.error
     elif ended.status == "suspended":
         ended.waits = list(dict.fromkeys(wait for _, wait in attempt.suspensions))
     elif error and not stopped:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -71,7 +71,13 @@ class Workflow:
         defaulted = frozenset(name for name in digests if parameters.is_default(name, values[name]))
         return Plan(backend, run_id, opened, recorded, digests, defaulted)
 
-    async def run(self, io: Driver, session: Session, body: Callable[[], Any]) -> Any:
+    async def run(
+        self,
+        io: Driver,
+        session: Session,
+        body: Callable[[], Any],
+        prepare: Callable[[Driver], Awaitable[None]] | None = None,
+    ) -> Any:
         attempt = await session.begin(io)
         try:
             stored = attempt.history.output if attempt.lease is None and not attempt.checking else None
@@ -81,6 +87,8 @@ class Workflow:
                 attempt.touched = dict.fromkeys(stored.effects)
                 value, output = codec.decode(stored.value, f"result of run {attempt.run_id!r}"), None
             else:
+                if prepare:
+                    await prepare(io)
                 value = await body() if self.is_async else body()
                 output = None if attempt.stopping else codec.encode(value, f"The result of run {attempt.run_id!r}")
         except BaseException as error:
@@ -94,37 +102,42 @@ class Workflow:
         values, makers = self._recalled(plan.run_id, recorded)
         session = Session(plan)
 
-        def body() -> Any:
-            # Providers run inside the attempt, so that one which kills the process counts as a crash of the run.
+        async def provide(io: Driver) -> None:
+            # Inside the attempt, so that a provider which kills the process counts as a crash of the run.
             for name, make in makers.items():
                 try:
                     with aside(None):
-                        values[name] = make()
+                        values[name] = await io.callback(make)
                 except Exception as error:
                     failed = NeedsCaller(
                         f"Run {plan.run_id!r} stopped: the provider of {name!r} raised {describe(error)}"
                     )
                     failed.__cause__ = error
                     raise session.root.attempt.halt(failed) from error
+
+        def body() -> Any:
             args, kwargs = self.parameters.unbind(values, skip_first=inspect.ismethod(self.function))
             return self.function(*args, **kwargs)
 
         def run() -> Any:
             with aside(None):
                 if self.is_async:
-                    return outside_loop(lambda: asyncio.run(self.run(AsyncDriver(), session, body)))
-                return drive(self.run(SYNC, session, body))
+                    return outside_loop(lambda: asyncio.run(self.run(AsyncDriver(), session, body, provide)))
+                return drive(self.run(SYNC, session, body, provide))
 
         return session, partial(contextvars.copy_context().run, run)
 
     def would_start(self, run_id: str, opened: Opened, recorded: Input | None) -> bool:
-        """Whether a call with the stored input would be this run, or the one that it was forked from."""
+        """Whether a call with the stored input would be this run, or the one that it was forked from.
+
+        If its id takes more than that input, such as `self`, only a script that is now imported is trusted.
+        """
         parent = {"run_id": opened.ancestors[0]} if opened.ancestors else {}
         try:
             values = codec.decode(recorded.values, "input") if recorded else {}
             return self.run_id(values, **parent) in (run_id, opened.root)
         except Exception:
-            return False
+            return same_module(self.module, opened.module)
 
     def _recalled(self, run_id: str, recorded: Input | None) -> tuple[Values, dict[str, Callable[[], object]]]:
         """The stored arguments, and how to make each of the others."""
@@ -164,11 +177,13 @@ def find(run_id: str, opened: Opened, recorded: Input | None) -> Workflow:
     defined = registry.get(opened.workflow, {})
     if opened.module in defined:
         return defined[opened.module]
-    found = [flow for flow in defined.values() if same_module(flow.module, opened.module)]
-    found = found or [flow for flow in defined.values() if flow.would_start(run_id, opened, recorded)]
+    found = [flow for flow in defined.values() if flow.would_start(run_id, opened, recorded)]
+    found = [flow for flow in found if same_module(flow.module, opened.module)] or found
     if len(found) != 1:
         raise NotFound(
             f"Run {run_id!r} belongs to the workflow {opened.workflow}, which is not defined here. "
             f"Import its module (--app {opened.module})."
+            + f" If it has moved to {' or '.join(defined)}, call it again yourself."
+            * bool(defined)
         )
     return found[0]

@@ -1,3 +1,4 @@
+import asyncio
 import threading
 
 import pytest
@@ -129,7 +130,7 @@ def test_a_run_that_kills_its_process_does_not_get_its_neighbours_set_aside(worl
 
 def in_module(module, function, **options):
     function.__module__ = module
-    return workflow(name=f"handle in {module.partition('.')[2]}", **options)(function)
+    return workflow(name=f"handle in {module.rpartition('.')[2]}", **options)(function)
 
 
 def test_workflows_of_one_name_in_two_packages_each_get_their_own_runs(journal):
@@ -139,11 +140,12 @@ def test_workflows_of_one_name_in_two_packages_each_get_their_own_runs(journal):
     assert [journal.resume(run_id) for run_id in run_ids] == ["billing", "support"]
 
 
+@pytest.mark.parametrize("module", ["new.moved", "above.old.moved"])
 @pytest.mark.parametrize(("id", "outcome"), [("bill:{n}", "succeeded"), ("ticket:{n}", "unknown workflow")])
-def test_a_workflow_in_another_module_takes_a_run_only_if_it_would_give_it_that_id(journal, id, outcome):
+def test_a_workflow_in_another_module_takes_a_run_only_if_it_would_give_it_that_id(journal, module, id, outcome):
     journal.submit(in_module("old.moved", lambda n: n, id="bill:{n}"), 1)
     del workflows.registry["handle in moved"]
-    in_module("new.moved", lambda n: n, id=id)
+    in_module(module, lambda n: n, id=id)
     assert [report.outcome for report in journal.recover()] == [outcome]
     del workflows.registry["handle in moved"]
 
@@ -193,3 +195,27 @@ def test_a_provider_that_raises_leaves_the_run_unharmed_and_says_why(journal):
     durable.provide("db", lambda: durable.durable_step(name="connect")(lambda: "open")(), only="connected")
     assert journal.resume("r") == "open"
     assert "connect" not in [event.name for event in journal.show("r").events]
+
+
+def test_a_run_that_has_failed_keeps_its_error_when_a_resume_is_stopped(journal):
+    with pytest.raises(ZeroDivisionError):
+        workflow(id="r", name="failing", journal=journal, ignore="db")(lambda db: 1 / 0)(None)
+    durable.provide("db", lambda: {}["secret"], only="failing")
+    with pytest.raises(durable.UsageError, match="raised KeyError"):
+        journal.resume("r")
+    with pytest.raises(ZeroDivisionError):
+        journal.result("r")
+
+
+@pytest.mark.parametrize("kind", ["async", "with a loop of its own"])
+def test_a_provider_may_use_asyncio_for_sync_and_async_workflows(journal, kind):
+    async def echo(token):
+        return token
+
+    async def log_in():
+        return "token"
+
+    for name, function in {"sync": lambda token: token, "async": echo}.items():
+        journal.submit(workflow(id=name, name=f"{name} echo", ignore="token")(function), None)
+        durable.provide("token", log_in if kind == "async" else lambda: asyncio.run(log_in()), only=f"{name} echo")
+        assert journal.resume(name) == "token"
