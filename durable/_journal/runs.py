@@ -42,7 +42,7 @@ def summary_of(backend: Backend, run_id: str) -> Summary | None:
     for record in backwards(store, name):
         updated = updated or record.at
         cancelled |= isinstance(record, CancelAsked)
-        if not isinstance(record, CancelAsked | Accepted):
+        if not isinstance(record, CancelAsked | Accepted | Input):  # These can come between attempts.
             ended = record if isinstance(record, Ended) else None
             break
     if ended:

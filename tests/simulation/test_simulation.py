@@ -49,6 +49,17 @@ def test_no_seeded_schedule_breaks_an_invariant():
     play(range(1200))
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(49575, id="a stopped attempt at a failed child"),
+        pytest.param(68942, id="an input that is stored again, with no attempt after it"),
+    ],
+)
+def test_a_rare_schedule_breaks_no_invariant(seed):
+    assert simulate(scenario_of(seed)).story()
+
+
 def test_a_seed_always_gives_the_same_schedule():
     stories = [[simulate(scenario_of(seed)).story() for seed in range(25)] for _ in range(2)]
     assert stories[0] == stories[1]
