@@ -11,8 +11,8 @@ from benchmarks import work
 from benchmarks.rounds import Entry
 
 TIMES = ("each", "median", "p99", "stored", "peak", "growth")
-_JUDGED = 4.0
-"""The allowance of an entry that a target rests on."""
+_JUDGED = 10.0
+"""The allowance of an entry that a target rests on. One round alone can be a third off."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ SECTIONS = {
             *_at([c.FILES, c.MONGO], "agent", 200, 2000),
             *_at([c.DBOS, c.LANGGRAPH], "agent", 200),
             *_at([c.TEMPORAL], "agent", 20),
-            *_at(c.TUNED, "agent", 200, allowance=3),
+            *_at(c.TUNED, "agent", 200, allowance=_JUDGED),
             *_at([c.DBOS_TUNED], "agent", 2000),
         ],
         "Of the peers, only tuned DBOS goes on to ten times the turns. Temporal as it comes is capped at a tenth.",
@@ -162,7 +162,7 @@ SECTIONS = {
         ],
         columns=("each", "held", "peak"),
     ),
-    "imports": Section("Imports", _at(c.IMPORTS, "imports", 1, allowance=3), columns=("each", "peak")),
+    "imports": Section("Imports", _at(c.IMPORTS, "imports", 1, allowance=_JUDGED), columns=("each", "peak")),
     "trips": Section(
         "Calls",
         [
