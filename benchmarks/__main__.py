@@ -43,8 +43,7 @@ def parse() -> argparse.Namespace:
 def measure(name: str, options: argparse.Namespace) -> report.Result:
     if name in PROGRAMS:
         program = f"from benchmarks.{PROGRAMS[name]} import main; main()"
-        text = subprocess.check_output([sys.executable, "-c", program], text=True).strip()
-        return {"text": text if text.startswith("|") else f"```text\n{text}\n```"}
+        return {"text": subprocess.check_output([sys.executable, "-c", program], text=True).strip()}
     entries = [entry for entry in SECTIONS[name].entries if entry.contender.group in (options.only or GROUPS)]
     rows = compare([*map(shrunk, entries)], QUICK_ROUNDS) if options.quick else compare(entries, ROUNDS)
     return {"rows": rows, "partial": bool(options.quick or options.only)}

@@ -1,6 +1,6 @@
 """How the console's first pages scale: the time at 100,000 runs over the time at 100, on SQLite.
 
-Run it with `python benchmarks/console.py`. Both journals have the same work waiting in the inbox.
+Run it with `python -m benchmarks.console`. Both journals have the same work waiting in the inbox.
 """
 
 import asyncio
@@ -12,6 +12,7 @@ from contextlib import suppress
 from msgspec import structs
 
 import durable
+from benchmarks.report import duration, figure, table
 from durable._format.lines import decode, to_line
 from durable._journal import names
 from durable.store import Append
@@ -97,10 +98,11 @@ def main():
         build(f"{folder}/large.db", SIZES[1]) as large,
     ):
         apps = [create_app(journal, decider=lambda request: "benchmark") for journal in (small, large)]
-        print(f"{'page':<8}{SIZES[0]:>10,} runs{SIZES[1]:>10,} runs{'ratio':>8}")
+        lines = []
         for page, path in PAGES.items():
             few, many = asyncio.run(medians(apps, path))
-            print(f"{page:<8}{few * 1000:>12.1f} ms{many * 1000:>12.1f} ms{many / few:>8.2f}")
+            lines.append([page, duration(few), duration(many), figure(many / few)])
+        print(table(["Page", *(f"{count:,} runs" for count in SIZES), "Ratio"], lines))
 
 
 if __name__ == "__main__":

@@ -1,19 +1,12 @@
 """What a turn of a PraisonAI agent costs bare and with `durable_agent`, beside what LangGraph's checkpointer adds.
 
-    python -m benchmarks.praisonai_turns [--turns 200] [--rounds 5]
-
-A turn is a model call and a tool call of `chat`, on the OpenAI path and on the LiteLLM path. The model is scripted and
-in this process, beneath the adapter. The checkpointer does not fit PraisonAI, so it runs the same turns under
-LangChain. Each round runs every contender once, in rotating order, on a new file. An overhead is the median over the
-rounds of a contender's time less its own bare framework's time in the same round.
+python -m benchmarks.praisonai_turns [--turns 200] [--rounds 5]
 """
 
-import argparse
 import gc
 import json
 import logging
 import os
-import statistics
 import tempfile
 import time
 from functools import partial
@@ -29,9 +22,10 @@ from openai.types.chat import ChatCompletion  # noqa: E402
 from praisonaiagents import Agent, ExecutionConfig  # noqa: E402
 
 from benchmarks import langchain_turns  # noqa: E402
+from benchmarks.turns import YARDSTICK, report, sizes_asked  # noqa: E402
 from durable import Journal  # noqa: E402
 
-MODELS = {"openai": "gpt-3.5-turbo", "litellm": "openai/gpt-3.5-turbo"}
+MODELS = {"OpenAI": "gpt-3.5-turbo", "LiteLLM": "openai/gpt-3.5-turbo"}
 
 
 def reply(kind, *, model, messages, **request):
@@ -59,7 +53,7 @@ def look_up(order: int) -> str:
 def timed(route, turns, wrap):
     limits = ExecutionConfig(max_steps=turns + 2, max_tool_calls_per_turn=turns + 2)
     agent = wrap(Agent(name="support", instructions="Help.", model=MODELS[route], tools=[look_up], execution=limits))
-    if route == "openai":
+    if route == "OpenAI":
         client = SimpleNamespace(chat=SimpleNamespace(completions=SimpleNamespace(create=create)))
         agent._openai_client._async_client, agent._openai_client._async_client_owned = client, False
     gc.collect()
@@ -81,43 +75,12 @@ def durable(route, turns, path):
     return seconds
 
 
-PAIRS = {route: (partial(bare, route), partial(durable, route)) for route in MODELS} | {
-    "checkpointer": (langchain_turns.bare, langchain_turns.checkpointer)
-}
-
-
-def compare(turns, rounds):
-    contenders = [each for pair in PAIRS.values() for each in pair]
-    times, sizes = {each: [] for each in contenders}, {}
-    for number in range(rounds):
-        start = number % len(contenders)
-        for each in contenders[start:] + contenders[:start]:
-            took, sizes[each] = langchain_turns.measure(each, turns)
-            times[each].append(took)
-    base = {name: statistics.median(times[plain]) for name, (plain, _) in PAIRS.items()}
-    added = {
-        name: statistics.median(took - without for took, without in zip(times[recorded], times[plain], strict=True))
-        for name, (plain, recorded) in PAIRS.items()
-    }
-    return {
-        "turns": turns,
-        "bare_ms": {name: round(value, 2) for name, value in base.items()},
-        "added_ms": {name: round(value, 2) for name, value in added.items()},
-        "times_bare": {name: round(1 + value / base[name], 2) for name, value in added.items()},
-        "overhead_ratio": {route: round(added[route] / added["checkpointer"], 2) for route in MODELS},
-        "bytes": {name: sizes[recorded] for name, (_, recorded) in PAIRS.items()},
-    }
-
-
-def main(turns=200, rounds=5):
-    """Print and return the figures for a short run, and for half of `turns` and all of them."""
+def main(**sizes):
     logging.disable(logging.WARNING)  # PraisonAI warns at each turn that one tool is called often.
     litellm.completion = partial(reply, litellm.ModelResponse)  # Before the first `durable_agent`, which wraps it.
-    return langchain_turns.main(turns, rounds, compare)
+    pairs = {f"`durable_agent`, {route}": (partial(bare, route), partial(durable, route)) for route in MODELS}
+    report(pairs | {YARDSTICK: (langchain_turns.bare, langchain_turns.checkpointer)}, **sizes)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--turns", type=int, default=200)
-    parser.add_argument("--rounds", type=int, default=5)
-    main(**vars(parser.parse_args()))
+    main(**sizes_asked(__doc__))

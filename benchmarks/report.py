@@ -60,9 +60,9 @@ def section(name: str, result: Result) -> str:
         return result.get("text") or f"Failed: {result['error']}"
     about = SECTIONS[name]
     lines = [_cells(row, about.columns) for row in result["rows"]]
-    table = _table(["System", about.unit, "Rounds", *(_COLUMNS[one][0] for one in about.columns)], lines)
+    shown = table(["System", about.unit, "Rounds", *(_COLUMNS[one][0] for one in about.columns)], lines)
     failures = [f"Failed: {row['system']}: {row['error'][:300]}" for row in result["rows"] if "error" in row]
-    return "\n\n".join(filter(None, [table, about.note, *failures]))
+    return "\n\n".join(filter(None, [shown, about.note, *failures]))
 
 
 def _cells(row: Row, columns: Sequence[str]) -> list[str]:
@@ -84,10 +84,10 @@ def targets(results: dict[str, Result]) -> str:
                 measured, verdict = "", "not measured"
             limit = f"at {'least' if target.at_least else 'most'} {target.limit:.2g}"
             lines.append([target.measure, measured, limit, verdict])
-    return _table(["Measure", "Ratio", "Target", "Result"], lines) if lines else ""
+    return table(["Measure", "Ratio", "Target", "Result"], lines) if lines else ""
 
 
-def _table(head: list[str], lines: Iterable[list[str]]) -> str:
+def table(head: list[str], lines: Iterable[list[str]]) -> str:
     rule = ["---", *["--:"] * (len(head) - 1)]
     return "\n".join(f"| {' | '.join(line)} |" for line in [head, rule, *lines])
 
