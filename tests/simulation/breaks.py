@@ -12,7 +12,7 @@ from durable import NotDone
 from durable._calls import attempt, boundary, compensation, effects, gates, steps, unknown, waits
 from durable._format import records
 from durable._journal import approvals, keys, runs, stream, writes
-from durable.store import Append, Durability, Liveness
+from durable.store import Durability, Liveness
 from tests.simulation import program
 from tests.simulation.world import scenario_of, simulate, simulating
 
@@ -36,7 +36,7 @@ async def _nothing(*args, **kwargs):
 
 
 def _appends(change):
-    return writes, "Append", lambda *args, **kwargs: change(Append(*args, **kwargs))
+    return writes, "_tuple", lambda kind, fields: change(kind(*fields))
 
 
 def _level(kind, durability):

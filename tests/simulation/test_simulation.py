@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.simulation.breaks import catch
+from tests.simulation.breaks import BREAKS, catch
 from tests.simulation.scenario import FAULTS, Scenario
 from tests.simulation.world import scenario_of, simulate, simulating
 
@@ -66,17 +66,8 @@ def test_a_seed_always_gives_the_same_schedule():
     assert len(set(stories[0])) == 25
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "the key is committed after the body",
-        "a grant is not spent",
-        "the last decision wins",
-        "a recorded step is run again",
-        "recovery overlooks a settled key",
-    ],
-)
-def test_each_invariant_can_fail(name):
+@pytest.mark.parametrize("name", BREAKS)
+def test_each_deliberate_break_is_caught(name):
     assert catch(name)[1].startswith("Invariant")
 
 
