@@ -158,7 +158,7 @@ class Recovery(Operator):
             session, replay = self._prepare(Plan(self._backend, run_id, checking=True))
             replay()
         except (Exception, Stop, BaseExceptionGroup) as error:
-            if session is None or error is session.stopped_by:
+            if session is None or session.owns(error):
                 return Report(id=run_id, outcome=_verdict(error), detail=str(error))
             reached_its_end = session.root.stopped or not order.has_records_ahead(session.root)
             if not reached_its_end:
@@ -181,7 +181,7 @@ class Recovery(Operator):
             session, call = self._prepare(Plan(self._backend, run_id, recovering=True))
             call()
         except (Exception, SystemExit) as error:
-            ours = session is None or error is session.stopped_by
+            ours = session is None or session.owns(error)
             if ours and isinstance(error, NotDue | RunBusy | RunPruned):
                 return None
             if ours and isinstance(error, NeedsCaller):

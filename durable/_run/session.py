@@ -25,6 +25,10 @@ class Session:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
 
+    def owns(self, error: BaseException) -> bool:
+        """Whether this error cannot be the workflow's own: the boundary raised it, or the attempt never began."""
+        return self.attempt is None or error is self.stopped_by
+
     async def begin(self, io: Driver) -> Attempt:
         self._watch = observers.current and observers.current.attempt(self.plan.run_id)
         try:

@@ -66,14 +66,14 @@ def _replay_now(attempt: Attempt) -> tuple[Waiting, Wait]:
     return Waiting(f"Run {attempt.run_id!r} was stopped by replay_every_step."), Wait("timer", until=0.0)
 
 
-async def _run_in_passes(workflow: Workflow, io: Driver, session: Session, body: Callable[[], Any]) -> Any:
+async def _run_in_passes(workflow: Workflow, io: Driver, session: Session, body: Callable[[], Any], *rest: Any) -> Any:
     if frames.running():
-        return await _run(workflow, io, session, body)
+        return await _run(workflow, io, session, body, *rest)
     while True:
         this = _Pass()
         token = _PASS.set(this)
         try:
-            return await _run(workflow, io, session, partial(_then_stop, workflow, session, this, body))
+            return await _run(workflow, io, session, partial(_then_stop, workflow, session, this, body), *rest)
         except Suspended:
             if not this.cut:
                 raise

@@ -219,3 +219,26 @@ def test_a_provider_may_use_asyncio_for_sync_and_async_workflows(journal, kind):
         journal.submit(workflow(id=name, name=f"{name} echo", ignore="token")(function), None)
         durable.provide("token", log_in if kind == "async" else lambda: asyncio.run(log_in()), only=f"{name} echo")
         assert journal.resume(name) == "token"
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_a_run_that_cannot_begin_is_reported_once_and_left_ready(journal, monkeypatch):
+    loops = []
+
+    @workflow(id="run")
+    async def flow():
+        return "done"
+
+    def no_loop():
+        loops.append(None)
+        if len(loops) > 20:  # So that a recoverer which spins still ends.
+            patched.undo()
+        raise OSError(24, "Too many open files")
+
+    journal.submit(flow)
+    with monkeypatch.context() as patched:
+        patched.setattr(asyncio.events, "new_event_loop", no_loop)
+        (report,) = journal.recover()
+        assert (report.outcome, len(loops)) == ("error", 1) and "Too many open files" in report.detail
+        assert [report.outcome for report in journal.check()] == ["error"]
+    assert [report.outcome for report in journal.recover()] == ["succeeded"]
