@@ -180,10 +180,9 @@ def find(run_id: str, opened: Opened, recorded: Input | None) -> Workflow:
     found = [flow for flow in defined.values() if flow.would_start(run_id, opened, recorded)]
     found = [flow for flow in found if same_module(flow.module, opened.module)] or found
     if len(found) != 1:
+        moved = f" If it has moved to {' or '.join(defined)}, call it again yourself." if defined else ""
         raise NotFound(
             f"Run {run_id!r} belongs to the workflow {opened.workflow}, which is not defined here. "
-            f"Import its module (--app {opened.module})."
-            + f" If it has moved to {' or '.join(defined)}, call it again yourself."
-            * bool(defined)
+            f"Import its module (--app {opened.module}).{moved}"
         )
     return found[0]
