@@ -110,7 +110,7 @@ def test_a_class_that_another_process_could_not_find_is_refused_until_it_is_regi
 
 
 @pytest.mark.parametrize("kind", ["dataclass", "model", "enum", "namedtuple", "exception", "custom", "url", "request"])
-@pytest.mark.parametrize("name", ["os:system", "subprocess:Popen", "this:s", "antigravity", "builtins:type"])
+@pytest.mark.parametrize("name", ["os:system", "subprocess:Popen", "this:s", "tabnanny", "builtins:type"])
 def test_stored_data_never_chooses_what_is_imported_or_called(kind, name):
     before = set(sys.modules)
     with pytest.raises(durable.NotRecordable):
