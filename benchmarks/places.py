@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.contenders import Contender
+from durable import Journal
 from tests.support.mongod import Mongod, free_port, program
 
 
@@ -62,6 +63,7 @@ class Places(ExitStack):
             self._client = self.enter_context(self._mongod.client())
         database = self._client[uuid.uuid4().hex]
         url = self._mongod.url(database.name)
+        Journal(url, create=True).close()
         return Place(url, lambda: int(database.command("dbStats")["dataSize"]), self._mongod.process.pid)
 
     def _start_temporal(self, pragmas: tuple[str, ...]) -> Place:

@@ -87,7 +87,8 @@ class Store(ABC):
     location: str
     """The resolved URL, without credentials."""
     shared: bool = False
-    """Whether processes on other hosts can use the store."""
+    """Whether processes on other hosts can use the store. Set it on the class, where it is read before a journal is
+    opened: a shared one is created and upgraded only when someone asks for that."""
     batches: bool = False
     """Whether `append_many` is so much cheaper than separate appends that all streams should queue for it."""
 

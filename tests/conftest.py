@@ -5,7 +5,7 @@ import pytest
 from durable import Journal
 from tests.support.world import MovableClock, World
 
-pytest_plugins = ["tests.support.mongod", "pytester"]
+pytest_plugins = ["tests.support.mongod", "tests.support.released", "pytester"]
 
 
 def pytest_addoption(parser):
@@ -28,7 +28,7 @@ def pytest_collection_modifyitems(config, items):
 def url(request, tmp_path):
     """A fresh journal's URL, on each real store."""
     if request.param == "mongodb":
-        return request.getfixturevalue("mongod").url()
+        return request.getfixturevalue("mongod").journal_url()
     return {"sqlite": f"sqlite:///{tmp_path}/journal.db", "file": f"file://{tmp_path}/journal"}[request.param]
 
 

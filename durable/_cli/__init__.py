@@ -37,6 +37,7 @@ _COMMANDS = {
     "resume": recovery.resume,
     "recover": recovery.recover,
     "check": recovery.check,
+    "init": upkeep.init,
     "export": upkeep.export,
     "prune": upkeep.prune,
     "verify": upkeep.verify,

@@ -16,9 +16,37 @@ from durable._cli import terminal, text
 from durable._cli.exits import Code
 from durable._cli.options import By, Reason, RunId, Shared
 from durable._format.durations import seconds
+from durable._operator.base import signed
+from durable._operator.initialising import Initialised, initialise
 
 _NAMED_IN_QUESTION = 10
 _PROGRESS_EVERY = 1.0
+
+
+def init(
+    shared: Shared,
+    repair: Annotated[
+        bool, typer.Option("--repair", help="Mend a damaged import receipt. This vouches that any import had finished.")
+    ] = False,
+    by: By = None,
+    reason: Reason = "",
+) -> None:
+    """Create the journal, or upgrade it to this release's format.
+
+    Every namespace is upgraded, unless --namespace names one. An older release cannot open it afterwards, so stop
+    those processes first. Repeating this is safe, and builds the indexes again.
+
+    \b
+    Examples:
+      durable init --url mongodb://localhost/agents
+      durable init --repair --namespace default --reason "The import finished in May"
+    """
+
+    def rows(done: Initialised) -> list[terminal.Row]:
+        return [[text.word(done.url), text.word(done.namespace), str(done.format), done.result]]
+
+    done = initialise(shared.url, shared.namespace, repair=signed(by, reason) if repair else None)
+    shared.listing(done, "namespaces", ["JOURNAL", "NAMESPACE", "FORMAT", "RESULT"], rows)
 
 
 def export(shared: Shared, run: RunId) -> None:

@@ -14,7 +14,7 @@ from durable._errors import AlreadyDecided, JournalCorrupt, RunBusy, StoreError,
 from durable._events import by_hand, decorated
 from durable._events.shapes import KIND_ITERATION, JournalEvent, RunMeta
 from durable._format.records import Began, CancelAsked, Ended, Opened, Record
-from durable._journal import names, runs
+from durable._journal import names, runs, signal_index
 from durable._journal.stream import Stream, backwards, records_in
 from durable._operator.journal import Journal
 
@@ -83,7 +83,8 @@ class RunJournal:
             raise RunBusy(f"Run {run_id!r} is held by an attempt, so it cannot be deleted now.")
         try:
             if self._is_by_hand(run_id):
-                for stream in [*(entry.stream for entry in backend.store.streams(names.signals_of(run_id))), name]:
+                signals = [entry.stream for entry in backend.store.streams(names.signals_of(run_id))]
+                for stream in [*signals, *signal_index.streams_of(backend.store, run_id), name]:
                     backend.store.delete(stream)
                 return
         finally:
@@ -156,6 +157,7 @@ class RunJournal:
                     "Delete that run, or import into another namespace."
                 )
             missing += [(stream, record, records[0].at) for record in records[len(there) :]]
+        self._backend.before_write()  # These streams bypass the backend's queue, which must not wait inside `bulk`.
         with self._backend.store.bulk():
             for stream, record, created in missing:
                 if not stream.append(record, _tag(record, created)):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
 from operator import or_
+from typing import Annotated
 from zlib import crc32
 
 import msgspec
@@ -16,8 +17,11 @@ from durable._errors import JournalCorrupt
 from durable._format.records import Record, kinds
 from durable.store import UNTERMINATED
 
-VERSION = 1
+VERSION = 2
+"""The format that is written. Every earlier one is read."""
 _HEAD = b'{"v":%d,' % VERSION
+_HEADS = {b'{"v":%d,' % version: version for version in range(VERSION, 0, -1)}
+_READABLE = tuple(_HEADS)
 _SEAL = b',"crc":"%08x"}'
 _SEAL_SIZE = len(_SEAL % 0)
 # Only a record starts like this: the codec never writes a value whose first keys are these two.
@@ -46,14 +50,29 @@ class Damage:
     accepted: bool = False
 
 
+class _Versioned(msgspec.Struct):
+    v: Annotated[int, msgspec.Meta(ge=1, le=VERSION)] = VERSION
+
+
 def to_line(record: Record) -> bytes:
     body = _HEAD + _encode(record)[1:-1]
     return body + _SEAL % crc32(body)
 
 
+def version_of(line: bytes) -> int:
+    """The format of a line that is already known to be whole."""
+    return _HEADS[line[: len(_HEAD)]]
+
+
+def from_export(exported: bytes | msgspec.Raw) -> bytes:
+    """The line for a record of an export, in the format that it was written in, whose rules it is replayed by."""
+    body = b'{"v":%d,' % msgspec.json.decode(exported, type=_Versioned).v + _encode(decode(exported))[1:-1]
+    return body + _SEAL % crc32(body)
+
+
 def whole(line: bytes) -> Record | None:
     """The record, if the line is exactly one that this release can read."""
-    if line.startswith(_HEAD) and line.endswith(_SEAL % crc32(line[:-_SEAL_SIZE])):
+    if line.startswith(_READABLE) and line.endswith(_SEAL % crc32(line[:-_SEAL_SIZE])):
         try:
             return decode(line)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):

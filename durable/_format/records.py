@@ -370,6 +370,25 @@ class Imported(HostRecord, tag="imported", kw_only=True):
     lines: int = 0
 
 
+class Upgrading(HostRecord, tag="upgrading", kw_only=True):
+    """The mark at which an older release stops. The indexes may not be built yet."""
+
+    format: int
+
+
+class Upgraded(HostRecord, tag="upgraded", kw_only=True):
+    format: int
+
+
+# A stream of the index of signals
+
+
+class Pointer(Record, tag="pointer", kw_only=True):
+    """No signal with this stream's id lies before `position`. It is made durable by the signal that follows it."""
+
+    position: int
+
+
 def kinds(base: type[Record] = Record) -> list[type[Record]]:
     """Every class that is stored."""
     below = base.__subclasses__()

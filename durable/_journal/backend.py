@@ -1,4 +1,7 @@
-"""An open journal: its store, its clock and its settings."""
+"""An open journal: its store, its clock and its settings.
+
+Whatever writes gets its stream or its lease here, so this is where a namespace is upgraded before its first write.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from durable._format.records import Signalled
-from durable._journal import names
+from durable._journal import names, upgrade
 from durable._journal.approvals import Request, Standing
 from durable._journal.clock import Clock
 from durable._journal.keys import Key
@@ -35,12 +38,21 @@ class Backend:
         return f"{self.store.location} (namespace {self.namespace!r})"
 
     def reset(self) -> None:
-        self._queue = WriteQueue(self.store) if self.store.batches else None
+        self._guard = upgrade.WriteGuard(self.store, self.namespace)
+        self._queue = WriteQueue(self._guard.for_queue()) if self.store.batches else None
+
+    def before_write(self) -> None:
+        """Upgrade the namespace if it needs that, or raise if that is not for us to do. This may block."""
+        self._guard.require_upgraded()
+        if self._queue:
+            self._queue.store = self._guard.for_queue()
 
     def stream(self, name: str) -> Stream:
-        return Stream(self.store, name, self._queue)
+        """This does no I/O, so it may be called on an event loop."""
+        return Stream(self.store, name, self._queue or WriteQueue(self._guard.for_queue()))
 
     def hold(self, run_id: str) -> Lease | None:
+        self.before_write()  # First, since the upgrade is refused while a run is held.
         return self.store.hold(names.RUN + run_id, ttl=self._lease, heartbeat=self._heartbeat)
 
     def key(self, key: str) -> Key:

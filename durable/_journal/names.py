@@ -14,6 +14,8 @@ GRANT = "grant/"
 SIGNAL = "signal/"
 PRUNED = "pruned/"
 IMPORT = "import"
+INDEX = "index/"
+"""Starts every stream that holds only hints, which can be built again from the others."""
 UNDO = "undo:"
 """Starts the key of the undo of a key."""
 
@@ -24,6 +26,7 @@ SET_ASIDE = "aside"
 
 ID_LIMIT = 512
 KEY_LIMIT = 1024
+NAMESPACE_LIMIT = 200
 _FAR_FUTURE = 10**17
 
 
@@ -43,6 +46,15 @@ def grant_tag(name: str, scope: str) -> str:
 def signals_of(run_id: str) -> str:
     """The prefix of a run's signal streams. The length keeps one run's prefix from matching another's."""
     return f"{SIGNAL}{len(run_id)}/{run_id}/"
+
+
+def signal_pointers_of(run_id: str) -> str:
+    return INDEX + signals_of(run_id)
+
+
+def signal_pointer(signals: str, signal_id: str) -> str:
+    """The stream that says where in the stream `signals` to look for this id."""
+    return f"{INDEX}{signals}/{short_hash(signal_id)}"
 
 
 def short_hash(*parts: str) -> str:

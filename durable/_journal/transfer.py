@@ -1,7 +1,7 @@
 """The one-time import of one store into another.
 
-The receipt stream is the gate. `Importing` shuts the namespace before anything is copied, and `Imported`, written
-last, opens it for good. The receipt belongs to its own store, and is the one stream that is never copied.
+The receipt is the gate. `Importing` shuts the namespace before anything is copied, and `Imported`, written last, opens
+it for good. By then the copy is upgraded, whatever the format of its source. Receipts and indexes are not copied.
 """
 
 from __future__ import annotations
@@ -10,13 +10,14 @@ import hashlib
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 from durable._errors import StoreError
 from durable._format.records import Imported, Importing
-from durable._journal import names
-from durable._journal.stream import Stream
+from durable._journal import names, upgrade
+from durable._journal.receipt import Receipt, has_history, overtaken, turn
+from durable._journal.receipt import require_ready as require_ready
 from durable._stores import NoJournal, open_store
 from durable.store import UNTERMINATED, Append, Durability, Lease, Listed, Store
 
@@ -25,7 +26,6 @@ _NAMES_PER_PAGE = 20_000
 _LINES_PER_PAGE = 200
 _BATCH_LINES = 2000
 _BATCH_BYTES = 4 << 20
-_LEASE_TTL = 30.0
 _NOTHING = "the source holds nothing"
 
 
@@ -43,32 +43,28 @@ class Migration:
 Progress = Callable[[Migration], None]
 
 
-def require_ready(store: Store) -> None:
-    """Raise `StoreError` while an import into the store is unfinished."""
-    if begun := _Receipt(store).unfinished:
-        raise StoreError(
-            f"The import from {begun.source} into {store.location} has not finished, so this journal may lack keys "
-            "and serves no run. Wait for it, or start it again with `durable migrate SOURCE TARGET` or import_from=."
-        )
+def import_once(
+    target: Store, source_url: str, *, namespace: str, progress: Progress | None = None, on_server: bool = False
+) -> Migration:
+    """Import unless the gate has closed. After that the source is never opened again.
 
-
-def import_once(target: Store, source_url: str, *, namespace: str, progress: Progress | None = None) -> Migration:
-    """Import unless the gate has closed. After that the source is never opened again."""
-    if done := _Receipt(target).done:
+    With `on_server`, a server's history of format 1 may be upgraded in order to close its gate.
+    """
+    if done := Receipt(target).imported:
         return _already(done, namespace)
-    with _turn(target) as lease:
-        receipt = _Receipt(target)
-        if receipt.done:
-            return _already(receipt.done, namespace)
+    with turn(target) as lease:
+        receipt = Receipt(target)
+        if receipt.imported:
+            return _already(receipt.imported, namespace)
         try:
             source = open_store(source_url, namespace=namespace, create=False)
         except NoJournal as missing:
             log.warning("There is no journal to import at %s, and one that appears later is ignored", missing.path)
-            receipt.close_empty(missing.path)
+            _close_empty(target, receipt, missing.path, on_server)
             return Migration(namespace, skipped=f"there is no journal at {missing.path}")
         with closing(source):
             if not _vet(source, target):
-                receipt.close_empty(source.location)
+                _close_empty(target, receipt, source.location, on_server)
                 return Migration(namespace, skipped=_NOTHING)
             # Outside the transaction, so that a kill leaves the gate shut. It also fences an earlier importer.
             receipt.write(Importing(at=time.time(), source=source.location))
@@ -76,6 +72,8 @@ def import_once(target: Store, source_url: str, *, namespace: str, progress: Pro
                 _clear(source, target, lease)
                 copy = _Copy(target, lease, Migration(namespace), progress)
                 copy.everything(source)
+                upgrade.build_indexes(target)
+                upgrade.mark_done(receipt)
                 total = copy.total
                 receipt.write(
                     Imported(at=time.time(), source=source.location, streams=total.streams, lines=total.lines)
@@ -90,7 +88,8 @@ def migrate(
     """Copy the journal at the URL `source` to the URL `target`, which is created if need be.
 
     Every namespace is copied, byte for byte and with its tags, unless one is named. `progress` is called with the
-    running totals. The source is only read. If this is interrupted, the target serves no run until it is repeated.
+    running totals. The source is only read, and the target is left in today's format. If this is interrupted, the
+    target serves no run until it is repeated.
 
     Raises:
         StoreError: The source is missing or has a live run, the target has a history of its own, or a store failed.
@@ -112,59 +111,35 @@ def migrate(
     # nothing, and an interrupted copy leaves none that looks like a new, empty journal.
     wanted = [space for space, old, new in each(spaces) if _is_wanted(old, new)]
     for _, old, new in each(wanted):
-        receipt = _Receipt(new)
-        if not (receipt.done or receipt.unfinished):
+        receipt = Receipt(new)
+        if not (receipt.imported or receipt.unfinished_import):
             receipt.stream.append(Importing(at=time.time(), source=old.location))
     return [import_once(new, source, namespace=space, progress=progress) for space, _, new in each(spaces)]
 
 
-class _Receipt:
-    def __init__(self, store: Store) -> None:
-        self.stream = Stream(store, names.IMPORT)
-        records = self.stream.records()
-        self.done = next((record for record in records if isinstance(record, Imported)), None)
-        if not self.done and any(not damage.torn for damage in self.stream.damage):
-            raise StoreError(
-                f"The import receipt of {store.location} is damaged, so nobody can tell whether the import finished. "
-                f"If it did, delete the stream {names.IMPORT!r}, which holds no key. If not, migrate to a new target."
-            )
-        begun = [record for record in records if isinstance(record, Importing)]
-        self.unfinished = begun[-1] if begun and not self.done else None
-
-    def write(self, record: Importing | Imported) -> None:
-        if not self.stream.append(record):
-            raise _overtaken(self.stream.store)
-
-    def close_empty(self, source: str) -> None:
-        if self.unfinished:
-            raise StoreError(
-                f"The import from {self.unfinished.source} into {self.stream.store.location} was interrupted, and "
-                f"{source} has nothing to finish it with. Bring the source back and start the import again."
-            )
-        self.write(Imported(at=time.time(), source=source))
+def _close_empty(target: Store, receipt: Receipt, source: str, on_server: bool) -> None:
+    """Close the gate with nothing copied."""
+    if begun := receipt.unfinished_import:
+        raise StoreError(
+            f"The import from {begun.source} into {target.location} was interrupted, and {source} has nothing to "
+            "finish it with. Bring the source back and start the import again."
+        )
+    if not on_server and upgrade.only_init_upgrades(target, receipt):
+        return  # A line of ours would lock its fleet out. Its history keeps any later import away just as well.
+    if not receipt.upgraded:
+        upgrade.upgrade(target, receipt)
+    receipt.write(Imported(at=time.time(), source=source))
 
 
 def _already(done: Imported, namespace: str) -> Migration:
     return Migration(namespace, skipped=f"already imported from {done.source}; what was written there since is not")
 
 
-@contextmanager
-def _turn(target: Store) -> Iterator[Lease]:
-    if target.is_held(names.IMPORT):
-        log.warning("Waiting for another process to finish its import into %s", target.location)
-    while not (lease := target.hold(names.IMPORT, ttl=_LEASE_TTL, heartbeat=_LEASE_TTL / 6)):
-        time.sleep(0.1)
-    try:
-        yield lease
-    finally:
-        lease.release()
-
-
 def _is_wanted(source: Store, target: Store) -> bool:
-    done = _Receipt(target).done
+    done = Receipt(target).imported
     if not done:
         return _vet(source, target)
-    if _has_history(source) and (done.source != source.location or not done.streams):
+    if has_history(source) and (done.source != source.location or not done.streams):
         raise StoreError(
             f"{target.location} has had its one import ({done.streams:,} streams from {done.source}), so nothing was "
             "copied. Migrate to a new target."
@@ -177,17 +152,13 @@ def _vet(source: Store, target: Store) -> bool:
     if source.location == target.location:
         raise StoreError(f"The source and the target are the same journal, {source.location}. Name another target.")
     require_ready(source)
-    if not _has_history(source):
+    if not has_history(source):
         return False
     _refuse_live_runs(source)
     # The receipt is read second, so that what another importer has just copied is not taken for history.
-    if _has_history(target) and not ((receipt := _Receipt(target)).unfinished or receipt.done):
+    if has_history(target) and not ((receipt := Receipt(target)).unfinished_import or receipt.imported):
         raise _own_history(source, target)
     return True
-
-
-def _has_history(store: Store) -> bool:
-    return any(entry.stream != names.IMPORT for entry in store.streams(limit=2))
 
 
 def _refuse_live_runs(source: Store) -> None:
@@ -197,6 +168,10 @@ def _refuse_live_runs(source: Store) -> None:
                 f"The run {entry.stream.removeprefix(names.RUN)!r} is live in {source.location}, and could commit a "
                 "key that the import would miss. Stop every process that uses that journal, then try again."
             )
+
+
+def _copyable(store: Store) -> Iterator[Listed]:
+    return (entry for entry in _listing(store) if not entry.stream.startswith(names.INDEX))
 
 
 def _listing(store: Store) -> Iterator[Listed]:
@@ -210,8 +185,8 @@ def _listing(store: Store) -> Iterator[Listed]:
 
 
 def _clear(source: Store, target: Store, lease: Lease) -> None:
-    """Remove what an interrupted import left, once all of it is seen to be a copy."""
-    for _, stream in _listing(target):
+    """Remove what an interrupted import left, once all of it is seen to be a copy or an index."""
+    for _, stream in _copyable(target):
         last = max(target.length(stream) - 1, 0)
         original = source.read(stream, last, 1)
         for line in target.read(stream, last, 1):
@@ -219,7 +194,7 @@ def _clear(source: Store, target: Store, lease: Lease) -> None:
                 raise _own_history(source, target)
     for _, stream in _listing(target):
         if not lease.held():
-            raise _overtaken(target)
+            raise overtaken(target)
         target.delete(stream)
 
 
@@ -234,11 +209,11 @@ class _Copy:
 
     def everything(self, source: Store) -> None:
         copied, present = hashlib.sha256(), hashlib.sha256()
-        for entry in _listing(source):
+        for entry in _copyable(source):
             copied.update(repr((entry, self._stream(source, entry))).encode())
         self._flush()
         _refuse_live_runs(source)
-        for entry in _listing(source):
+        for entry in _copyable(source):
             present.update(repr((entry, source.length(entry.stream))).encode())
         if copied.digest() != present.digest():
             raise StoreError(
@@ -267,7 +242,7 @@ class _Copy:
         others = sorted({append.stream for append in batch} - {batch[-1].stream})
         batch[-1] = batch[-1]._replace(durability=Durability.HOST, after=others)
         if not (self._lease.held() and all(self._target.append_many(batch))):
-            raise _overtaken(self._target)
+            raise overtaken(self._target)
         begun = sum(not append.position for append in batch)
         self.total = replace(self.total, streams=self.total.streams + begun, lines=self.total.lines + len(batch))
         if self._progress:
@@ -279,7 +254,3 @@ def _own_history(source: Store, target: Store) -> StoreError:
         f"{target.location} has a history of its own, which an import never clears, so nothing was copied from "
         f"{source.location}. Import into a new target, or drop import_from= if the source's keys are not needed."
     )
-
-
-def _overtaken(target: Store) -> StoreError:
-    return StoreError(f"Another process wrote to {target.location} during the import. Start the import again.")

@@ -12,10 +12,11 @@ from durable._errors import UsageError
 from durable._format import codec
 from durable._format.durations import Duration, seconds
 from durable._format.records import Opened
-from durable._journal import names
+from durable._journal import names, upgrade
 from durable._journal.backend import Backend
 from durable._journal.clock import Clock
-from durable._journal.transfer import import_once, require_ready
+from durable._journal.receipt import require_ready
+from durable._journal.transfer import import_once
 from durable._operator.approvals import Approvals
 from durable._operator.effects import Effects
 from durable._operator.forks import Forks
@@ -40,7 +41,9 @@ class Journal(Runs, Approvals, Effects, Recovery, Forks, Upkeep):
             `memory://`, or an open `durable.store.Store`. It defaults to `DURABLE_URL`, and then to SQLite at
             `.durable/journal.db`.
         namespace: A tenant. Namespaces share nothing.
-        create: With `False`, a journal that is missing is refused. An empty one would re-arm every key.
+        create: By default a missing journal is created on this host, and refused on a server, where `durable init`
+            creates and upgrades it. `True` creates and upgrades either kind at once. `False` refuses any that is
+            missing, since an empty one would re-arm every key.
         import_from: The URL of a journal to copy in, once, before anything else.
         clock: The source of time, for tests.
         lease: How long a run stays held after its holder falls silent, on a store that many hosts share.
@@ -52,13 +55,13 @@ class Journal(Runs, Approvals, Effects, Recovery, Forks, Upkeep):
         url: str | Store | None = None,
         *,
         namespace: str = "default",
-        create: bool = True,
+        create: bool | None = None,
         import_from: str | None = None,
         clock: Clock | None = None,
         lease: Duration = 30,
         heartbeat: Duration | None = None,
     ) -> None:
-        names.checked(namespace, "namespace", 200)
+        names.checked(namespace, "namespace", names.NAMESPACE_LIMIT)
         ttl = seconds(lease, "lease")
         beat = ttl / 3 if heartbeat is None else seconds(heartbeat, "heartbeat")
         if not 0 < beat <= ttl / 2:
@@ -66,7 +69,9 @@ class Journal(Runs, Approvals, Effects, Recovery, Forks, Upkeep):
         store = url if isinstance(url, Store) else _open(url, namespace, create)
         try:
             if import_from is not None:
-                import_once(store, import_from, namespace=namespace)
+                import_once(store, import_from, namespace=namespace, on_server=bool(create))
+            if create:
+                upgrade.before_first_write(store, namespace, on_server=True)
             require_ready(store)
         except BaseException:
             store.close()
@@ -131,16 +136,25 @@ def default_backend() -> Backend:
         return _defaults[where]
 
 
-def _open(url: str | None, namespace: str, create: bool) -> Store:
+def configured_url(url: str | None) -> str | None:
+    """`url`, or else `DURABLE_URL` if that is set."""
     url = os.environ.get("DURABLE_URL") if url is None else url
-    if url is not None:
-        if not isinstance(url, str) or not url.strip():
-            # An empty DURABLE_URL is usually a secret that failed to load, and the default would re-arm every key.
-            raise UsageError(f"The journal's URL (or DURABLE_URL) is {url!r}. Write it like sqlite:///journal.db.")
+    if url is not None and not (isinstance(url, str) and url.strip()):
+        # An empty DURABLE_URL is usually a secret that failed to load, and the default would re-arm every key.
+        raise UsageError(f"The journal's URL (or DURABLE_URL) is {url!r}. Write it like sqlite:///journal.db.")
+    return url
+
+
+def default_url() -> str:
+    return f"sqlite:///{os.path.abspath(DEFAULT_PATH)}"
+
+
+def _open(url: str | None, namespace: str, create: bool | None) -> Store:
+    if url := configured_url(url):
         return open_store(url, namespace=namespace, create=create)
     path = os.path.abspath(DEFAULT_PATH)
     new = not os.path.exists(path)
-    store = open_store(f"sqlite:///{path}", namespace=namespace, create=create)
+    store = open_store(default_url(), namespace=namespace, create=create)
     if new:
         warnings.warn(
             f"Created a new, empty journal at {path}. If your runs are recorded elsewhere, their effects can now "

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any, get_args
@@ -13,9 +12,9 @@ from durable._calls import frames
 from durable._calls.attempt import cancelled
 from durable._errors import AlreadyDecided, DurableError, RunBusy, Suspended, UsageError
 from durable._format import codec
-from durable._format.lines import VERSION, Damage
-from durable._format.records import CancelAsked, Signalled, Status
-from durable._journal import names, runs
+from durable._format.lines import Damage, version_of
+from durable._format.records import CancelAsked, Status
+from durable._journal import names, runs, signals
 from durable._journal.stream import log
 from durable._journal.views import RunInfo, run_info
 from durable._operator.base import Operator, signed
@@ -95,19 +94,14 @@ class Runs(Operator):
             by: Who sent it. It defaults to the user of this process.
         """
         names.checked(name, "name of a signal")
-        signal_id = secrets.token_hex(8) if id is None else names.checked(id, "id of a signal")
+        signal_id = None if id is None else names.checked(id, "id of a signal")
         raw, summary = codec.encode(payload, "payload"), runs.existing(self._backend, run_id)
         if summary.status in ("succeeded", "cancelled"):
             log.warning("Run %r has %s, so it will never receive the signal %r", run_id, summary.status, name)
-        while True:
-            stream, sent = self._backend.signals(run_id, name)
-            earlier = next((signal for signal in sent if signal.id == signal_id), None)
-            if earlier and codec.plain(earlier.payload) != codec.plain(raw):
-                raise AlreadyDecided(f"The signal {signal_id!r} was already sent with another payload. Use a new id.")
-            record = Signalled(at=self._now(), id=signal_id, payload=raw, **signed(by, ""))
-            if earlier or stream.append(record, after=[names.RUN + run_id]):
-                self._backend.wake(run_id)
-                return signal_id
+        sender = signed(by, "")["by"]
+        signal_id = signals.send(self._backend, run_id, name, raw, signal_id=signal_id, by=sender)
+        self._backend.wake(run_id)
+        return signal_id
 
     def cancel(self, run_id: str, reason: str = "", *, by: str | None = None) -> RunInfo:
         """Stop a run and its children at their next boundary, and withdraw their approvals. Nothing is undone."""
@@ -121,12 +115,13 @@ class Runs(Operator):
     def export(self, run_id: str) -> dict[str, Any]:
         """Every record of a run and of its children, approvals, signals and keys, as stored, for `json.dump`."""
         runs.existing(self._backend, run_id)
-        streams = {}
+        streams, newest = {}, 1
         for name in dict.fromkeys(self._streams_of(run_id, set())):
             found = [item for item in self._backend.stream(name).scan() if not isinstance(item, Damage)]
             if found:
                 streams[name] = [msgspec.json.decode(line) for _, line in found]
-        return {"format": VERSION, "id": run_id, "status": self.info(run_id).status, "streams": streams}
+                newest = max(newest, *(version_of(line) for _, line in found))
+        return {"format": newest, "id": run_id, "status": self.info(run_id).status, "streams": streams}
 
     def _streams_of(self, run_id: str, seen: set[str]) -> Iterator[str]:
         seen.add(run_id)

@@ -9,7 +9,7 @@ from durable._errors import NotFound
 from durable._format.durations import Duration, seconds
 from durable._format.lines import Damage
 from durable._format.records import Accepted, Pruned
-from durable._journal import names, runs
+from durable._journal import names, runs, signal_index
 from durable._journal.stream import Stream
 from durable._operator.base import Operator, signed
 
@@ -88,7 +88,8 @@ class Upkeep(Operator):
             backend.stream(names.PRUNED + run_id).append(
                 Pruned(at=self._now(), status=summary.status, **signed(by, ""))
             )
-            for name in [*runs.belongings(backend, run_id, runs.load(backend, run_id)[1]), names.RUN + run_id]:
+            belongings = runs.belongings(backend, run_id, runs.load(backend, run_id)[1])
+            for name in [*belongings, *signal_index.streams_of(backend.store, run_id), names.RUN + run_id]:
                 backend.store.delete(name)
             return True
         finally:

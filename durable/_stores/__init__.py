@@ -31,15 +31,23 @@ class NoJournal(StoreError):
         return NoJournal, (self.path,)
 
 
-def open_store(url: str, *, namespace: str, create: bool) -> Store:
-    """Open exactly the store that `url` names, or raise `StoreError`."""
+def open_store(url: str, *, namespace: str, create: bool | None) -> Store:
+    """Open exactly the store that `url` names, or raise `StoreError`. `create=None` creates all but a server's."""
     parts = re.fullmatch(r"([A-Za-z][\w+.-]*)://(.*)", url.strip(), re.DOTALL)
     if not parts:
         raise StoreError(
             "The journal's URL has no scheme. Write it like sqlite:///relative.db or sqlite:////absolute.db."
         )
     scheme = parts[1].lower()
-    store = _store_class(scheme)(f"{scheme}://{parts[2]}", namespace=namespace, create=create)
+    kind = _store_class(scheme)
+    # This must be decided before there is an instance to ask, so a factory that does not say counts as a server.
+    withheld = create is None and bool(getattr(kind, "shared", True))
+    try:
+        store = kind(f"{scheme}://{parts[2]}", namespace=namespace, create=not withheld if create is None else create)
+    except StoreError as error:
+        if withheld and scheme not in _BUILT_IN:  # Ours say so themselves, and only when the journal is missing.
+            raise StoreError(f"{error} If this is a new journal, create it with `durable init`.") from error
+        raise
     logging.getLogger("durable").info("Journal: %s, namespace %r", store.location, namespace)
     return store
 

@@ -126,7 +126,7 @@ class Connection:
         if not create:
             raise StoreError(
                 f"There is no journal at {self.location}, or its indexes are gone. "
-                "Check the URL (--url or DURABLE_URL)."
+                "Check the URL (--url or DURABLE_URL). If this is a new journal, create it with `durable init`."
             )
         for name in _INDEXES.keys() - ready:
             database[name].create_indexes(_INDEXES[name])

@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 
 from durable._journal import names
-from durable._journal.transfer import Migration, import_once, require_ready
+from durable._journal.receipt import require_ready
+from durable._journal.transfer import Migration, import_once
 from durable._stores import open_store
 from durable.store import Append, Lease, Listed, Liveness, Store
 from durable.testing._conformance_base import PATIENCE, expect, fill, is_refused

@@ -12,6 +12,7 @@ from unittest.mock import patch
 
 from durable import _decorators
 from durable._journal import backend as backends
+from durable._journal import upgrade
 from durable._journal.clock import Clock
 from durable._operator import journal as journals
 from durable._operator.journal import Journal
@@ -49,6 +50,8 @@ def redirected(url: str, clock: Clock, wrap: Callable[[Store], Store] = lambda s
         def store_for(namespace: str) -> Store:
             store = open_store(url, namespace=namespace, create=True)
             undo.callback(store.close)
+            # Before it is wrapped, so that the marks of a new journal are not taken for the flow's own writes.
+            upgrade.before_first_write(store, namespace)
             return wrap(store)
 
         def initialise(self: Journal, url: object = None, *, namespace: str = "default", **options: Any) -> None:

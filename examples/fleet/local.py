@@ -56,7 +56,7 @@ class LocalFleet:
             self.database = ReplicaSet(self.folder)
             self._stack.callback(self.database.kill)
             self.database.start()
-            Journal(self.database.url).close()  # Made once. Everything else refuses a journal that is missing.
+            Journal(self.database.url, create=True).close()  # Once, as `durable init` would.
             self.settings |= {
                 "DURABLE_URL": self.database.url,
                 "FLEET_BROKER_URL": self.broker.url,

@@ -36,7 +36,7 @@ def test_every_exit_code_is_documented(cli):
         assert f"\n| {code.value} |" in MANUAL.read_text()
 
 
-@pytest.mark.parametrize("name", [name for name in _COMMANDS if name not in ("migrate", "ui")])
+@pytest.mark.parametrize("name", [name for name in _COMMANDS if name not in ("init", "migrate", "ui")])
 @pytest.mark.parametrize("url", ["sqlite:///new/journal.db", "file://{}/new"])
 def test_no_command_creates_a_journal(cli, name, url, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -285,7 +285,7 @@ def test_with_the_broker_down_submit_says_so_and_nothing_is_lost(fleet, queue, b
 
 
 def test_with_the_database_down_submit_says_so_and_sends_nothing(app, queue):
-    with Mongod() as server, Journal(server.url() + "?serverSelectionTimeoutMS=1000") as journal:
+    with Mongod() as server, Journal(server.journal_url() + "?serverSelectionTimeoutMS=1000") as journal:
         fleet = Fleet(app, journal)
         fleet.submit(fleet.register(echo), 1)
         server.kill()

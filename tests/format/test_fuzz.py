@@ -35,7 +35,7 @@ TAGS = [
 ]
 ATOMS = [None, True, 0, -1, 10**18, 1e308, "", "x", "9" * 5000, "1e999999999", "../../etc/passwd", "UTC", "2020-01-01"]
 LINE = lines.to_line(Returned(at=1.0, id="a", name="f", value=codec.encode({"v": 1, "t": "x", "crc": "00000000"})))
-SPLINTERS = [b'{"v":1,"t":"', b'{"v":9,', b',"crc":"00000000"}', b"[" * 5000, b"\xef\xbb\xbf", b"\r", b"\t \t", b"\xff"]
+SPLINTERS = [b'{"v":2,"t":"', b'{"v":9,', b',"crc":"00000000"}', b"[" * 5000, b"\xef\xbb\xbf", b"\r", b"\t \t", b"\xff"]
 
 
 def tree(random, depth=0):

@@ -29,6 +29,7 @@ def restore(version, url, mongod):
         (shutil.copytree if saved.is_dir() else shutil.copy)(saved, place)
         return
     with mongod().client() as client:
+        client.drop_database(url.rpartition("/")[2])
         database = client[url.rpartition("/")[2]]
         for name, collection in json_util.loads(saved.read_text()).items():
             database.create_collection(name)

@@ -1,12 +1,15 @@
 """Journals that a release wrote open, whole, in this one. The saved files are never written again."""
 
 import json
+import subprocess
+import sys
 
 from durable import Journal
 from durable._format.records import kinds
 from tests.golden.journals import HERE, play, restore
 
 WAITING = ["everything", "pending", "amended", "denied", "standing", "unknown", "settled", "quiet", "parent", "child"]
+NEW_IN_FORMAT_2 = {"upgrading", "upgraded", "pointer"}
 
 
 def test_format_1_opens_and_every_waiting_run_finishes_with_nothing_repeated(url, request):
@@ -14,6 +17,8 @@ def test_format_1_opens_and_every_waiting_run_finishes_with_nothing_repeated(url
     with Journal(url, create=False) as journal:
         assert [(damage.stream, damage.accepted) for damage in journal.verify()] == [("run/pending", True)]
         assert all(journal.show(run.id).id for run in journal.runs())
+    if url.startswith("mongodb:"):
+        subprocess.run([sys.executable, "-m", "durable", "init", "--url", url], check=True, capture_output=True)
     resumed = play("v1", "resume", url)
     assert resumed.returncode == 0, resumed.stderr
     report = json.loads(resumed.stdout)
@@ -50,6 +55,7 @@ def test_format_1_opens_and_every_waiting_run_finishes_with_nothing_repeated(url
 
 
 def test_every_kind_of_record_is_in_a_golden_journal():
+    """Format 2 has none until it is released. Its own kinds are those that the golden journals cannot hold yet."""
     lines = [line for path in HERE.glob("v*/journal/**/*.jsonl") for line in path.read_text().splitlines()]
     found = {json.loads(line)["t"] for line in lines if line != "damage"}
-    assert found == {kind.__struct_config__.tag for kind in kinds()}
+    assert found == {kind.__struct_config__.tag for kind in kinds()} - NEW_IN_FORMAT_2

@@ -12,6 +12,7 @@ from durable.store import Durability
 @pytest.fixture
 def appended(journal, monkeypatch):
     """Each commit, as a list of (record kind, durability, streams to flush first)."""
+    journal._backend.before_write()  # The mark of a new journal is no part of any run.
     store, commits = journal._backend.store, []
     append_many = store.append_many
 

@@ -81,8 +81,8 @@ def test_a_record_from_a_newer_release_is_refused_by_name(journal):
     with suppress(KeyboardInterrupt), journal.run("r"):
         raise KeyboardInterrupt
     store = journal._backend.store
-    store.append(durable.store.Append("run/r", length := store.length("run/r"), b'{"v":2,"t":"new"}'))
-    with pytest.raises(durable.JournalCorrupt, match="format version 2"), journal.run("r"):
+    store.append(durable.store.Append("run/r", length := store.length("run/r"), b'{"v":3,"t":"new"}'))
+    with pytest.raises(durable.JournalCorrupt, match="format version 3"), journal.run("r"):
         pass
     assert store.length("run/r") == length + 1
 

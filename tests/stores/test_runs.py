@@ -175,7 +175,7 @@ def test_a_run_that_meets_a_full_disk_stops_and_resumes_with_no_effect_twice(tmp
 
 def test_killing_mongod_mid_run_loses_no_key_and_repeats_no_effect(shop):
     with Mongod() as server:
-        url = server.url()
+        url = server.journal_url()
         shop.hooks["refund b"] = server.kill
         with pytest.raises(StoreError):
             shop.run(url + "?serverSelectionTimeoutMS=1500", "abc")
@@ -205,7 +205,7 @@ def test_keys_approvals_and_runs_survive_a_move_through_every_store(shop, fresh)
     interrupted(shop, urls[0])
     approval = ask(urls[0])
     for source, target in pairwise(urls):
-        assert shop.run(target, "abc", import_from=source) == results("abc")
+        assert shop.run(target, "abc", create=True, import_from=source) == results("abc")
         assert ask(target) == approval
     assert shop.count("think") == {"a": 1, "b": 1, "c": 2}
     assert shop.count("refund") == {"a": 1, "b": 1, "c": 1}

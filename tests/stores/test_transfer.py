@@ -9,7 +9,8 @@ import pytest
 
 from durable._errors import StoreError
 from durable._journal import names, transfer
-from durable._journal.transfer import Migration, import_once, migrate, require_ready
+from durable._journal.receipt import require_ready
+from durable._journal.transfer import Migration, import_once, migrate
 from durable.store import UNTERMINATED, Append
 from durable.testing._conformance_base import fill
 from durable.testing._conformance_lines import ODD_LINES, ODD_NAMES
@@ -126,7 +127,8 @@ def test_processes_that_start_together_import_once(fresh, kind):
     source, target = stocked(fresh("files")), fresh(kind)
     code = """
         import time
-        from durable._journal.transfer import import_once, require_ready
+        from durable._journal.receipt import require_ready
+        from durable._journal.transfer import import_once
         os.fork(), os.fork()
         store = open_store(sys.argv[2], namespace="default", create=True)
         result = import_once(store, sys.argv[1], namespace="default", progress=lambda _: time.sleep(0.2))

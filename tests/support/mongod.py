@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from durable._stores import open_store
+
 TOOLS = Path(__file__).resolve().parents[2] / ".tools"
 
 
@@ -60,6 +62,12 @@ class Mongod:
     def url(self, database=None):
         """The URL of a database, or of a new one."""
         return f"mongodb://{self.address}/{database or 'test_' + uuid.uuid4().hex}"
+
+    def journal_url(self):
+        """The URL of a new database that holds an empty journal, which a plain `Journal(url)` can open."""
+        url = self.url()
+        open_store(url, namespace="default", create=True).close()
+        return url
 
     def client(self):
         import pymongo

@@ -1,6 +1,5 @@
 import pytest
 
-from durable import Journal
 from durable._stores.mongo_database import LEASES, LINES
 
 
@@ -11,8 +10,7 @@ def fresh_url(request):
         yield lambda folder: f"sqlite:///{folder}/j.db" if request.param == "sqlite" else f"file://{folder}/journal"
         return
     mongod = request.getfixturevalue("mongod")
-    url = mongod.url()
-    Journal(url).close()
+    url = mongod.journal_url()
 
     def emptied(folder):
         """Emptying a database is far quicker than making one with its indexes."""

@@ -253,4 +253,4 @@ def prune():
     journal.prune("1 day")
     with pytest.raises(durable.RunPruned):
         refunding("a")
-    assert [listed.stream for listed in journal._backend.store.streams()] == ["key/refund:a", "pruned/a"]
+    assert [listed.stream for listed in journal._backend.store.streams()] == ["import", "key/refund:a", "pruned/a"]

@@ -204,7 +204,7 @@ def test_the_timeline_shows_attempts_replay_tokens_children_errors_and_large_res
 def test_a_store_that_is_down_gives_a_message_and_keeps_the_form_for_another_try():
     with (
         Mongod() as server,
-        durable.Journal(server.url() + "?serverSelectionTimeoutMS=1000") as journal,
+        durable.Journal(server.journal_url() + "?serverSelectionTimeoutMS=1000") as journal,
         mounted(journal) as address,
         visiting(address) as web,
     ):
