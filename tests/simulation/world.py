@@ -69,6 +69,8 @@ class World:
         process = Process(self.scheduler, f"p{len(self.processes)}", skew)
         process.store = FaultyStore(self, process)
         process.journal = durable.Journal(process.store, clock=process)
+        process.journal._backend._guard._upgraded = True  # The disk begins in today's format.
+        process.journal._backend.before_write()
         process.store.turn = self.scheduler.turn
         if process.store.batches:
             process.journal._backend._queue.turn = Turn(self.scheduler)
