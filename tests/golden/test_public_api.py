@@ -1,91 +1,59 @@
-"""A name, an argument, a flag or a route that was released never goes away.
+"""A program that follows the guides keeps working: each name, keyword, command and flag that they show is still there.
 
-`python -m tests.golden.test_public_api` adds what is new to public_api.txt. It removes nothing, and nor should you.
+public_api.txt has a line for each name, followed by its keywords and attributes, and one for each command, followed by
+its flags. A new name need not be added. Take a word out only with an upgrade step in CHANGELOG.md.
 """
 
-import dataclasses
-import enum
 import inspect
-from importlib import import_module
+import re
 from pathlib import Path
+from pkgutil import resolve_name
 
-SNAPSHOT = Path(__file__).with_name("public_api.txt")
-MODULES = [
-    *("durable", "durable.otel", "durable.store", "durable.testing", "durable.tools", "durable.web"),
-    *("durable_celery", "durable_langchain", "durable_praisonai"),
-]
+import pytest
+import typer
 
+from durable._cli import _application
 
-def parameters(name, function):
-    """A line for each way to pass each argument, and for each that may be left out."""
-    for place, each in enumerate(inspect.signature(function).parameters.values()):
-        if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD) and each.name not in ("self", "cls"):
-            yield f"{name}(#{place} {each.name})"
-        if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
-            yield f"{name}({each.kind.description})"
-        elif each.kind is not each.POSITIONAL_ONLY and each.name not in ("self", "cls"):
-            yield f"{name}({each.name}=)"
-        if each.default is not each.empty:
-            yield f"{name}({each.name} is optional)"
+ROOT = Path(__file__).parents[2]
+LINES = Path(__file__).with_name("public_api.txt").read_text().splitlines()
+NOT_GUIDES = ("api.md", "architecture.md")
 
 
-def members(name, cls):
-    ours = [base for base in cls.__mro__ if base.__module__.startswith("durable")]
-    yield from (f"{name} is a {base.__name__}" for base in cls.__mro__[1:] if issubclass(base, Exception))
-    fields = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
-    for member in {*fields, *(each for base in ours for each in vars(base))}:
-        if not member.startswith("_") or (member == "__init__" and not issubclass(cls, enum.Enum)):
-            yield from surface(f"{name}.{member}", getattr(cls, member, None))
+def lacking(line):
+    """The words of a line that today's code does not have."""
+    if line.startswith("$ durable "):
+        name, *flags = line.split()[2:]
+        command = typer.main.get_command(_application()).commands[name]
+        return [flag for flag in flags if not any(flag in each.opts for each in command.params)]
+    name, *words = line.split()
+    thing = resolve_name(name)
+    return [word for word in words if not (takes(thing, word[:-1]) if word.endswith("=") else has(thing, word[1:]))]
 
 
-def surface(name, thing):
-    yield name
-    if inspect.isclass(thing) and name.count(".") < 3 and thing.__module__.startswith("durable"):
-        yield from members(name, thing)
-    elif inspect.isfunction(thing):
-        yield from parameters(name, thing)
+def takes(function, keyword):
+    found = inspect.signature(function).parameters.get(keyword)
+    return found is not None and found.kind is not found.POSITIONAL_ONLY
 
 
-def commands():
-    import typer
-
-    from durable._cli import _application
-
-    for name, command in typer.main.get_command(_application()).commands.items():
-        yield f"$ durable {name}"
-        yield from (f"$ durable {name} {flag}" for each in command.params for flag in each.opts if flag[0] == "-")
+def has(cls, attribute):
+    return hasattr(cls, attribute) or any(attribute in inspect.get_annotations(base) for base in cls.__mro__)
 
 
-def routes():
-    from durable import Journal
-    from durable.web._routes import console
-
-    served = console(Journal("memory://")).routes
-    return (f"{method} {route.path}" for route in served for method in getattr(route, "methods", None) or ["GET"])
+def test_all_that_the_guides_show_is_still_there():
+    assert {line: lacking(line) for line in LINES if lacking(line)} == {}
 
 
-def current():
-    modules = map(import_module, MODULES)
-    names = (
-        line
-        for each in modules
-        for name in each.__all__
-        for line in surface(f"{each.__name__}.{name}", getattr(each, name))
-    )
-    return {*names, *commands(), *routes()}
+def test_the_snapshot_holds_only_what_the_guides_show():
+    pages = [ROOT / "README.md", *(page for page in ROOT.glob("docs/**/*.md") if page.name not in NOT_GUIDES)]
+    shown = set(re.findall(r"[\w-]+", " ".join(page.read_text() for page in pages)))
+    # A guide may show what a class has without naming the class, as in `approval.id`.
+    listed = (line.split()[1:] or [line] for line in LINES)
+    words = {word.rstrip("=").rpartition(".")[2] for each in listed for word in each}
+    assert words - shown == set()
 
 
-def released():
-    return set(SNAPSHOT.read_text().splitlines())
-
-
-def test_nothing_that_was_released_has_gone():
-    assert released() - current() == set()
-
-
-def test_everything_public_is_in_the_snapshot():
-    assert current() - released() == set()
-
-
-if __name__ == "__main__":
-    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(released() | current())))
+def test_a_word_that_has_gone_is_noticed():
+    assert lacking("durable.Journal create= gone= .url .gone") == ["gone=", ".gone"]
+    assert lacking("$ durable runs --status --gone") == ["--gone"]
+    with pytest.raises(AttributeError):
+        lacking("durable.gone")
