@@ -1,0 +1,75 @@
+"""The approval's table: every state that any sequence of records reaches, with every record."""
+
+from typing import get_args
+
+import pytest
+
+from durable._format.records import Decided
+from durable._model import approvals
+from durable._model.refusal import Refused
+from tests.support.records import APPROVAL, at
+
+WRITES = {
+    "absent": {"parked", "withdrawn", "expired"},
+    "closed early": {"parked"},
+    "pending": {"approved", "denied", "withdrawn", "extended", "notified"},
+    "overdue": {"expired", "notified"},
+    "approved": {"spent", "notified"},
+    "spent": {"notified"},
+    "closed": {"notified"},
+}
+
+
+def reachable():
+    found = [approvals.ApprovalState()]
+    for state in found:
+        for record in APPROVAL.values():
+            if (after := approvals.read(state, record)) not in found:
+                found.append(after)
+    return found
+
+
+def test_only_the_listed_records_may_be_written():
+    walked = set()
+    for state in reachable():
+        for now in (1, 11, 21):
+            walked.add(phase := state.phase(now))
+            for name, record in APPROVAL.items():
+                if name in WRITES[phase]:
+                    approvals.require_writable(state, at(now, record))
+                else:
+                    with pytest.raises(Refused, match=phase):
+                        approvals.require_writable(state, at(now, record))
+    assert walked == set(get_args(approvals.Phase)) and set(approvals.TABLE) == set(APPROVAL)
+
+
+def test_no_record_changes_the_first_decision_or_takes_back_a_use():
+    for state in reachable():
+        for record in APPROVAL.values():
+            after = approvals.read(state, record)
+            assert after.decided == (state.decided or (record if isinstance(record, Decided) else None))
+            assert after.spent or not state.spent
+
+
+@pytest.mark.parametrize(
+    ("names", "now", "phase"),
+    [
+        ("", 1, "absent"),
+        ("withdrawn", 1, "closed early"),
+        ("withdrawn parked", 1, "closed"),
+        ("parked notified", 10.9, "pending"),
+        ("parked", 11, "overdue"),
+        ("parked extended", 11, "pending"),
+        ("parked extended", 21, "overdue"),
+        ("parked approved", 99, "approved"),
+        ("parked approved spent", 1, "spent"),
+        ("parked spent approved", 1, "spent"),
+        ("parked denied approved", 1, "closed"),
+        ("parked expired", 1, "closed"),
+    ],
+)
+def test_the_phase_follows_from_the_records_and_the_time(names, now, phase):
+    state = approvals.ApprovalState()
+    for name in names.split():
+        state = approvals.read(state, APPROVAL[name])
+    assert state.phase(now) == phase
