@@ -14,10 +14,10 @@ from durable._calls.driver import Driver
 from durable._calls.frames import aside
 from durable._errors import EffectUndone, KeyConflict, StoreError, UsageError, Waiting
 from durable._format import identity
-from durable._format.records import Claimed, Finished, Record, Released, Stopped, Touched, Wait
+from durable._format.records import Claimed, Finished, Released, Stopped, Touched, Wait
 from durable._format.trees import describe
 from durable._journal import names
-from durable._journal.keys import Key, tag_for
+from durable._journal.keys import Key
 from durable._journal.stream import log
 from durable._journal.writes import Write
 
@@ -65,7 +65,7 @@ async def run_once(call: Call, invocation: Invocation, key: Key, start: dict[str
 
     # 3. The outcome goes to the key first: a run that lacks it finds it there, but other runs have only the key.
     done = Finished(at=call.attempt.now(), value=raw, chunks=chunks)
-    write = key.stream.post(done, tag_for(done))
+    write = key.prepare(done)
     try:
         if not _one_commit(call, key):
             await _close(call, key, claim, done, write)
@@ -97,7 +97,7 @@ async def _claim(call: Call, invocation: Invocation, key: Key) -> bool:
         call=call.id,
         holder=attempt.lease.holder,
     )
-    if await _finish(call, key, key.stream.post(claim, tag_for(claim), attempt.lineage)):
+    if await _finish(call, key, key.prepare(claim, attempt.lineage)):
         key.apply(claim)
         return True
     before = key.stream.position
@@ -107,13 +107,14 @@ async def _claim(call: Call, invocation: Invocation, key: Key) -> bool:
     return False
 
 
-async def _close(call: Call, key: Key, claim: Claimed | None, record: Record, write: Write | None = None) -> None:
+async def _close(
+    call: Call, key: Key, claim: Claimed | None, record: Finished | Stopped | Released, write: Write | None = None
+) -> None:
     """Record how the claim ended. This is true whoever holds the run by now, so it needs no lease."""
-    while not await _finish(call, key, write or key.stream.post(record, tag_for(record))):
+    while not await _finish(call, key, write or key.prepare(record)):
         write, before = None, key.stream.position
         await call.ask(key.refresh)
-        overtaken = key.claim is not claim or key.state in ("done", "undone") or key.stream.position == before
-        if overtaken or (key.state == "released" and not isinstance(record, Finished)):
+        if key.stream.position == before or not (claim and key.may_close(claim, record)):
             log.warning("%s ended after its key %r had been settled; the settlement stands", call, key.key)
             return
     key.apply(record)

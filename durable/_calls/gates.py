@@ -101,10 +101,9 @@ async def _passes_unasked(call: Call, invocation: Invocation, gate: Gate, late: 
         while grant.live(now := attempt.clock.time()) and grant.covers(call.name, invocation.boundary.module, scope):
             call.check_going(stop_for_siblings=late)
             # Conditional, so a revocation lands either before this use, and stops it, or after.
-            if await call.ask(grant.stream.append, Spent(at=now, run=attempt.run_id, call=call.id)):
+            if await call.ask(grant.spend, Spent(at=now, run=attempt.run_id, call=call.id)):
                 invocation.grant = grant.id
                 return True
-            await call.ask(grant.refresh)
     return False
 
 

@@ -1,12 +1,15 @@
-"""What the records of an approval, and of a standing grant, add up to."""
+"""An approval in a store: its stream, read into the approval's table.
+
+Every append asks the table first, and is conditional on nothing having been added since. So the first decision stands.
+"""
 
 from __future__ import annotations
 
 from durable._errors import JournalCorrupt
-from durable._format.classes import same_module
-from durable._format.records import Decided, Extended, Granted, Notified, Parked, Record, Revoked, Spent
+from durable._format.records import Decided, Parked, Record, Spent
 from durable._journal import names
 from durable._journal.stream import Stream
+from durable._model import approvals as table
 
 
 class Request:
@@ -15,12 +18,31 @@ class Request:
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
         self.id = stream.name.removeprefix(names.APPROVAL)
-        self.parked: Parked | None = None
-        self.decided: Decided | None = None
-        self.spent: Spent | None = None
-        self.notified = False
-        self.expires: float | None = None
         self.records: list[Record] = []
+        self._known = table.ApprovalState()
+
+    @property
+    def parked(self) -> Parked | None:
+        return self._known.parked
+
+    @property
+    def decided(self) -> Decided | None:
+        return self._known.decided
+
+    @property
+    def spent(self) -> Spent | None:
+        return self._known.spent
+
+    @property
+    def notified(self) -> bool:
+        return self._known.notified
+
+    @property
+    def expires(self) -> float | None:
+        return self._known.expires
+
+    def overdue(self, now: float) -> bool:
+        return self._known.overdue(now)
 
     def refresh(self) -> Request:
         for record in self.stream.records():
@@ -36,18 +58,14 @@ class Request:
         return self
 
     def append(self, record: Record, after: tuple[str, ...] = ()) -> bool:
-        tag = None
-        if isinstance(record, Parked | Decided):
-            tag = "" if self.decided or isinstance(record, Decided) else names.approval_tag(record.at)
-        written = self.stream.append(record, tag, after)
+        """Write the record, or else read what came first."""
+        table.require_writable(self._known, record)
+        written = self.stream.append(record, self._tag(record), after)
         if written:
             self._apply(record)
         else:
             self.refresh().whole()
         return written
-
-    def overdue(self, now: float) -> bool:
-        return self.decided is None and self.expires is not None and now >= self.expires
 
     def decide(self, decision: Decided) -> Decided:
         """The decision that stands: an earlier one, the expiry, or this one."""
@@ -60,44 +78,12 @@ class Request:
             self.append(Decided(at=now, verdict="expired"))
         return self
 
+    def _tag(self, record: Record) -> str | None:
+        """Only approvals that wait for a decision are tagged, so that listing them never scans the others."""
+        if isinstance(record, Parked):
+            return "" if self.decided else names.approval_tag(record.at)
+        return "" if isinstance(record, Decided) else None
+
     def _apply(self, record: Record) -> None:
         self.records.append(record)
-        if isinstance(record, Parked | Extended):
-            self.expires = None if record.lifetime is None else record.at + record.lifetime
-        if isinstance(record, Parked):
-            self.parked = record
-        elif isinstance(record, Decided):
-            self.decided = self.decided or record
-        elif isinstance(record, Spent):
-            self.spent = record
-        elif isinstance(record, Notified):
-            self.notified = True
-
-
-class Standing:
-    """A standing grant as last read."""
-
-    def __init__(self, stream: Stream) -> None:
-        self.stream = stream
-        self.id = stream.name.removeprefix(names.GRANT)
-        self.granted: Granted | None = None
-        self.revoked: Revoked | None = None
-        self.uses = 0
-
-    def refresh(self) -> Standing:
-        for record in self.stream.records():
-            if isinstance(record, Granted):
-                self.granted = record
-            elif isinstance(record, Revoked):
-                self.revoked = record
-            self.uses += isinstance(record, Spent)
-        return self
-
-    def live(self, now: float) -> bool:
-        """A lost line voids the grant for good, accepted or not, since it may have been the revocation."""
-        lost = any(not damage.torn for damage in self.stream.damage)
-        return self.granted is not None and now < self.granted.expires and not (self.revoked or lost)
-
-    def covers(self, name: str, module: str, scope: str) -> bool:
-        granted = self.granted
-        return bool(granted and (granted.name, granted.scope) == (name, scope) and same_module(granted.module, module))
+        self._known = table.read(self._known, record)

@@ -1,83 +1,127 @@
-"""What the records of a key add up to."""
+"""A key in a store: its stream, read into the key's table.
+
+Every append asks the table first, and is conditional on nothing having been added since the state that was asked about.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Literal
 
 from durable._format.lines import Damage
-from durable._format.records import Claimed, Finished, Record, Released, Settled, Stopped, Undone
+from durable._format.records import Accepted, Claimed, Finished, Record, Released, Settled, Stopped, Undone
 from durable._journal import names
 from durable._journal.stream import Stream
+from durable._journal.writes import Write
+from durable._model import keys as table
+from durable._model.refusal import Refused
 from durable.store import Liveness
 
 State = Literal["free", "running", "done", "unknown", "released", "undone"]
+"""A key's phase as users see it, where every way of having no outcome and no live sender is `unknown`."""
 
 
 class Key:
-    """A key as last read. Every write is conditional on nothing having been added since."""
+    """A key as last read. It is free until it is read, and a claim that conflicts finds out otherwise.
+
+    Any thread may use it, but only one at a time.
+    """
 
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
         self.key = stream.name.removeprefix(names.KEY)
-        self.state: State = "free"
-        self.claim: Claimed | None = None
-        self.stopped: Stopped | None = None
-        self.outcome: Finished | Settled | None = None
-        self.undone: Undone | None = None
         self.sender = Liveness.LAPSED
-        self.last: Record | None = None
-        self.damaged = False
-        """A line is lost, and nothing whole since says how the effect ended."""
+        self._known = table.KeyState()
+        self._prepared: Write | None = None
 
-    def refresh(self) -> Key:
-        self._read()
-        if self.claim and self.state in ("running", "unknown") and not (self.stopped or self.damaged):
-            claim, self.sender = self.claim, self.stream.store.liveness(self.claim.holder)
-            self.state = "running" if self.sender is Liveness.ALIVE else "unknown"
-            # The sender may have recorded its outcome and let go between the read and the question.
-            if self.sender is not Liveness.ALIVE and self._read() and self.claim is not claim:
-                return self.refresh()
-        if self.stream.losses:
-            self.state, self.damaged = "unknown", True
-        return self
+    @property
+    def state(self) -> State:
+        match self._known.phase:
+            case "silent" | "stopped" | "damaged":
+                return "unknown"
+            case phase:
+                return phase
 
     @property
     def open(self) -> bool:
         return self.state in ("running", "unknown")
 
+    @property
+    def damaged(self) -> bool:
+        return self._known.phase == "damaged"
+
+    @property
+    def claim(self) -> Claimed | None:
+        return self._known.claim
+
+    @property
+    def stopped(self) -> Stopped | None:
+        return self._known.stopped
+
+    @property
+    def outcome(self) -> Finished | Settled | None:
+        return self._known.outcome
+
+    @property
+    def undone(self) -> Undone | None:
+        return self._known.undone
+
+    @property
+    def last(self) -> Record | None:
+        return self._known.last
+
+    def refresh(self) -> Key:
+        self._read()
+        while (claim := self.claim) and self._known.phase in ("running", "silent"):
+            self.sender = self.stream.store.liveness(claim.holder)
+            if self.sender is Liveness.ALIVE:
+                self._known = table.observe(self._known, "sender alive")
+                break
+            self._known = table.observe(self._known, "sender gone")
+            # The sender may have recorded its outcome and let go between the read and the question.
+            self._read()
+            if self.claim is claim:
+                break
+        if self.stream.losses:  # Until a loss is accepted, it outweighs even the whole records after it.
+            self._known = table.observe(self._known, "damage")
+        return self
+
+    def may_close(self, claim: Claimed, record: Finished | Stopped | Released) -> bool:
+        """Whether the sender of `claim` may still write this record, given what has been read."""
+        return table.may_close(self._known, claim, record)
+
+    def prepare(self, record: Record, after: Sequence[str] = ()) -> Write:
+        """Queue an append, or raise `Refused`. Wait for it, then `apply` it if it was written, or else `refresh`."""
+        if self._prepared and self._prepared.written in (None, True):
+            # The table has not seen that record, so it would let a second claim follow a first.
+            raise Refused(f"The key {self.key!r} has an earlier write that has not been applied.")
+        table.require_writable(self._known, record)
+        self._prepared = self.stream.post(record, _tag(record), after)
+        return self._prepared
+
+    def apply(self, record: Record) -> None:
+        """Note that the prepared record was written."""
+        self._prepared = None
+        self._known = table.read(self._known, record)
+        if isinstance(record, Accepted):
+            self.stream.accept(record)
+
     def append(self, record: Record) -> bool:
-        written = self.stream.append(record, tag_for(record))
+        written = self.stream.queue.finish(self.prepare(record))
         if written:
             self.apply(record)
         return written
 
-    def apply(self, record: Record) -> None:
-        self.last = record
-        if isinstance(record, Claimed):
-            self.state, self.claim, self.stopped, self.outcome = "running", record, None, None
-        elif isinstance(record, Stopped):
-            self.state, self.stopped = "unknown", record
-            return
-        elif isinstance(record, Finished) or (isinstance(record, Settled) and record.done):
-            self.state, self.outcome = "done", record
-        elif isinstance(record, Released | Settled):
-            self.state = "released"
-        elif isinstance(record, Undone):
-            self.state, self.undone = "undone", record
-        else:
-            return
-        self.damaged = False
-
-    def _read(self) -> bool:
-        before = self.stream.position
+    def _read(self) -> None:
         for item in self.stream.scan():
             if isinstance(item, Damage):
-                self.state, self.damaged = "unknown", True
+                self._known = table.observe(self._known, "damage")
             else:
-                self.apply(item[0])
-        return self.stream.position > before
+                self._known = table.read(self._known, item[0])
 
 
-def tag_for(record: Record) -> str:
+def _tag(record: Record) -> str | None:
     """Only keys with no outcome are tagged, so that listing them never scans the finished ones."""
+    if isinstance(record, Accepted):
+        return None
     return names.OPEN_KEYS if isinstance(record, Claimed | Stopped) else ""

@@ -10,8 +10,9 @@ from typing import Any, Literal
 from durable._format import codec
 from durable._format.durations import moment
 from durable._format.records import NULL, Notified, Settled, Status
-from durable._journal.approvals import Request, Standing
+from durable._journal.approvals import Request
 from durable._journal.backend import Backend
+from durable._journal.grants import Standing
 from durable._journal.keys import Key
 from durable._journal.runs import Summary
 from durable._journal.stream import log

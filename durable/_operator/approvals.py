@@ -11,6 +11,7 @@ from durable._format.durations import Duration, seconds, stamp
 from durable._format.records import NULL, Decided, Extended, Granted, Revoked
 from durable._journal import names
 from durable._journal.approvals import Request
+from durable._journal.grants import Standing
 from durable._journal.views import Approval, Grant, approval_info, grant_info
 from durable._operator.base import Operator, signed
 
@@ -109,10 +110,7 @@ class Approvals(Operator):
         if grant.granted is None:
             raise NotFound(f"There is no standing grant {grant_id!r} in {self._backend}. To list them: durable grants")
         while grant.revoked is None:
-            record = Revoked(at=self._now(), **signed(by, reason))
-            if grant.stream.append(record, ""):
-                grant.revoked = record
-            grant.refresh()
+            grant.revoke(Revoked(at=self._now(), **signed(by, reason)))
         return grant_info(grant)
 
     def _request(self, approval_id: str) -> Request:
@@ -137,7 +135,7 @@ class Approvals(Operator):
                 module=parked.module,
             )
             stream = self._backend.stream(names.GRANT + names.short_hash("grant", request.id))
-            stream.append(granted, names.grant_tag(parked.name, parked.standing))
+            Standing(stream).give(granted)
         self._backend.wake(parked.run)
         if (stands.verdict, stands.amended, stands.standing) != (decision.verdict, decision.amended, decision.standing):
             raise _already(request)

@@ -61,10 +61,9 @@ class Effects(Operator):
         while found.state == "unknown" and found.claim is claim:
             if losses := found.stream.losses:
                 accepted = Accepted(at=self._now(), damage=[loss.fingerprint for loss in losses], **signed(by, reason))
-                if not found.stream.append(accepted):
+                if not found.append(accepted):
                     found.refresh()
                     continue
-                found.stream.accept(accepted)
             if not found.append(Settled(at=self._now(), done=done, value=value, **signed(by, reason))):
                 found.refresh()
             elif not done:

@@ -5,13 +5,16 @@ A break replaces one attribute for a while. If that attribute is gone, or is no 
 
 import sys
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from unittest.mock import patch
 
 from durable import NotDone
 from durable._calls import attempt, boundary, compensation, effects, gates, steps, unknown, waits
 from durable._format import records
-from durable._journal import approvals, keys, runs, stream, writes
+from durable._journal import approvals, grants, keys, runs, stream, writes
+from durable._model import approvals as approval_table
+from durable._model import grants as grant_table
+from durable._model import keys as key_table
 from durable.store import Durability, Liveness
 from tests.simulation import program
 from tests.simulation.world import scenario_of, simulate, simulating
@@ -56,6 +59,7 @@ def the_key_is_committed_after_the_body():
             await claim(call, *owed.pop(call))
         await close(call, key, key.claim, record, *write)
 
+    yield key_table, "require_writable", lambda *record: None
     yield effects, "_claim", later
     yield effects, "_close", claim_and_close
 
@@ -88,7 +92,7 @@ def the_expected_position_is_ignored():
 @breaks(1)
 def an_unknown_key_is_run_again():
     async def free(call, invocation, key):
-        key.state = "free"
+        key._known = replace(key._known, phase="free")
 
     yield unknown, "resolve", free
 
@@ -129,7 +133,7 @@ def a_grant_is_not_spent():
     def forgetful(self, record, *after):
         if not isinstance(record, records.Spent):
             return append(self, record, *after)
-        self.spent = record
+        self._apply(record)
         return True
 
     yield approvals.Request, "append", forgetful
@@ -147,21 +151,15 @@ def an_amendment_is_dropped():
 
 @breaks(2)
 def a_standing_grant_outlives_its_revocation():
-    live = approvals.Standing.live
-
-    def unrevoked(self, now):
-        revoked, self.revoked = self.revoked, None
-        found, self.revoked = live(self, now), revoked
-        return found
-
-    yield approvals.Standing, "live", unrevoked
+    revoked = grant_table.TABLE["revoked"]._replace(moves={})
+    yield grant_table, "TABLE", {**grant_table.TABLE, "revoked": revoked}
     yield _appends(lambda append: append._replace(tag=None) if b'"t":"revoked"' in append.line else append)
 
 
 @breaks(2)
 def a_standing_grant_covers_every_scope():
-    yield approvals.Standing, "covers", lambda *scope: True
-    yield approvals.names, "grant_tag", lambda *scope: approvals.names.LIVE_GRANTS
+    yield grants.Standing, "covers", lambda *scope: True
+    yield grants.names, "grant_tag", lambda *scope: grants.names.LIVE_GRANTS
 
 
 @breaks(3)
@@ -170,6 +168,7 @@ def the_last_decision_wins():
         self.append(decision)
         return decision
 
+    yield approval_table, "require_writable", lambda *record: None
     yield approvals.Request, "decide", overrule
 
 
