@@ -51,7 +51,7 @@ class Stream:
         return [item[0] for item in self.scan() if not isinstance(item, Damage)]
 
     def append(self, record: Record, tag: str | None = None, after: Sequence[str] = ()) -> bool:
-        return self.queue.write(self, to_line(record), record.durability(), tag, after)
+        return self.queue.finish(self.post(record, tag, after))
 
     def post(self, record: Record, tag: str | None = None, after: Sequence[str] = ()) -> Write:
         """Queue an append without waiting for it, so that it can share a commit with the next."""

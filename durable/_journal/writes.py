@@ -1,4 +1,8 @@
-"""Group commit: appends queue up, and whoever has the turn writes all of them at once."""
+"""Group commit: appends queue up, and whoever has the turn writes all of them at once.
+
+Lines reach the store in the order in which they were queued, and each gets the answer that it would have got alone.
+The exception is a cursor that has conflicted: its later lines in that flush conflict too, since they rest on the first.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,7 @@ import asyncio
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
@@ -16,11 +20,11 @@ from durable._errors import StoreError
 from durable.store import Append, Durability, Store
 
 T = TypeVar("T")
-_tuple = tuple.__new__
-"""Builds a named tuple without its constructor, which is written in Python."""
 
 
 class Cursor(Protocol):
+    """One reader's place in a stream. A stream can have several, as when two runs meet on a key."""
+
     name: str
     position: int
 
@@ -40,6 +44,15 @@ class Write:
         self.after = after
         self.waiter: asyncio.Future[None] | None = None
         self.written: bool | StoreError | None = None
+
+    def at(self, position: int) -> Append:
+        return Append(self.cursor.name, position, self.line, self.durability, self.tag, self.after)
+
+    def answer(self, written: bool) -> None:
+        # The cursor moves first, since another thread goes on as soon as it sees `written`.
+        if written:
+            self.cursor.position += 1
+        self.written = written
 
     def result(self) -> bool:
         if isinstance(self.written, StoreError):
@@ -75,20 +88,6 @@ class WriteQueue:
         self._pending: deque[Write] = deque()
         self._scheduled = False
 
-    def write(self, cursor: Cursor, line: bytes, durability: Durability, tag: str | None, after: Sequence[str]) -> bool:
-        if not self._pending and self.turn.acquire(False):
-            try:
-                written = self.store.append(
-                    _tuple(Append, (cursor.name, cursor.position, line, durability, tag, after))
-                )
-                cursor.position += written
-                return written
-            finally:
-                self.turn.release()
-        write = Write(cursor, line, durability, tag, after)
-        self._pending.append(write)
-        return self.finish(write)
-
     def add(self, write: Write) -> None:
         """Queue it for the next flush."""
         self._pending.append(write)
@@ -100,6 +99,7 @@ class WriteQueue:
             offload(self._drain)
 
     def finish(self, write: Write) -> bool:
+        """Flush on this thread, unless another flush has already taken the write."""
         with self.turn:
             if write.written is None:
                 self._flush()
@@ -111,36 +111,88 @@ class WriteQueue:
             self._flush()
 
     def _flush(self) -> None:
-        batch = [self._pending.popleft() for _ in range(len(self._pending))]
-        if not batch:
-            return
-        ahead: dict[int, int] = {}
-        appends = []
-        for write in batch:
-            cursor = write.cursor
-            position = ahead[id(cursor)] = ahead.get(id(cursor), cursor.position - 1) + 1
-            appends.append(
-                _tuple(Append, (cursor.name, position, write.line, write.durability, write.tag, write.after))
-            )
+        batch = []
+        for _ in range(len(self._pending)):  # Other threads go on adding, and their lines wait for the next flush.
+            batch.append(self._pending.popleft())
         try:
-            for write, written in zip(batch, self.store.append_many(appends), strict=True):
-                write.cursor.position += written
-                write.written = written
+            if len(batch) == 1:  # A store can write one line without the cost of opening a transaction.
+                [write] = batch
+                write.answer(self.store.append(write.at(write.cursor.position)))
+            else:
+                self._send(batch)
         except BaseException as error:
-            for write in batch:
-                write.written = error if isinstance(error, StoreError) else StoreError(f"A write failed: {error!r}")
+            _fail(batch, error)
             if not isinstance(error, Exception):
                 raise
         finally:
-            _wake([write.waiter for write in batch if write.waiter])
+            _wake(batch)
+
+    def _send(self, batch: list[Write]) -> None:
+        conflicted: set[Cursor] = set()
+        for part in _parts(batch):
+            for write in part:
+                if write.cursor in conflicted:
+                    write.answer(False)
+            sent = [write for write in part if write.cursor not in conflicted]
+            for write, written in zip(sent, self.store.append_many(_appends(sent)), strict=True):
+                write.answer(written)
+                if not written:
+                    conflicted.add(write.cursor)
 
 
-def _wake(waiters: list[asyncio.Future[None]]) -> None:
-    def resolve(loop: asyncio.AbstractEventLoop) -> None:
-        for waiter in waiters:
-            if waiter.get_loop() is loop and not waiter.done():
-                waiter.set_result(None)
+def _parts(batch: list[Write]) -> Iterator[list[Write]]:
+    """Cut the batch, in order, so that no part has two cursors of one stream.
 
-    for loop in {waiter.get_loop() for waiter in waiters}:
+    After one conflict `append_many` fails the rest of that stream. A cursor that is behind would thus fail one that is
+    up to date, whose owner would then find nothing new to read and could not tell why.
+    """
+    part: list[Write] = []
+    cursors: dict[str, Cursor] = {}
+    for write in batch:
+        if cursors.get(write.cursor.name, write.cursor) is not write.cursor:
+            yield part
+            part, cursors = [], {}
+        cursors[write.cursor.name] = write.cursor
+        part.append(write)
+    if part:
+        yield part
+
+
+def _appends(writes: list[Write]) -> list[Append]:
+    """Each cursor's lines take the positions that follow it."""
+    positions: dict[Cursor, int] = {}
+    appends = []
+    for write in writes:
+        position = positions.get(write.cursor, write.cursor.position)
+        appends.append(write.at(position))
+        positions[write.cursor] = position + 1
+    return appends
+
+
+def _fail(batch: list[Write], error: BaseException) -> None:
+    """A write that has its answer keeps it, since its owner may already have gone on."""
+    if isinstance(error, StoreError):
+        failure = error
+    else:
+        failure = StoreError(f"A write failed: {error!r}")
+        failure.__cause__ = error
+    for write in batch:
+        if write.written is None:
+            write.written = failure
+
+
+def _wake(batch: list[Write]) -> None:
+    """Each loop is called once, however many of its tasks wait."""
+    waiters: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
+    for write in batch:
+        if waiter := write.waiter:
+            waiters.setdefault(waiter.get_loop(), []).append(waiter)
+    for loop in waiters:
         with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
-            loop.call_soon_threadsafe(resolve, loop)
+            loop.call_soon_threadsafe(_resolve, waiters[loop])
+
+
+def _resolve(waiters: list[asyncio.Future[None]]) -> None:
+    for waiter in waiters:
+        if not waiter.done():
+            waiter.set_result(None)

@@ -39,7 +39,8 @@ async def _nothing(*args, **kwargs):
 
 
 def _appends(change):
-    return writes, "_tuple", lambda kind, fields: change(kind(*fields))
+    at = writes.Write.at
+    return writes.Write, "at", lambda write, position: change(at(write, position))
 
 
 def _level(kind, durability):
