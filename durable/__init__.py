@@ -1,13 +1,8 @@
 """Decorators that make AI agents survive crashes, with effects that happen at most once."""
 
-from durable._calls.compensation import compensating
-from durable._calls.gates import Amendment
-from durable._calls.providers import provide
-from durable._calls.retry import Retry
-from durable._calls.scopes import bind, scope
-from durable._calls.unknown import Done, NotDone
-from durable._calls.values import Current, current, iteration, now, patched, random, uuid4
-from durable._calls.waits import sleep, wait_for_signal
+from durable._declare.answers import Done, NotDone
+from durable._declare.providers import provide
+from durable._declare.retry import Retry
 from durable._decorators import Description, approval_gate, describe, durable_step, side_effect, workflow
 from durable._errors import (
     AlreadyDecided,
@@ -51,7 +46,13 @@ from durable._journal.views import Approval, Effect, Grant, RunInfo, WaitingFor
 from durable._operator.journal import Journal
 from durable._operator.recovery import Report
 from durable._operator.timeline import Event, Timeline
-from durable._run.session import Run
+from durable._ops.compensation import compensating
+from durable._ops.gate import Amendment
+from durable._ops.run import Run
+from durable._ops.scope import bind, scope
+from durable._ops.timeout import timeout
+from durable._ops.values import Current, current, iteration, now, patched, random, uuid4
+from durable._ops.wait import sleep, wait_for_signal
 
 __all__ = [
     "KIND_APPROVAL",
@@ -118,6 +119,7 @@ __all__ = [
     "scope",
     "side_effect",
     "sleep",
+    "timeout",
     "to_seconds",
     "uuid4",
     "wait_for_signal",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -12,19 +11,21 @@ from typing import Any, Literal, TypeVar, overload
 
 import wrapt
 
-from durable._calls import frames, steps, streams
-from durable._calls.boundary import Boundary, EffectOptions, GateOptions, Invocation, Options
-from durable._calls.driver import SYNC, AsyncDriver, Driver, drive
-from durable._calls.frames import FRAME, Frame
-from durable._calls.parameters import Ignore, names_in
-from durable._calls.retry import Errors, Retry
-from durable._calls.templates import Template
+from durable._declare.boundary import Boundary, EffectOptions, GateOptions, Options
+from durable._declare.invocation import Invocation
+from durable._declare.parameters import Ignore, names_in
+from durable._declare.retry import Errors, Retry
+from durable._declare.templates import Template
+from durable._engine import context
+from durable._engine.calls import Frame
+from durable._engine.context import FRAME
 from durable._errors import UsageError
 from durable._format.durations import Duration
 from durable._operator.journal import Journal, default_backend
-from durable._run.children import call_child
-from durable._run.session import Session
-from durable._run.workflows import Workflow
+from durable._ops import run, step, stream
+from durable._ops.child import call_child
+from durable._ops.workflow import Launch, Workflow
+from durable._scheduler.drivers import SYNC, AsyncDriver, Driver, drive
 
 F = TypeVar("F", bound=Callable[..., Any])
 _WEEK = timedelta(days=7)
@@ -188,17 +189,18 @@ def workflow(
     def decorate(function: Any) -> Any:
         flow = Workflow(function, id, name, ignore, journal._backend if journal else None)
 
-        async def run(io: Driver, wrapped: Any, instance: object, args: Arguments, kwargs: Keywords) -> Any:
-            values, body = flow.parameters.bind(instance, args, kwargs), partial(wrapped, *args, **kwargs)
-            if frame := frames.running():
-                return await call_child(io, frame, flow, values, body)
+        async def start(io: Driver, wrapped: Any, instance: object, args: Arguments, kwargs: Keywords) -> Any:
+            values = flow.parameters.bind(instance, args, kwargs)
+            launch = Launch(flow, wrapped, values, as_called=partial(wrapped, *args, **kwargs))
+            if frame := context.running():
+                return await call_child(io, frame, launch)
             run_id = flow.run_id(values)
             plan = flow.plan(flow.backend or await io.blocking(default_backend), run_id, values)
-            return await flow.run(io, Session(plan), body)
+            return await launch.run(io, run.session(plan))
 
         if flow.is_async:
-            return _Wrapper(function, lambda *call: run(AsyncDriver(), *call), flow)
-        return _Wrapper(function, lambda *call: drive(run(SYNC, *call)), flow)
+            return _Wrapper(function, lambda *call: start(AsyncDriver(), *call), flow)
+        return _Wrapper(function, lambda *call: drive(start(SYNC, *call)), flow)
 
     made: Callable[[F], F] = _decorator(None, decorate)
     return made
@@ -269,42 +271,37 @@ def _boundary(options: Options, function: Any) -> Any:
 
     def find_frame() -> Frame | None:
         if guarded:
-            return frames.required(name)
-        frame = frames.active()
+            return context.required(name)
+        frame = context.active(name)
         if frame is None:
-            frames.warn_if_lost(name)
+            context.warn_if_lost(name)
         return frame
 
     def call_sync(wrapped: Any, instance: object, args: Arguments, kwargs: Keywords) -> Any:
-        frame = FRAME.get()
-        if frame is None and not (guarded or frames.attempts):
-            return wrapped(*args, **kwargs)
-        if (frame is None or frame.attempt.closed) and (frame := find_frame()) is None:
+        no_run_anywhere = FRAME.get() is None and not (guarded or context.attempts)
+        if no_run_anywhere or (frame := find_frame()) is None:
             return wrapped(*args, **kwargs)
         invocation = Invocation(boundary, wrapped, instance, args, kwargs)
-        return drive(steps.perform(steps.begin(SYNC, frame, invocation), invocation))
+        return drive(step.perform(step.make(SYNC, frame, invocation), invocation))
 
     async def call_async(wrapped: Any, instance: object, args: Arguments, kwargs: Keywords) -> Any:
         if (frame := find_frame()) is None:
             return await wrapped(*args, **kwargs)
         invocation = Invocation(boundary, wrapped, instance, args, kwargs)
-        return await steps.perform(steps.begin(AsyncDriver(), frame, invocation), invocation)
+        return await step.perform(step.make(AsyncDriver(), frame, invocation), invocation)
 
     def call_generator(wrapped: Any, instance: object, args: Arguments, kwargs: Keywords) -> Any:
         if (made_in := find_frame()) is None:
             return wrapped(*args, **kwargs)
         invocation = Invocation(boundary, wrapped, instance, args, kwargs)
 
-        def begin() -> streams.Rule:
+        def begin() -> stream.Rule:
             if made_in.attempt.closed:
                 raise UsageError(f"The stream {name} was first read after its run had ended. Read it inside the run.")
-            call = steps.begin(AsyncDriver() if boundary.is_async else SYNC, frames.active() or made_in, invocation)
-            call.generator = alive
-            return steps.perform(call, invocation)
+            io = AsyncDriver() if boundary.is_async else SYNC
+            return step.perform(step.make(io, context.active(name) or made_in, invocation), invocation)
 
-        generator = (streams.as_async_generator if boundary.is_async else streams.as_generator)(begin)
-        alive = weakref.ref(generator)
-        return generator
+        return stream.as_async_generator(begin) if boundary.is_async else stream.as_generator(begin)
 
     wrapper = call_generator if boundary.streams else call_async if boundary.is_async else call_sync
     return _Wrapper(function, wrapper, boundary)

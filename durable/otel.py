@@ -5,16 +5,18 @@ from __future__ import annotations
 from asyncio import CancelledError
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from durable._calls import observers
-from durable._calls.attempt import Attempt, Stop
-from durable._calls.boundary import Invocation
-from durable._calls.call import Call
+from durable._declare.invocation import Invocation
+from durable._engine import seams
+from durable._engine.calls import Call
+from durable._engine.plan import Plan
 from durable._errors import NotRecordable, RunCancelled, Suspended
 from durable._format import codec
 from durable._journal.stream import log
+from durable._scheduler.stops import Stop
 
 try:
     from opentelemetry import context, trace
@@ -35,24 +37,26 @@ def instrument(tracer_provider: trace.TracerProvider | None = None, *, arguments
         tracer_provider: It defaults to the global one.
         arguments: Also put each step's arguments on its span, less those in `ignore=`.
     """
-    observers.current = _Observer(trace.get_tracer("durable", tracer_provider=tracer_provider), arguments)
+    uninstrument()
+    seams.wrappers.append(_Tracing(trace.get_tracer("durable", tracer_provider=tracer_provider), arguments))
 
 
 def uninstrument() -> None:
     """Make no more spans. Those that are open still end."""
-    observers.current = None
+    seams.wrappers[:] = [wrapper for wrapper in seams.wrappers if not isinstance(wrapper, _Tracing)]
 
 
-class _Observer:
+class _Tracing(seams.Wrapper):
     def __init__(self, tracer: trace.Tracer, arguments: bool) -> None:
         self._tracer = tracer
         self._arguments = arguments
 
-    def attempt(self, run_id: str) -> observers.Watch:
-        return _Watch(self._start("run", {"durable.run.id": run_id}))
+    def attempt(self, plan: Plan) -> tuple[Plan, Callable[[seams.Ending], None]]:
+        watch = _Watch(self._start("run", {"durable.run.id": plan.run_id}))
+        return replace(plan, trace=watch.trace), watch.end
 
-    def call(self, call: Call) -> observers.End:
-        span, invocation = self._start(call.name, _step_attributes(call)), call.invocation
+    async def call(self, call: Call, invocation: Invocation | None, proceed: seams.Proceed) -> Any:
+        span = self._start(call.name, _step_attributes(call))
         if invocation and self._arguments and span.is_recording():
             span.set_attributes(_argument_attributes(call, invocation))
         inside, token = trace.set_span_in_context(span), None
@@ -63,7 +67,13 @@ class _Observer:
         else:
             token = context.attach(inside)
 
-        def end(error: BaseException | None) -> None:
+        failure: BaseException | None = None
+        try:
+            return await proceed()
+        except BaseException as error:
+            failure = error
+            raise
+        finally:
             if token:
                 context.detach(token)
             if usage := call.usage:
@@ -71,9 +81,8 @@ class _Observer:
                 span.set_attribute("gen_ai.usage.output_tokens", usage.output)
                 if usage.model:
                     span.set_attribute("gen_ai.response.model", usage.model)
-            _finish(span, error, bool(call.attempt.suspensions) and not call.attempt.fault)
-
-        return end
+            stops = call.attempt.stops
+            _finish(span, failure, bool(stops.suspensions) and not stops.fault)
 
     def _start(self, name: str, attributes: dict[str, str]) -> trace.Span:
         with _harmless():
@@ -90,10 +99,10 @@ class _Watch:
         _W3C.inject(carrier)
         self.trace = carrier.get("traceparent", "")
 
-    def end(self, attempt: Attempt | None, error: BaseException | None) -> None:
+    def end(self, ending: seams.Ending) -> None:
         context.attach(self._outside)  # A run may be left from another task than entered it, where a token is void.
-        if attempt:
-            span, opened, before = self._span, attempt.opened, attempt.history.began
+        if attempt := ending.attempt:
+            span, opened, before = self._span, attempt.opened, attempt.found.began
             span.update_name(f"run {opened.workflow or opened.agent}".strip())
             span.set_attributes(
                 {
@@ -103,14 +112,14 @@ class _Watch:
                 }
             )
             if attempt.lease:
-                span.set_attribute("durable.attempt.number", attempt.history.attempts + 1)
+                span.set_attribute("durable.attempt.number", attempt.found.attempts + 1)
             for name, value in (("gen_ai.workflow.name", opened.workflow), ("gen_ai.agent.name", opened.agent)):
                 if value:
                     span.set_attribute(name, value)
             if before and before.trace:
                 earlier = trace.get_current_span(_W3C.extract({"traceparent": before.trace}))
                 span.add_link(earlier.get_span_context())
-        _finish(self._span, error, False)
+        _finish(self._span, ending.stopped_by or ending.error, False)
 
 
 def _step_attributes(call: Call) -> dict[str, str]:

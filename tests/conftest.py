@@ -56,3 +56,9 @@ def journal(tmp_path, clock):
     """A journal on SQLite, for tests that stay in this process."""
     with Journal(f"sqlite:///{tmp_path}/journal.db", clock=clock) as made:
         yield made
+
+
+@pytest.fixture
+def short_stall(monkeypatch):
+    """For a test whose replay is meant to stall."""
+    monkeypatch.setattr("durable._scheduler.scheduler.STALL", 0.3)

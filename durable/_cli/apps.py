@@ -12,7 +12,7 @@ from durable._cli import terminal
 from durable._cli.options import Shared
 from durable._format.trees import describe
 from durable._journal.backend import Backend
-from durable._run.workflows import registry
+from durable._ops.workflow import registry
 
 
 def load(shared: Shared, apps: list[str]) -> Journal:

@@ -9,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from durable._calls.attempt import cancelled
 from durable._errors import AlreadyDecided, JournalCorrupt, RunBusy, StoreError, UsageError
 from durable._events import by_hand, decorated
 from durable._events.shapes import KIND_ITERATION, JournalEvent, RunMeta
@@ -49,11 +48,11 @@ class RunJournal:
 
         def opening(now: float) -> Iterator[Record]:
             history = runs.load(self._backend, run_id)[1]
-            if history.cancel:
-                raise cancelled(run_id, history.cancel)
-            if history.opened is None:
+            if history.run.cancel:
+                raise runs.cancelled(run_id, history.run.cancel)
+            if history.run.opened is None:
                 yield by_hand.opened(run_id, now, agent, task, dict(metadata or {}))
-            yield by_hand.began(now, history.attempts + 1)
+            yield by_hand.began(now, history.run.attempts + 1)
             if checkpoint_id is not None:
                 yield by_hand.checkpointed(now, checkpoint_id)
 
@@ -68,7 +67,7 @@ class RunJournal:
 
         def closing(now: float) -> list[Record]:
             history = runs.load(self._backend, run_id)[1]
-            return [by_hand.ended(now, history.attempts, outcome)] if history.opened else []
+            return [by_hand.ended(now, history.run.attempts, outcome)] if history.run.opened else []
 
         self._write(run_id, closing)
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import ClassVar, Literal
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 from durable.store import Durability
 
@@ -87,7 +87,9 @@ class Wait(Struct, omit_defaults=True, frozen=True):
     ref: str = ""
     until: float | None = None
     seen: tuple[str, ...] = ()
-    """The ids of the signals that the run has already received."""
+    """In format 1, the ids of the signals that the run has already received."""
+    passed: int | None = None
+    """How many lines of the signal's stream hold nothing more for the run."""
 
 
 class Ended(Record, tag="ended", kw_only=True):
@@ -99,11 +101,13 @@ class Ended(Record, tag="ended", kw_only=True):
     recovered: bool = False
     diverged: bool = False
     set_aside: bool = False
+    cut: bool = False
+    """Its parent no longer waits for it, so only its parent, or a person, may carry it on."""
     replayed: int = 0
     tokens_saved: int = 0
 
     def durability(self) -> Durability:
-        blocked = self.recovered or self.set_aside or self.status in ("suspended", "cancelled")
+        blocked = self.recovered or self.set_aside or self.cut or self.status in ("suspended", "cancelled")
         return Durability.HOST if blocked else Durability.PROCESS
 
 
@@ -134,10 +138,12 @@ class CallRecord(Record, kw_only=True):
     args: dict[str, str] = {}
     """A short digest of each argument, to name the one that changed."""
     unordered: bool = False
-    twin: bool = False
+    identical: bool = field(default=False, name="twin")
     """Another thread or task made an identical call."""
-    doubted: bool = False
-    """It was new while records of its name with other arguments were still to be replayed."""
+    behind: int = 0
+    """How many of the outcomes and chunks above this line had not been handed out when the call was made."""
+    optional: bool = False
+    """It was made while the run was stopping, so a replay may use it, and need not."""
 
 
 class Started(CallRecord, tag="started", kw_only=True):
@@ -167,6 +173,8 @@ class Outcome(CallRecord, kw_only=True):
     """Microseconds."""
     usage: Usage | None = None
     effects: list[Touched] = []
+    absorbed: bool = False
+    """The body was cancelled, and ended this way all the same."""
 
 
 class Returned(Outcome, tag="returned", kw_only=True):
@@ -180,6 +188,10 @@ class Failed(Outcome, tag="failed", kw_only=True):
     retrying: bool = False
     waited: float = 0.0
     """Seconds from the start of the attempt, which bound the wait for a cancellation on replay."""
+    unstarted: bool = False
+    """It was cancelled while it waited for a replay to end, so its cancellation has no turn to wait for."""
+    unseen: bool = False
+    """It was cancelled before its last chunk was handed out."""
     reopens: list[Ref] = []
     supersedes: list[Ref] = []
     loosens: list[Ref] = []
@@ -226,6 +238,15 @@ class Compensating(HostRecord, tag="compensating", kw_only=True):
     id: str
     error: Raw
     effects: list[Touched]
+
+
+class Abandoned(Record, tag="abandoned", kw_only=True):
+    """A cancellation left the block or child `id` with these effects, to be undone if the run ends without it."""
+
+    id: str
+    effects: list[Touched] = []
+    carried_on: bool = False
+    """It has finished after all, so nothing is owed."""
 
 
 class Noted(Record, tag="noted", kw_only=True):

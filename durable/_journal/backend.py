@@ -11,8 +11,8 @@ from collections.abc import Callable
 from typing import Any
 
 from durable._format.records import Signalled
-from durable._journal import names
-from durable._journal.approvals import Request, Standing
+from durable._journal import names, upgrade
+from durable._journal.approvals import Request
 from durable._journal.clock import Clock
 from durable._journal.grants import Standing
 from durable._journal.keys import Key

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from heapq import merge
 
-from durable._errors import NotFound, RunPruned
+from durable._errors import NotFound, RunCancelled, RunPruned
 from durable._format.records import Accepted, CancelAsked, Decided, Ended, Input, Opened, Status, Wait
 from durable._journal import names
 from durable._journal.backend import Backend
-from durable._journal.history import History
 from durable._journal.stream import Stream, backwards, records_in
+from durable._model.history import History
 from durable.store import Listed
 
 FINISHED = ("succeeded", "failed", "cancelled")
 OPEN_TAGS = ("running", "interrupted", "suspended")
+CUT_BY_PARENT = "Its parent cut it short, so only its parent carries it on."
 _PAGE = 200
 
 
@@ -35,7 +36,7 @@ def summary_of(backend: Backend, run_id: str) -> Summary | None:
     if not first:
         return None
     opened = next((record for record in records_in(first[0], name, 0) if isinstance(record, Opened)), None)
-    opened = opened or load(backend, run_id)[1].opened or stand_in(run_id)
+    opened = opened or load(backend, run_id)[1].run.opened or stand_in(run_id)
     # Asked before the end is read: a holder writes its end record and only then lets go.
     status: Status = "running" if store.is_held(name) else "interrupted"
     updated, cancelled, ended = 0.0, False, None
@@ -75,7 +76,7 @@ def load(backend: Backend, run_id: str) -> tuple[Stream, History]:
 def input_of(backend: Backend, run_id: str) -> Input | None:
     name = names.RUN + run_id
     opening = (record for line in backend.store.read(name, 1, 1) for record in records_in(line, name, 1))
-    return next((record for record in opening if isinstance(record, Input)), None) or load(backend, run_id)[1].input
+    return next((record for record in opening if isinstance(record, Input)), None) or load(backend, run_id)[1].run.input
 
 
 def stand_in(run_id: str) -> Opened:
@@ -103,14 +104,14 @@ def listed(backend: Backend, tags: tuple[str, ...], after: Summary | None = None
 
 
 def can_move(backend: Backend, run_id: str, status: Status, ended: Ended | None) -> bool:
-    if ended and ended.set_aside:
+    if ended and (ended.set_aside or ended.cut):
         return False
     if status == "suspended" and ended:
-        return any(_is_over(backend, run_id, wait) for wait in ended.waits)
+        return any(is_over(backend, run_id, wait) for wait in ended.waits)
     return status == "interrupted"
 
 
-def _is_over(backend: Backend, run_id: str, wait: Wait) -> bool:
+def is_over(backend: Backend, run_id: str, wait: Wait) -> bool:
     now = backend.clock.time()
     if wait.until is not None and now >= wait.until:
         return True
@@ -122,21 +123,23 @@ def _is_over(backend: Backend, run_id: str, wait: Wait) -> bool:
             return not backend.key(wait.ref).open
         case "sender":
             return backend.key(wait.ref).state != "running"
+        case "signal" if wait.passed is not None:
+            return backend.store.length(names.signals_of(run_id) + wait.ref) > wait.passed
         case "signal":
             return bool({signal.id for signal in backend.signals(run_id, wait.ref)[1]} - set(wait.seen))
         case "child":
             child = summary_of(backend, wait.ref)
             if child is None or child.status in FINISHED:
                 return True
-            return can_move(backend, child.id, child.status, child.ended) and not backend.store.is_held(
-                names.RUN + child.id
-            )
+            is_cut = bool(child.ended and child.ended.cut)
+            can_go_on = is_cut or can_move(backend, child.id, child.status, child.ended)
+            return can_go_on and not backend.store.is_held(names.RUN + child.id)
     return False
 
 
-def withdraw_approvals(backend: Backend, history: History, reason: str) -> None:
+def withdraw_approvals(backend: Backend, approval_ids: Iterable[str], reason: str) -> None:
     """No call will ever read these, so nobody should be asked."""
-    for approval_id in list(history.approvals):
+    for approval_id in list(approval_ids):
         request = backend.request(approval_id)
         if not request.stream.losses:  # Even one not yet parked, which a frozen holder could still write.
             request.decide(Decided(at=backend.clock.time(), verdict="withdrawn", reason=reason))
@@ -144,5 +147,16 @@ def withdraw_approvals(backend: Backend, history: History, reason: str) -> None:
 
 def belongings(backend: Backend, run_id: str, history: History) -> list[str]:
     """The streams of a run's approvals and signals. Its keys belong to the namespace."""
-    approvals = [names.APPROVAL + each for each in history.approvals]
+    approvals = [names.APPROVAL + each for each in history.approvals.calls]
     return approvals + [entry.stream for entry in backend.store.streams(names.signals_of(run_id))]
+
+
+def own_children(backend: Backend, run_id: str, child_ids: Iterable[str]) -> list[Summary]:
+    """A child belongs to the run that first called it."""
+    found = (summary_of(backend, child_id) for child_id in list(child_ids))
+    return [child for child in found if child and child.opened.ancestors[:1] == [run_id]]
+
+
+def cancelled(run_id: str, record: CancelAsked) -> RunCancelled:
+    reason = f": {record.reason!r}" if record.reason else ""
+    return RunCancelled(f"Run {run_id!r} was cancelled by {record.by!r}{reason}. Use a new run id to start again.")

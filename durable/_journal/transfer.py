@@ -16,8 +16,7 @@ from dataclasses import dataclass, replace
 from durable._errors import StoreError
 from durable._format.records import Imported, Importing
 from durable._journal import names, upgrade
-from durable._journal.receipt import Receipt, has_history, overtaken, turn
-from durable._journal.receipt import require_ready as require_ready
+from durable._journal.receipt import Receipt, has_history, overtaken, require_ready, turn
 from durable._stores import NoJournal, open_store
 from durable.store import UNTERMINATED, Append, Durability, Lease, Listed, Store
 

@@ -32,7 +32,7 @@ class Cursor(Protocol):
 class Write:
     """A line that waits for its position. `written` is `False` after a conflict."""
 
-    __slots__ = ("after", "cursor", "durability", "line", "tag", "waiter", "written")
+    __slots__ = ("after", "cursor", "durability", "line", "tag", "waiters", "written")
 
     def __init__(
         self, cursor: Cursor, line: bytes, durability: Durability, tag: str | None, after: Sequence[str]
@@ -42,7 +42,7 @@ class Write:
         self.durability = durability
         self.tag = tag
         self.after = after
-        self.waiter: asyncio.Future[None] | None = None
+        self.waiters: list[asyncio.Future[None]] = []
         self.written: bool | StoreError | None = None
 
     def at(self, position: int) -> Append:
@@ -185,7 +185,7 @@ def _wake(batch: list[Write]) -> None:
     """Each loop is called once, however many of its tasks wait."""
     waiters: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
     for write in batch:
-        if waiter := write.waiter:
+        for waiter in list(write.waiters):
             waiters.setdefault(waiter.get_loop(), []).append(waiter)
     for loop in waiters:
         with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.

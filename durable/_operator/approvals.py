@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from durable._calls import amendments
+from durable._declare import amendments
 from durable._errors import AlreadyDecided, NotFound, UsageError
 from durable._format.durations import Duration, seconds, stamp
 from durable._format.records import NULL, Decided, Extended, Granted, Revoked

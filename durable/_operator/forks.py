@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from msgspec import structs
 
+from durable._engine import opening
 from durable._errors import AlreadyDecided, JournalCorrupt, NotFound, UsageError
 from durable._format.records import (
     CallRecord,
@@ -23,7 +24,6 @@ from durable._journal import names, runs
 from durable._journal.views import RunInfo, run_info
 from durable._operator.base import Operator
 from durable._operator.timeline import Builder, Event
-from durable._run import opening
 
 _COPIED = (Input, CallRecord, Chunk, Voided, Drifted, Marked, Compensating)
 

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, Self
 
+from durable._engine.plan import Plan
 from durable._errors import UsageError
 from durable._format import codec
 from durable._format.durations import Duration, seconds
@@ -23,8 +24,7 @@ from durable._operator.forks import Forks
 from durable._operator.recovery import Recovery
 from durable._operator.runs import Runs
 from durable._operator.upkeep import Upkeep
-from durable._run.opening import Plan
-from durable._run.session import Run
+from durable._ops.run import Run
 from durable._stores import open_store
 from durable.store import Store
 

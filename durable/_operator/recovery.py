@@ -11,9 +11,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from durable._calls import order
-from durable._calls.attempt import Stop
-from durable._calls.driver import SYNC, drive
+from durable._engine import opening
+from durable._engine.opening import NotDue, SetAside
+from durable._engine.plan import Plan
+from durable._engine.session import Session
 from durable._errors import (
     DurableError,
     JournalCorrupt,
@@ -31,10 +32,10 @@ from durable._journal import names, runs
 from durable._journal.stream import log
 from durable._journal.views import RunInfo, notify, run_info
 from durable._operator.base import Operator
-from durable._run import opening, workflows
-from durable._run.opening import NotDue, Plan, SetAside
-from durable._run.session import Session
-from durable._run.workflows import NeedsCaller, Workflow
+from durable._ops.run import session as session_for
+from durable._ops.workflow import NeedsCaller, Workflow, find
+from durable._scheduler.drivers import SYNC, drive
+from durable._scheduler.stops import Stop
 
 Hook = TypeVar("Hook", bound=Callable[[str], object])
 Verdict = Literal[
@@ -160,8 +161,7 @@ class Recovery(Operator):
         except (Exception, Stop, BaseExceptionGroup) as error:
             if session is None or session.owns(error):
                 return Report(id=run_id, outcome=_verdict(error), detail=str(error))
-            reached_its_end = session.root.stopped or not order.has_records_ahead(session.root)
-            if not reached_its_end:
+            if session.root and not session.root.stopped and session.root.lane.has_records_ahead():
                 return Report(
                     id=run_id, outcome="diverged", detail=f"Before its last record, it raises {describe(error)}"
                 )
@@ -170,7 +170,8 @@ class Recovery(Operator):
     def _prepare(self, plan: Plan) -> tuple[Session, Callable[[], Any]]:
         opened = runs.existing(self._backend, plan.run_id).opened
         recorded = runs.input_of(self._backend, plan.run_id)
-        return workflows.find(plan.run_id, opened, recorded).call_again(plan, recorded)
+        session = session_for(plan)
+        return session, find(plan.run_id, opened, recorded).call_again(session, recorded)
 
     def _dispatch(self, run_id: str) -> Report | None:
         """Whether the run can move is decided again under its lease, so only one of several racers calls it."""
@@ -243,7 +244,7 @@ class Recovery(Operator):
     def _has_crashed_often(self, summary: runs.Summary) -> bool:
         """Such a run goes alone, so that the one that kills the process does not get its neighbours set aside."""
         with suppress(StoreError, JournalCorrupt):  # Its dispatch reports these.
-            return summary.status == "interrupted" and runs.load(self._backend, summary.id)[1].crashes >= 2
+            return summary.status == "interrupted" and runs.load(self._backend, summary.id)[1].run.crashes >= 2
         return False
 
     def _look(self, busy: set[str], *, patient: bool) -> list[runs.Summary]:

@@ -8,9 +8,8 @@ from typing import Any, get_args
 
 import msgspec
 
-from durable._calls import frames
-from durable._calls.attempt import cancelled
-from durable._errors import AlreadyDecided, DurableError, RunBusy, Suspended, UsageError
+from durable._engine import cancelling
+from durable._errors import AlreadyDecided, DurableError, Suspended, UsageError
 from durable._format import codec
 from durable._format.lines import Damage, version_of
 from durable._format.records import CancelAsked, Status
@@ -19,7 +18,6 @@ from durable._journal.stream import log
 from durable._journal.views import RunInfo, run_info
 from durable._operator.base import Operator, signed
 from durable._operator.timeline import Builder, Timeline
-from durable._run import opening
 
 _TAGS = {"interrupted": ("running", "interrupted", names.SET_ASIDE), None: (*get_args(Status), names.SET_ASIDE)}
 
@@ -77,9 +75,9 @@ class Runs(Operator):
             unfinished.run_id = run_id
             raise unfinished
         history = runs.load(self._backend, run_id)[1]
-        if history.cancel and summary.status == "cancelled":
-            raise cancelled(run_id, history.cancel)
-        return codec.decode(history.output.value, f"result of run {run_id!r}") if history.output else None
+        if history.run.cancel and summary.status == "cancelled":
+            raise runs.cancelled(run_id, history.run.cancel)
+        return codec.decode(history.run.output.value, f"result of run {run_id!r}") if history.run.output else None
 
     def signal(
         self, run_id: str, name: str, payload: Any = None, *, id: str | None = None, by: str | None = None
@@ -106,7 +104,7 @@ class Runs(Operator):
     def cancel(self, run_id: str, reason: str = "", *, by: str | None = None) -> RunInfo:
         """Stop a run and its children at their next boundary, and withdraw their approvals. Nothing is undone."""
         summary = runs.existing(self._backend, run_id)
-        if not self._cancel(run_id, CancelAsked(at=self._now(), **signed(by, reason))):
+        if not cancelling.cancel(self._backend, run_id, CancelAsked(at=self._now(), **signed(by, reason))):
             raise AlreadyDecided(f"Run {run_id!r} has already succeeded, so there is nothing to cancel.")
         if summary.opened.ancestors:
             self._backend.wake(summary.opened.ancestors[0])
@@ -132,28 +130,3 @@ class Runs(Operator):
         for child in history.children:
             if child not in seen:
                 yield from self._streams_of(child, seen)
-
-    def _cancel(self, run_id: str, record: CancelAsked) -> bool:
-        backend = self._backend
-        stream, history = runs.load(backend, run_id)
-        while history.cancel is None or opening.status_of(history) == "succeeded":
-            if opening.status_of(history) == "succeeded" or not stream.position:
-                return False
-            created = history.opened.at if history.opened else 0.0
-            # It goes in the run's own stream, so the holder's next write runs into it and no step pays to poll.
-            if stream.append(record, names.run_tag("cancelled", created) if history.ended else None):
-                break
-            before = stream.position
-            history.load(stream.scan())
-            if stream.position == before:
-                raise RunBusy(f"Run {run_id!r} changed while it was being cancelled. Try again.")
-        for attempt in list(frames.attempts):
-            if attempt.run_id == run_id:
-                attempt.touched_at = 0.0
-        runs.withdraw_approvals(backend, history, "The run was cancelled.")
-        for child_id in history.children:
-            child = runs.summary_of(backend, child_id)
-            if child and child.opened.ancestors[:1] == [run_id]:
-                self._cancel(child_id, record)
-        opening.close_bracket(backend, run_id)
-        return True

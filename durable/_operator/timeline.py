@@ -44,8 +44,9 @@ class Event:
     number: int
     """Its place in the timeline, from 1."""
     kind: str
-    """`attempt`; `step`, `model`, `tool`, `effect`, `child`, `sleep`, `signal`, `value`, `scope` or `block` for a call;
-    or a note: `iteration`, `patch`, `drift`, `compensation`, `cancel`, `loss` or a `RunJournal`'s `event`."""
+    """`attempt`; `step`, `model`, `tool`, `effect`, `child`, `sleep`, `signal`, `timeout`, `value`, `scope` or `block`
+    for a call; or a note: `iteration`, `patch`, `drift`, `compensation`, `cancel`, `loss` or a `RunJournal`'s
+    `event`."""
     name: str
     status: str = ""
     """For a call: `done`, `failed`, `cancelled`, `closed`, `in flight`, `waiting`, `interrupted`, `unknown` or

@@ -18,7 +18,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from durable._calls import bodies
+from durable._engine import seams
 from durable._errors import NotRecordable, Suspended
 from durable._format import codec
 from durable.testing._clock import SkippableClock
@@ -64,7 +64,7 @@ class Child:
         if numpy := sys.modules.get("numpy.random"):
             numpy.seed()  # A new process would, and a fork reseeds only the standard library.
         tripwire = Tripwire(self.ledger, self.target, lambda: clock._skipped + self.ahead)
-        bodies.run = tripwire.body(bodies.run)  # type: ignore[assignment]
+        seams.wrappers.append(tripwire)
         with redirected(self.url, clock, tripwire.store):
             ending = self._call()
             ending.imported = [name for name in list(sys.modules) if name not in loaded and _is_library(name)]

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from durable._calls.driver import outside_loop
-from durable._calls.retry import Errors, error_classes
+from durable._declare.retry import Errors, error_classes
 from durable._errors import UsageError
 from durable._format.durations import Duration, seconds
+from durable._scheduler.drivers import outside_loop
 from durable.testing._child import call, warm_up
 from durable.testing._clock import SkippableClock
 from durable.testing._policy import Policy

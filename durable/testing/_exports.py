@@ -4,25 +4,23 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import msgspec
 
-from durable._calls import order
-from durable._calls.attempt import Stop
-from durable._calls.driver import outside_loop
+from durable._engine import seams
+from durable._engine.calls import Frame
+from durable._engine.plan import Plan
 from durable._errors import UsageError
 from durable._format import lines
 from durable._format.trees import describe
 from durable._journal import names
 from durable._journal.clock import Clock
 from durable._operator.journal import Journal
-from durable._run import opening
-from durable._run.session import Session
+from durable._scheduler.drivers import outside_loop
+from durable._scheduler.stops import Stop
 from durable.store import Append
 from durable.testing._child import call
 from durable.testing._redirect import redirected
@@ -57,7 +55,7 @@ def replay_export(
         journal = Journal()
         for stream, records in saved.streams.items():
             for position, record in enumerate(records):
-                journal._backend.store.append(Append(stream, position, lines.to_line(lines.decode(record))))
+                journal._backend.store.append(Append(stream, position, lines.from_export(record)))
         runs = [stream.removeprefix(names.RUN) for stream in saved.streams if stream.startswith(names.RUN)]
         for run_id in runs:
             start = flow if flow and run_id == saved.id else _by_id(journal, run_id)
@@ -75,7 +73,7 @@ def _read(export: Mapping[str, Any] | str | os.PathLike[str]) -> _Export:
             raise UsageError(f"The export holds no record of its run {saved.id!r}.")
         for records in saved.streams.values():
             for record in records:
-                lines.decode(record)
+                lines.from_export(record)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise UsageError(f"This is not what `durable export` or Journal.export gives: {error}.") from error
     return saved
@@ -85,41 +83,47 @@ def _by_id(journal: Journal, run_id: str) -> Callable[[], Any]:
     return lambda: journal.resume(run_id)
 
 
+class _Judge(seams.Wrapper):
+    """Makes the attempt a check, and says what was wrong with it."""
+
+    def __init__(self, run_id: str, same_result: bool) -> None:
+        self._run_id = run_id
+        self._same_result = same_result
+        self.verdict: str | None = None
+
+    def attempt(self, plan: Plan) -> tuple[Plan, Callable[[seams.Ending], None]]:
+        if plan.run_id != self._run_id:
+            raise UsageError(f"The flow starts the run {plan.run_id!r}, and the export is of {self._run_id!r}.")
+        return replace(plan, checking=True), self._judge
+
+    def _judge(self, ending: seams.Ending) -> None:
+        if ending.root:
+            self.verdict = _verdict(ending.root, ending if self._same_result else ending._replace(output=None))
+            raise Stop  # Nothing after the run is replayed, so none of it may run.
+
+
 def _replay(run_id: str, start: Callable[[], Any], same_result: bool) -> str:
-    begin, end = opening.begin, Session.end
-    found: list[str] = []
-
-    def begin_checking(plan: opening.Plan, *args: Any) -> Any:
-        if plan.run_id != run_id:
-            raise UsageError(f"The flow starts the run {plan.run_id!r}, and the export is of {run_id!r}.")
-        return begin(replace(plan, checking=True), *args)
-
-    async def judge(session: Session, io: Any, error: BaseException | None, output: Any = None) -> None:
-        with suppress(Exception):
-            await end(session, io, error, output)
-        found.append(_verdict(session, error, output if same_result else None))
-        raise Stop  # Nothing after the run is replayed, so none of it may run.
-
-    with patch.object(opening, "begin", begin_checking), patch.object(Session, "end", judge):
+    judge = _Judge(run_id, same_result)
+    with seams.installed(seams.wrappers, judge):
         try:
             outside_loop(lambda: call(start))
         except (Exception, Stop, BaseExceptionGroup) as error:
-            if not found:
+            if judge.verdict is None:
                 return describe(error)
-    return found[0] if found else "The flow never starts it."
+    return "The flow never starts it." if judge.verdict is None else judge.verdict
 
 
-def _verdict(session: Session, error: BaseException | None, output: msgspec.Raw | None) -> str:
-    history = session.root.attempt.history
-    if session.stopped_by:
-        return str(session.stopped_by)
-    if history.ended and history.ended.status == "succeeded":
-        if session.root.stopped:
+def _verdict(root: Frame, ending: seams.Ending) -> str:
+    run, error, output = root.attempt.found, ending.error, ending.output
+    if ending.stopped_by:
+        return str(ending.stopped_by)
+    if run.status == "succeeded":
+        if root.stopped:
             return "It had succeeded, and now makes a call that it did not make then."
         if error:
             return f"It had succeeded, and now raises {describe(error)}"
-        if output and history.output and (problem := difference(bytes(history.output.value), bytes(output))):
+        if output and run.output and (problem := difference(bytes(run.output.value), bytes(output))):
             return f"Its result changes: {problem}."
-    elif error and not session.root.stopped and order.has_records_ahead(session.root):
+    elif error and not root.stopped and root.lane.has_records_ahead():
         return f"Before its last record, it raises {describe(error)}"
     return ""

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Raw
 
-from durable._calls.unknown import Done, NotDone
+from durable._declare.answers import Done, NotDone
 from durable._format import codec
 
 

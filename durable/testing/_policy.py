@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from durable._calls.unknown import Done, NotDone
+from durable._declare.answers import Done, NotDone
 from durable._journal.views import Approval, Effect
 from durable._operator.journal import Journal
 

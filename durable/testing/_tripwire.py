@@ -7,15 +7,15 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, cast
 
 import wrapt
-from msgspec import Raw
 
-from durable._calls.boundary import Invocation
-from durable._calls.call import Call
+from durable._declare.invocation import Invocation
+from durable._engine import seams
+from durable._engine.calls import Call
 from durable._errors import NotRecordable
 from durable._format import codec
 from durable._format.lines import whole
@@ -25,10 +25,9 @@ from durable.testing._ledger import Ledger
 
 _GRACE = 1.0
 _FOR_EVER = 3600.0
-Body = Callable[[Call, Invocation, list[Raw]], Awaitable[Any]]
 
 
-class Tripwire:
+class Tripwire(seams.Wrapper):
     """From the chosen point on, nothing is written and no body begins.
 
     Effects that are under way in other threads and tasks get a moment to end, so that their outcomes are known.
@@ -43,27 +42,24 @@ class Tripwire:
     def store(self, store: Store) -> Store:
         return cast(Store, _Watched(store, self))
 
-    def body(self, run: Body) -> Body:
-        async def watched(call: Call, invocation: Invocation, chunks: list[Raw]) -> Any:
-            effect, key = invocation.boundary.effect, (call.attempt.backend.namespace, call.key)
-            with self._under_way(effect is not None) as may_begin:
-                if may_begin and not effect:
-                    value = await run(call, invocation, chunks)
-                elif may_begin and effect:
-                    self._ledger.write("body", key, "began", None)
-                    try:
-                        value = await run(call, invocation, chunks)
-                    except effect.not_applied:
-                        self._ledger.write("body", key, "began" if chunks else "not applied", None)
-                        raise
-                    with suppress(NotRecordable):
-                        result = [*map(codec.decode, chunks)] if invocation.boundary.streams else value
-                        self._ledger.write("body", key, "returned", bytes(codec.encode(result)))
-            if self._reach(f"just after the body of {call.name} returns"):
-                await call.io.pause(_FOR_EVER)
-            return value
-
-        return watched
+    async def body(self, call: Call, invocation: Invocation, proceed: seams.Proceed) -> Any:
+        effect, key = invocation.boundary.effect, (call.attempt.backend.namespace, call.key)
+        with self._under_way(effect is not None) as may_begin:
+            if may_begin and not effect:
+                value = await proceed()
+            elif may_begin and effect:
+                self._ledger.write("body", key, "began", None)
+                try:
+                    value = await proceed()
+                except effect.not_applied:
+                    self._ledger.write("body", key, "began" if call.chunks else "not applied", None)
+                    raise
+                with suppress(NotRecordable):
+                    result = [*map(codec.decode, call.chunks)] if invocation.boundary.streams else value
+                    self._ledger.write("body", key, "returned", bytes(codec.encode(result)))
+        if self._reach(f"just after the body of {call.name} returns"):
+            await call.io.pause(_FOR_EVER)
+        return value
 
     def write(self, what: str, write: Callable[[], Any]) -> Any:
         if not self._reach(f"before {what}"):

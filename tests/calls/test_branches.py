@@ -61,10 +61,11 @@ def test_a_timeout_still_cancels_a_step_after_a_sibling_has_parked(journal):
     async def gated(): ...
 
     async def body():
-        async with asyncio.timeout(None) as timeout:
-            parked = asyncio.ensure_future(gated())
-            parked.add_done_callback(lambda task: (task.exception(), timeout.reschedule(0)))
-            await hang(3600)
+        parked = asyncio.ensure_future(gated())
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.8):
+                await hang(3600)
+        await parked
 
     with pytest.raises(durable.ApprovalPending):
         run(journal, body)

@@ -144,13 +144,16 @@ def test_gates_in_a_pool_of_one_thread_all_park(journal, refund):
     assert len(journal.approvals()) == 3
 
 
-def test_out_of_order_other_arguments_ask_again(journal, refund, paid):
+def test_in_a_branch_other_arguments_never_use_the_approval(journal, refund, paid, short_stall):
     def flow(amount):
         return lambda: asyncio.run(asyncio.to_thread(refund, "a", amount))
 
     journal.approve(park(journal, flow(250)))
-    second = park(journal, flow(2500))
-    assert paid == [] and journal.approval(second).arguments["amount"] == 2500
+    with pytest.raises(durable.Diverged, match="refund"), journal.run("r"):
+        flow(2500)()
+    with journal.run("r"):
+        flow(250)()
+    assert paid == [250]
 
 
 def test_a_denial_stands_against_a_looser_gate_a_standing_grant_and_a_new_scope(journal, refund, paid):

@@ -79,7 +79,7 @@ def test_an_unfinished_step_counts_once_it_holds_a_record(journal, ran):
 
 
 @pytest.mark.parametrize("through", [lambda function, name: function(name), in_thread], ids=["in order", "in a thread"])
-def test_renaming_a_scope_does_not_repeat_its_keyless_effect(journal, ran, through):
+def test_renaming_a_scope_does_not_repeat_its_keyless_effect(journal, ran, through, short_stall):
     keyless = side_effect(lambda: ran.append("effect"))
 
     def branch(name):
@@ -173,7 +173,7 @@ def test_one_scope_name_cannot_be_open_in_two_tasks(journal):
         asyncio.run(flow())
 
 
-def test_a_changed_argument_in_a_thread_holds_back_new_effects_on_every_resume(journal, step, act, ran):
+def test_a_changed_argument_in_a_thread_holds_back_new_effects_on_every_resume(journal, step, act, ran, short_stall):
     with interrupted(journal):
         in_thread(step, "old"), in_thread(act, "old")
     for _ in range(2):

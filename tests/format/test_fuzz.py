@@ -12,8 +12,8 @@ from random import Random
 import pytest
 
 from durable import JournalCorrupt, NotRecordable, UsageError
-from durable._calls.parameters import Parameters
-from durable._calls.templates import Text
+from durable._declare.parameters import Parameters
+from durable._declare.templates import Text
 from durable._format import codec, lines
 from durable._format.records import Returned
 from durable._format.standard import BUILDERS

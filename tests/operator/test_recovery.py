@@ -5,7 +5,7 @@ import pytest
 
 import durable
 from durable import durable_step, workflow
-from durable._run import workflows
+from durable._ops import workflow as workflows
 from tests.support.world import until
 
 

@@ -8,8 +8,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from unittest.mock import patch
 
-from durable import NotDone
 from durable._calls import attempt, boundary, compensation, effects, gates, steps, unknown, waits
+
+from durable import NotDone
 from durable._format import records
 from durable._journal import approvals, grants, keys, runs, stream, writes
 from durable._model import approvals as approval_table

@@ -45,7 +45,7 @@ class Oracle:
         family, _, name = append.stream.partition("/")
         if record["t"] == "accepted":
             self.accepted.add(append.stream)
-        elif family != "signal":
+        elif family not in ("signal", "index"):
             getattr(self, f"_{family}")(name, record, process, append.position)
 
     def _key(self, key, record, process, position):

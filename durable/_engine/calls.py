@@ -1,0 +1,353 @@
+"""The tree of an attempt: a frame is an open scope, a call is made in a frame, and a call's body is a frame in turn.
+
+Making a `Call` gives it its id and takes its record, if it has one, from its frame's lane. That is the only time that a
+record is asked for, and it does no I/O and never waits.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from msgspec import Raw
+
+from durable._engine.attempt import Attempt
+from durable._errors import NotRecordable, Suspended
+from durable._format import codec, identity
+from durable._format.records import CallRecord, Failed, Started, Touched, Usage, Wait
+from durable._journal import names, runs
+from durable._journal.stream import log
+from durable._model.calls import STEP_KINDS, Past, unpacked
+from durable._replay.divergence import diverged
+from durable._replay.failures import Given, Made, Trail
+from durable._replay.lanes import Lane
+from durable._replay.unasked import Unasked
+from durable._scheduler import host
+from durable._scheduler.callers import Caller, caller, is_main_task, weakly
+from durable._scheduler.drivers import Driver
+from durable._scheduler.stops import Stop, Suspension
+from durable._scheduler.tickets import Ticket
+
+T = TypeVar("T")
+R = TypeVar("R", bound=CallRecord)
+PRECONDITIONS: ContextVar[tuple[Callable[[Call], None], ...]] = ContextVar("durable_preconditions", default=())
+"""What an open stream requires of the calls that its reader makes, and that the reader's tasks and threads do."""
+_PREVIOUS: ContextVar[tuple[Lane, str] | None] = ContextVar("durable_previous", default=None)
+
+
+class Frame:
+    """The run itself, the body of a call, or a `scope` or compensating block within one of those."""
+
+    __slots__ = (
+        "ambient", "amendments", "attempt", "call", "callers", "ended", "failure", "lane", "main_task", "open_scopes",
+        "outer_body", "owner", "stopped", "trail", "unasked", "went_live",
+    )  # fmt: skip
+
+    def __init__(self, attempt: Attempt, call: Call | None, lane: Lane, *, is_body: bool = True) -> None:
+        self.attempt = attempt
+        self.call = call
+        self.lane = lane
+        self.outer_body: Frame | None = None if is_body or call is None else call.frame.body
+        self.unasked: tuple[Unasked, ...] = call.unasked if call else (attempt.scheduler.unasked,)
+        """Where its records count: in the run, and then in each independent scope around it."""
+        self.owner: Caller | None = call.who if call else caller()
+        self.main_task: Caller | None = None
+        self.stopped = False
+        """A stop has passed through it, so whatever its code does next rests on a result that never came."""
+        self.ended = False
+        """The run's own code has returned or raised. Only the calls in flight may make more."""
+        self.failure: BaseException | None = None
+        """That of a block which has failed. No call may start in it."""
+        self.went_live = False
+        self.ambient = sys.exception()
+        """What was already being handled when it opened."""
+        self.trail: Trail = self.outer_body.trail if self.outer_body else []
+        self.callers: dict[str, object] = {}
+        self.open_scopes: dict[str, None] = {}
+        self.amendments: tuple[Any, ...] = ()
+
+    @property
+    def body(self) -> Frame:
+        """The run or the call that it is part of. Stored, this would make each frame a cycle for the collector."""
+        return self.outer_body or self
+
+    def in_lane(self, who: Caller) -> bool:
+        if who == self.owner or who is self.main_task:
+            return True
+        if isinstance(who, int) or self.owner != host.get_ident() or not is_main_task(who):
+            return False
+        self.main_task = who
+        return True
+
+    def outward(self) -> Iterator[Frame]:
+        frame: Frame | None = self
+        while frame:
+            yield frame
+            frame = frame.call.frame if frame.call else None
+
+    def calls(self) -> Iterator[Call]:
+        """The calls and scopes that are open around this one, the nearest first."""
+        return (frame.call for frame in self.outward() if frame.call)
+
+    def previous_call(self) -> str:
+        """The id of the last call from outside the lane by this task or, before it started, by its starter."""
+        previous = _PREVIOUS.get()
+        return previous[1] if previous and previous[0] is self.lane else ""
+
+    def stop(self) -> Stop:
+        for frame in self.outward():
+            frame.stopped = True
+        return self.attempt.stops.stop()
+
+    def diverge(self, problem: str) -> Stop:
+        return self.attempt.halt(diverged(self.attempt.run_id, problem))
+
+
+class Call(Ticket):
+    __slots__ = ("attempt", "digests", "frame", "id", "kind", "name", "ordered", "past", "started", "unasked")
+
+    label = ""
+    """What a scope is shown as."""
+    key = ""
+    """That of an effect, once it is known."""
+    usage: Usage | None = None
+    touched: dict[Touched, None] | None = None
+    inner: Frame | None = None
+    """Its body, or its scope."""
+    chunks: Sequence[Raw] = ()
+    """What its stream has yielded: all of it for an effect, whose key must hold it, and otherwise the latest."""
+    has_unseen_chunk = False
+    """Its stream has recorded a chunk that has not been handed out."""
+    since = 0.0
+    identical = False
+    optional = False
+    on_record = False
+    _has_written = False
+    _inner_lane: Lane | None = None
+
+    def __init__(
+        self, io: Driver, frame: Frame, name: str, kind: str, digests: dict[str, str], *, independent: bool = False
+    ) -> None:
+        super().__init__(io, caller(), frame.call)
+        self.frame = frame
+        self.attempt = attempt = frame.attempt
+        self.name = name
+        self.kind = kind
+        self.digests = digests
+        self.unasked = (*frame.unasked, Unasked()) if independent else frame.unasked
+        self.ordered = frame.in_lane(self.who)
+        """It is in its frame's lane."""
+        self.past: Past | None = None
+        """What was on record when it was made."""
+        self.started: Started | None = None
+        """Its latest start, of this attempt or an earlier one."""
+        if attempt.stops.stopping or frame.call or frame.ended:
+            self._require_going()
+        for precondition in PRECONDITIONS.get():
+            precondition(self)
+        self.id = self._identify(identity.call_id(frame.lane.id, name, digests))
+        if self.id in frame.lane.pending:
+            self.take(self.id)
+        else:
+            attempt.scheduler.arrive(self, None)
+        handling = sys.exception()
+        handling = None if handling is frame.body.ambient else handling
+        if frame.trail or handling is not None:
+            frame.trail.append(Made((frame.lane.id, self.id), frame.lane, kind, self.ordered, handling))
+
+    def __str__(self) -> str:
+        return f"{self.name} in run {self.attempt.run_id!r}"
+
+    def _require_going(self) -> None:
+        stops, frame = self.attempt.stops, self.frame
+        if stops.fault or (frame.stopped and self.ordered):
+            raise self.stop()
+        self.optional = self.is_late or bool(frame.call and frame.call.optional and frame.outer_body)
+        is_inside_a_call = frame.body.call in self.attempt.scheduler.room.live
+        if not (stops.stopping or is_inside_a_call) and any(outer.ended for outer in frame.outward()):
+            log.warning("%s was refused: the run has ended, and had not waited for this thread or task", self)
+            raise Stop(f"Run {self.attempt.run_id!r} has ended. Let this exception pass.")
+
+    def _identify(self, first: str) -> str:
+        frame = self.frame
+        if self.ordered and not frame.callers:
+            return frame.lane.next_id(first)
+        with self.attempt.scheduler.lock:
+            found = frame.lane.next_id(first)
+            if not self.ordered:
+                _PREVIOUS.set((frame.lane, found))
+                if self.kind in (*STEP_KINDS, "signal"):
+                    self.identical = frame.callers.setdefault(first, weakly(self.who)) != weakly(self.who)
+                    self.attempt.history.has_identical_calls |= self.identical
+            return found
+
+    def take(self, recorded: str) -> None:
+        """Ask for this record."""
+        past = self.past = unpacked(self.frame.lane.pending[recorded])
+        self.id, self.started, self.on_record = recorded, past.started, True
+        # The records inside it count before its own stops counting, so that the barrier is never open in between.
+        if past.outcome is None and not past.reopened and self.kind != "effect":
+            self._inner_lane = self._open_lane()
+        del self.frame.lane.pending[recorded]
+        self.attempt.scheduler.arrive(self, past)
+
+    # Where it stands
+
+    @property
+    def is_reentered(self) -> bool:
+        """Whether it has inner records that the replay cannot end without."""
+        return bool(self._inner_lane and next(self._inner_lane.unasked(), None))
+
+    @property
+    def is_tried_again(self) -> bool:
+        """Whether its failure was voided, or its cut did not come again, and it has not started again since."""
+        past = self.past
+        return bool(past and (past.reopened or past.was_cut) and self.started is past.started)
+
+    @property
+    def keeps_its_deadline(self) -> bool:
+        """A wait that failed gets a new one when it is tried again. One that was only cancelled does not."""
+        reopened = self.past and self.past.reopened
+        return self.started is not None and not (reopened and reopened.how != "cancelled")
+
+    @property
+    def is_late(self) -> bool:
+        """Whether the run is stopping, and this is no part of a call that is being let finish."""
+        body = self.frame.body
+        return self.attempt.stops.stopping and (body.stopped or body.call is None)
+
+    @property
+    def in_a_branch(self) -> bool:
+        return not all(each.ordered for each in (self, *self.frame.calls()))
+
+    # Its body
+
+    def open(self, *, is_body: bool = True) -> Frame:
+        lane, self._inner_lane = self._inner_lane or self._open_lane(), None
+        if not is_body and lane.pending:
+            self.frame.lane.inner_scopes.append(lane)
+        self.inner = Frame(self.attempt, self, lane, is_body=is_body)
+        return self.inner
+
+    def drop_inner_records(self) -> None:
+        """Its body has ended, or is not about to run, so the replay cannot wait for what is recorded inside it."""
+        lane, self._inner_lane = self._inner_lane or (self.inner and self.inner.lane), None
+        if lane and (lane.pending or lane.inner_scopes):
+            lane.closed = True
+            self.attempt.scheduler.drop_records()
+
+    def _open_lane(self) -> Lane:
+        lane = self.attempt.lane(self.id, self.frame.lane)
+        for unasked in self.unasked if lane.pending else ():
+            unasked.add(lane)
+        return lane
+
+    # Stopping and waiting
+
+    def stop(self) -> Stop:
+        return self.frame.stop()
+
+    def diverge(self, problem: str) -> Stop:
+        return self.frame.diverge(problem)
+
+    def require_no_fault(self) -> None:
+        if self.attempt.stops.fault:
+            raise self.stop()
+
+    def require_in_time(self) -> None:
+        """A call that comes after a stop may park, so that a person is asked now. It may start nothing new."""
+        if self.attempt.stops.fault or self.is_late:
+            raise self.stop()
+
+    def require_wanted(self) -> None:
+        for frame in self.frame.outward():
+            if frame.failure:
+                if not self.ordered:
+                    log.warning("%s was refused: the compensating block around it has failed", self)
+                raise frame.failure
+
+    async def park(self, error: Suspended, wait: Wait) -> None:
+        """Wait for an answer, or suspend the run. It can return with no answer, so ask again afterwards."""
+        self.drop_inner_records()
+        backend, run_id = self.attempt.backend, self.attempt.run_id
+        await self.attempt.scheduler.park(
+            self, Suspension(error, wait), lambda: self.ask(runs.is_over, backend, run_id, wait)
+        )
+
+    def suspend(self, error: Suspended, wait: Wait) -> Stop:
+        """Suspend the run now, whatever its other branches are doing."""
+        self.attempt.scheduler.suspend(Suspension(error, wait))
+        return self.stop()
+
+    def ask(self, function: Callable[..., T], *args: Any) -> Awaitable[T]:
+        return self.attempt.writer.ask(self.io, function, *args)
+
+    async def pause(self, seconds: float) -> None:
+        await self.io.pause(self.attempt.backend.clock.wait(seconds))
+
+    # Values
+
+    def encode(self, value: object, what: str) -> Raw:
+        try:
+            return codec.encode(value, what)
+        except NotRecordable as error:
+            raise NotRecordable(f"{self}: {error}") from error.__cause__
+
+    def decode(self, raw: Raw | bytes, what: str = "result") -> Any:
+        """A value that cannot be rebuilt stops the run unharmed, as a change of code does."""
+        try:
+            return codec.decode(raw, what)
+        except NotRecordable as error:
+            raise self.attempt.halt(NotRecordable(f"{self}: {error}")) from error
+
+    def touch(self, effect: Touched) -> None:
+        """Answer for an effect, as do the calls and blocks around this one."""
+        self.attempt.touched[effect] = None
+        for call in (self, *self.frame.calls()):
+            if call.touched is None:
+                call.touched = {}
+            call.touched[effect] = None
+
+    # Records
+
+    def record(self, kind: type[R], **fields: Any) -> R:
+        return kind(
+            at=self.attempt.now(),
+            id=self.id,
+            name=self.name,
+            scope=self.frame.lane.id,
+            kind=self.kind,
+            args=identity.shortened(self.digests),
+            unordered=not self.ordered,
+            identical=self.identical,
+            optional=self.optional,
+            **fields,
+        )
+
+    def post(self, record: CallRecord) -> int:
+        """Queue one of its records. The first in a scope also records the start of the scopes around it."""
+        outer = self.frame.call
+        if outer and not outer.on_record:
+            with self.attempt.scheduler.lock:
+                if not outer.on_record:
+                    outer.post(outer.record(Started, label=names.storable(outer.label[:200])))
+        made_after = None if self._has_written else self.made_after
+        position = self.attempt.post(record, made_after=made_after, keep_value=self.frame.body.call is not None)
+        self.on_record = self._has_written = True
+        if isinstance(record, Started):
+            self.started = record
+        return position
+
+    async def start(self, **fields: Any) -> None:
+        self.post(self.record(Started, **fields))
+        await self.attempt.writer.confirm(self.io)
+        self.require_no_fault()
+
+    def give(self, error: BaseException, record: Failed, position: int) -> None:
+        """Note that the caller is given this failure, in case it goes on to end the body."""
+        frame = self.frame
+        scopes = (outer.call for outer in frame.outward() if outer.outer_body is frame.body)
+        in_a_branch = not self.ordered or any(scope and not scope.ordered for scope in scopes)
+        frame.trail.append(Given((frame.lane.id, self.id), frame.lane, in_a_branch, error, record, position))

@@ -1,0 +1,209 @@
+"""The start of an attempt: take the run exclusively, read it, and record that the attempt began."""
+
+from __future__ import annotations
+
+import secrets
+
+from msgspec import structs
+
+from durable._engine.attempt import Attempt
+from durable._engine.plan import Plan
+from durable._errors import Diverged, DurableError, RunBusy, UsageError
+from durable._format import identity
+from durable._format.records import Began, CancelAsked, Ended, Record, Wait
+from durable._journal import names, runs
+from durable._journal.backend import Backend
+from durable._journal.receipt import require_ready
+from durable._journal.stream import Stream
+from durable._model.history import History
+from durable.store import Lease
+
+RECOVERY_LIMIT = 5
+Tagged = list[tuple[Record, str | None]]
+
+
+class NotDue(DurableError):
+    """A recovery found, with the run in hand, that there is nothing for it to do."""
+
+
+class SetAside(DurableError):
+    """A recovery found that the run keeps killing its process."""
+
+
+def begin(plan: Plan) -> Attempt:
+    backend, run_id = plan.backend, plan.run_id
+    lease = None if plan.checking else take(backend, run_id)
+    try:
+        while True:
+            stream, history = runs.load(backend, run_id)
+            _require_same_call(plan, history)
+            if plan.checking or history.run.status == "succeeded":
+                if plan.recovering:
+                    raise NotDue
+                if lease:
+                    lease.release()  # Nothing will be written, so any number of callers can have the result at once.
+                return _attempt(plan, stream, history, None)
+            if lease is None:
+                raise _busy(run_id)
+            if _record_beginning(plan, stream, history, lease):
+                if not _orphaned(backend, history):
+                    return _attempt(plan, stream, history, lease)
+                stream.append(CancelAsked(at=backend.clock.time(), by="its parent"))
+    except BaseException:
+        if lease:
+            lease.release()
+        raise
+
+
+def submit(plan: Plan) -> None:
+    """Record a run and its input, due at once, for a worker to start."""
+    backend = plan.backend
+    require_ready(backend.store)
+    while True:
+        runs.require_not_pruned(backend, plan.run_id)
+        stream, history = runs.load(backend, plan.run_id)
+        _require_same_call(plan, history)
+        if history.run.began or history.run.ended:
+            return
+        now = backend.clock.time()
+        records = _first_records(plan, stream, history)
+        queued = Ended(at=now, attempt=0, status="suspended", detail="Submitted.", waits=[Wait("timer", until=0.0)])
+        if append_all(stream, [*records, (queued, _tag(history, "suspended"))]):
+            return
+
+
+def take(backend: Backend, run_id: str) -> Lease | None:
+    """The run's lease. A run that has succeeded can do without."""
+    require_ready(backend.store)
+    lease = backend.hold(run_id)
+    try:
+        runs.require_not_pruned(backend, run_id)
+        if lease is None and getattr(runs.summary_of(backend, run_id), "status", None) != "succeeded":
+            raise _busy(run_id)
+    except BaseException:
+        if lease:
+            lease.release()
+        raise
+    return lease
+
+
+def close_bracket(backend: Backend, run_id: str) -> None:
+    """Record the end of an attempt whose holder died, or the cancellation that it never got to."""
+    lease = backend.hold(run_id)
+    if lease is None:
+        return
+    try:
+        while True:
+            stream, history = runs.load(backend, run_id)
+            if not stream.position or append_all(stream, _closing(backend, history)):
+                return
+    finally:
+        lease.release()
+
+
+def _record_beginning(plan: Plan, stream: Stream, history: History, lease: Lease) -> bool:
+    """`False` if someone appended since the run was read: an operator, or a holder that has lost its lease."""
+    backend, run_id, now = plan.backend, plan.run_id, plan.backend.clock.time()
+    if not lease.held():
+        raise _busy(run_id)
+    closing = _closing(backend, history) if history.run.began or history.run.cancel else []
+    if history.run.cancel:
+        if not append_all(stream, closing):
+            return False
+        raise runs.cancelled(run_id, history.run.cancel)
+    if plan.recovering:
+        if not (stream.position and runs.can_move(backend, run_id, history.run.status, history.run.ended)):
+            raise NotDue
+        if history.run.crashes >= RECOVERY_LIMIT:
+            detail = f"Set aside after {RECOVERY_LIMIT} recoveries that died. Fix the cause, then: durable resume"
+            aside = Ended(at=now, attempt=history.run.attempts, status="interrupted", detail=detail, set_aside=True)
+            if not append_all(stream, [(aside, _tag(history, names.SET_ASIDE))]):
+                return False
+            raise SetAside(detail)
+    records = _first_records(plan, stream, history)
+    began = Began(
+        at=now, attempt=history.run.attempts + 1, holder=lease.holder, recovered=plan.recovering, trace=plan.trace
+    )
+    return append_all(
+        stream, [*records, *closing, (began, None if records and not stream.position else _tag(history, "running"))]
+    )
+
+
+def _orphaned(backend: Backend, history: History) -> bool:
+    """Asked after the child is on record. A cancel is recorded before it looks for children, so one sees the other."""
+    ancestors = history.run.opened.ancestors if history.run.opened else []
+    return any(run and run.cancelling for run in (runs.summary_of(backend, each) for each in ancestors))
+
+
+def _first_records(plan: Plan, stream: Stream, history: History) -> Tagged:
+    records: Tagged = []
+    now = plan.backend.clock.time()
+    if history.run.opened is None:
+        is_lost = history.run.began or history.scopes or history.run.input
+        root, seed = plan.opened.root or plan.run_id, plan.opened.seed or secrets.token_hex(16)
+        opened = runs.stand_in(plan.run_id) if is_lost else structs.replace(plan.opened, at=now, root=root, seed=seed)
+        history.apply(opened)
+        records += [] if is_lost else [(opened, _tag(history, "running"))]
+    if plan.input and history.run.input is None:
+        records.append((structs.replace(plan.input, at=now), None))
+    return records
+
+
+def _closing(backend: Backend, history: History) -> Tagged:
+    status, now = history.run.status, backend.clock.time()
+    if history.run.ended and history.run.ended.status == status:
+        return []
+    detail = "Its process ended, or lost its lease."
+    if cancel := history.run.cancel:
+        runs.withdraw_approvals(backend, history.approvals.calls, "The run was cancelled.")
+        detail = f"Cancelled by {cancel.by}" + (f": {cancel.reason}" if cancel.reason else ".")
+    return [(Ended(at=now, attempt=history.run.attempts, status=status, detail=detail), _tag(history, status))]
+
+
+def append_all(stream: Stream, records: Tagged) -> bool:
+    writes = [stream.post(record, tag) for record, tag in records]
+    return all([stream.queue.finish(write) for write in writes])  # noqa: C419
+
+
+def _tag(history: History, status: str) -> str:
+    return names.run_tag(status, history.run.created)
+
+
+def _attempt(plan: Plan, stream: Stream, history: History, lease: Lease | None) -> Attempt:
+    attempt = Attempt(plan, stream, history, lease)
+    attempt.pin_failures("")
+    return attempt
+
+
+def _require_same_call(plan: Plan, history: History) -> None:
+    if history.run.opened and history.run.opened.by_hand:
+        raise UsageError(f"Run {plan.run_id!r} is recorded by hand, through a RunJournal. Use another id.")
+    if history.run.opened and history.run.opened.forked_from and not (history.run.began or history.run.ended):
+        raise UsageError(
+            f"The fork {plan.run_id!r} was cut short while it was copied. Run the same `durable fork` again."
+        )
+    was, now = history.run.opened.workflow if history.run.opened else "", plan.opened.workflow
+    if was and now and was != now:
+        raise Diverged(
+            f"Run {plan.run_id!r} belongs to the workflow {was}, and {now} now claims its id. Give each workflow ids "
+            f"of its own or, if it was renamed, pass name={was!r}."
+        )
+    if history.run.input and plan.input:
+        # A parameter that was added since, and is left at its default, is no other input.
+        recorded = history.run.input.args
+        given = {
+            name: digest for name, digest in plan.digests.items() if name in recorded or name not in plan.defaulted
+        }
+        if identity.combined(given) == history.run.input.digest:
+            return
+        changed = identity.changed(recorded, given)
+        raise Diverged(
+            f"Run {plan.run_id!r} was started with another value for {', '.join(map(repr, changed))}. Pass the same "
+            "input to carry it on, or use another id for another run."
+        )
+
+
+def _busy(run_id: str) -> RunBusy:
+    return RunBusy(
+        f"Run {run_id!r} is held by another attempt. Wait for it to end; see: durable show {names.shell(run_id)}"
+    )

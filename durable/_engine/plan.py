@@ -1,0 +1,26 @@
+"""What an attempt is asked to be."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from durable._format.records import Input, Opened
+from durable._journal.backend import Backend
+
+
+@dataclass(frozen=True)
+class Plan:
+    backend: Backend
+    run_id: str
+    opened: Opened = field(default_factory=lambda: Opened(at=0.0, root="", seed=""))
+    input: Input | None = None
+    digests: dict[str, str] = field(default_factory=dict)
+    defaulted: frozenset[str] = frozenset()
+    recovering: bool = False
+    checking: bool = False
+    """It only replays: it runs no body, and writes nothing."""
+    accept_drift: bool = False
+    is_child: bool = False
+    """Its parent is calling it."""
+    trace: str = ""
+    """Recorded with the attempt's start, for the next attempt's span to link to."""

@@ -1,0 +1,94 @@
+"""The boundary of a run, as `journal.run` and `@workflow` both use it: where a stop becomes its public error."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import FrameType
+
+from msgspec import Raw
+
+from durable._engine import closing, context, opening, seams
+from durable._engine.attempt import Attempt
+from durable._engine.calls import Frame
+from durable._engine.plan import Plan
+from durable._errors import DurableError
+from durable._journal.stream import log
+from durable._scheduler.drivers import Driver
+from durable._scheduler.tickets import Bystander
+
+
+class Session:
+    root: Frame | None = None
+    stopped_by: BaseException | None = None
+    """The error that the kit itself raised at the boundary, as opposed to one from the user's code."""
+
+    def __init__(self, plan: Plan, finishing: closing.Finishing) -> None:
+        self.plan = plan
+        self._finishing = finishing
+        self._watchers: list[Callable[[seams.Ending], None]] = []
+
+    def owns(self, error: BaseException) -> bool:
+        """Whether this error cannot be the workflow's own: the boundary raised it, or the attempt never began."""
+        return self.root is None or error is self.stopped_by
+
+    async def begin(self, io: Driver, generator: FrameType | None = None) -> Frame:
+        """`generator` is the one that holds the run open, if any does."""
+        self.root = self.stopped_by = None
+        plan = self.plan
+        for wrapper in seams.wrappers:
+            plan, watcher = wrapper.attempt(plan)
+            self._watchers.append(watcher)
+        try:
+            attempt = await io.blocking(opening.begin, plan)
+        except BaseException as error:
+            self.stopped_by = error
+            self._tell(seams.Ending(None, None, error))
+            io.deliver()
+            raise
+        log.debug("Run %r: attempt %d began", attempt.run_id, attempt.found.attempts + 1)
+        lane = attempt.lane("", None)
+        if lane.pending:
+            attempt.scheduler.unasked.add(lane)
+        root = self.root = Frame(attempt, None, lane)
+        context.enter(root, generator)
+        self._hand_back = attempt.scheduler.take_over()
+        if io.cancelled:
+            await self.end(io, io.cancelled)
+        return root
+
+    async def end(self, io: Driver, error: BaseException | None, output: Raw | None = None) -> None:
+        root = self.root
+        assert root
+        attempt = root.attempt
+        waiter = Bystander(io, None, attempt.stops)
+        attempt.scheduler.note_branches(waiter)
+        was_inside = context.leave(attempt)
+        try:
+            if attempt.closed:  # This is a forked child, leaving its parent's `with`.
+                return
+            try:
+                await closing.end(waiter, root, error, output, self._finishing)
+            finally:
+                await self._release(io, attempt)
+                self._tell(seams.Ending(root, error, self.stopped_by, output))
+        finally:
+            if was_inside:
+                self._hand_back()
+        parents = attempt.opened.ancestors
+        if attempt.lease and attempt.backend.wake_hooks and parents and not context.is_inside_another(attempt):
+            await io.blocking(attempt.backend.wake, parents[0])
+        io.deliver()
+        if isinstance(self.stopped_by, DurableError) and not closing.is_interruption(error):
+            raise self.stopped_by from self.stopped_by.__cause__
+
+    async def _release(self, io: Driver, attempt: Attempt) -> None:
+        attempt.close()
+        del context.attempts[attempt]
+        if attempt.lease:
+            await io.blocking(attempt.lease.release)
+        self.stopped_by = attempt.stops.public_error()
+        log.debug("Run %r: attempt ended, stopped by %s", attempt.run_id, type(self.stopped_by).__name__)
+
+    def _tell(self, ending: seams.Ending) -> None:
+        while self._watchers:
+            self._watchers.pop()(ending)

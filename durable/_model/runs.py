@@ -1,0 +1,66 @@
+"""How a run stands, from the records that bracket its attempts.
+
+    record       changes
+    opened       what the run is
+    input        its arguments
+    began        an attempt holds it, and no end stands; a recovery counts as a crash until it makes progress
+    output       its result
+    ended        that end stands; any but an interruption is progress
+    cancel       it is cancelled, unless it has succeeded; the first one stands
+
+No record is refused here, since any line may follow a lost one. The conditional append orders the writers.
+"""
+
+from __future__ import annotations
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from durable._format.records import Began, CancelAsked, Ended, Input, Opened, Output, Record, Status
+
+
+class RunState(Struct, frozen=True):
+    opened: Opened | None = None
+    input: Input | None = None
+    output: Output | None = None
+    began: Began | None = None
+    ended: Ended | None = None
+    """The end of the latest attempt, if it has one."""
+    cancel: CancelAsked | None = None
+    attempts: int = 0
+    crashes: int = 0
+    """Recoveries in a row that died and recorded nothing new."""
+
+    @property
+    def status(self) -> Status:
+        """As long as nobody holds it."""
+        status = self.ended.status if self.ended else "interrupted"
+        return "cancelled" if self.cancel and status != "succeeded" else status
+
+    @property
+    def created(self) -> float:
+        return self.opened.at if self.opened else 0.0
+
+
+def after(run: RunState, record: Record) -> RunState:
+    match record:
+        case Opened():
+            return replace(run, opened=record)
+        case Input():
+            return replace(run, input=record)
+        case Began():
+            crashes = run.crashes + 1 if record.recovered else 0
+            return replace(run, began=record, ended=None, attempts=record.attempt, crashes=crashes)
+        case Output():
+            return replace(run, output=record)
+        case Ended():
+            died = record.status == "interrupted" and not record.diverged
+            return replace(run, ended=record, crashes=run.crashes if died else 0)
+        case CancelAsked():
+            return replace(run, cancel=run.cancel or record)
+    return run
+
+
+def progressed(run: RunState) -> RunState:
+    """A call has returned."""
+    return replace(run, crashes=0)

@@ -1,0 +1,66 @@
+"""Running the user's function, in a frame of its own.
+
+A step's body runs in its caller's task, and is cancelled as a plain function is. An effect's body is shielded, since
+cutting it would only lose its outcome.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from durable._declare.invocation import Invocation
+from durable._engine import live, seams
+from durable._engine.calls import Call, Frame
+from durable._engine.context import FRAME
+from durable._engine.live import Result
+from durable._format.usage import usage_of
+from durable._ops import stream
+from durable._scheduler import deadlines
+from durable._scheduler.callers import caller
+
+
+async def run_step(call: Call, invocation: Invocation) -> Result:
+    await call.attempt.writer.look(call.io)
+    call.require_no_fault()
+    call.io.deliver()
+    value = await run(call, invocation)
+    return Result(value, call.encode(value, "result"))
+
+
+async def run(call: Call, invocation: Invocation) -> Any:
+    frame = call.open()
+    if seams.wrappers:
+        proceed = partial(_run_in, frame, call, invocation)
+        value = await seams.wrapped(proceed, lambda wrapper, inner: wrapper.body(call, invocation, inner))
+    else:
+        value = await _run_in(frame, call, invocation)
+    if frame.stopped or (call.attempt.stops.fault and frame.lane.has_calls):
+        raise call.stop()  # The body may have swallowed a stop, and then its result rests on a call that never ran.
+    live.require_finished(frame)
+    if call.kind == "model" and not invocation.boundary.streams:
+        call.usage = usage_of(value)
+    return value
+
+
+async def _run_in(frame: Frame, call: Call, invocation: Invocation) -> Any:
+    boundary = invocation.boundary
+    if boundary.streams:
+        return await stream.pump(call, invocation.wrapped(*invocation.args, **invocation.kwargs), frame)
+    if boundary.is_async and boundary.effect:
+        call.shielded = True
+        return await call.io.shielded(partial(_in_own_task, frame, invocation), deadlines.watch_for_firing())
+    token = FRAME.set(frame)
+    try:
+        value = invocation.wrapped(*invocation.args, **invocation.kwargs)
+        return await value if boundary.is_async else value
+    finally:
+        with suppress(ValueError):  # The collector closes an abandoned task from whatever context it runs in.
+            FRAME.reset(token)
+
+
+async def _in_own_task(frame: Frame, invocation: Invocation) -> Any:
+    frame.owner = caller()
+    FRAME.set(frame)
+    return await invocation.wrapped(*invocation.args, **invocation.kwargs)

@@ -1,0 +1,231 @@
+"""The admission that asks a person.
+
+A gated call goes only under a grant that is bound to it and its exact arguments, or under a standing grant. Either is
+spent before the body runs. A call that was parked stays parked, however its gate has been changed since.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from durable._declare import amendments
+from durable._declare.boundary import Gate
+from durable._declare.parameters import durable_id
+from durable._engine import live
+from durable._engine.calls import Call
+from durable._engine.context import outside_the_run
+from durable._engine.seams import Go, Park, Refuse
+from durable._errors import ApprovalDenied, ApprovalPending
+from durable._format.records import NULL, Decided, Parked, Spent, Wait
+from durable._journal import names
+from durable._journal.approvals import Request
+from durable._journal.backend import Backend
+from durable._journal.views import notify
+from durable._ops import effect
+from durable._ops.terms import Terms
+
+
+@dataclass(frozen=True)
+class Amendment:
+    """A gated call that ran with other arguments than it asked for."""
+
+    name: str
+    changes: dict[str, Any]
+
+
+async def admit(call: Call, terms: Terms) -> Go[Terms] | Park | Refuse:
+    live.require_whole(call)
+    was_parked = call.started.approval if call.started else ""
+    request = await call.ask(_read, call.attempt.backend, was_parked) if was_parked else None
+    if request and _is_used_up(call, terms, request):
+        request = None
+    if request is None and (denial := await _earlier_denial(call, terms)):
+        call.post(terms.as_record(call))
+        return Refuse(denial)
+    if request is None or request.decided is None:
+        unasked = await _without_asking(call, terms, is_parked=request is not None, was_parked=bool(was_parked))
+        if unasked:
+            return Go(unasked)
+        request = await _ask(call, terms, request)
+    if request.decided is None:
+        return Park(_pending(call, request.id), Wait("approval", request.id))
+    if request.decided.verdict != "approved":
+        return Refuse(_denial(call, request.id, request.decided))
+    return Go(await _spend(call, terms, request, request.decided))
+
+
+def _read(backend: Backend, approval_id: str) -> Request:
+    return backend.request(approval_id).whole().expire_if_due(backend.clock.time())
+
+
+def _is_used_up(call: Call, terms: Terms, request: Request) -> bool:
+    """After a failure that ended the run, silence is asked again. So is a body that ran with no key to guard it."""
+    if request.decided is None:
+        return False
+    if request.decided.verdict == "approved" and request.parked is None:
+        return True  # What was approved is lost.
+    if not call.is_tried_again:
+        return False
+    spent = request.spent or request.stream.damage  # A lost line may be the one that spent it.
+    return request.decided.verdict in ("expired", "withdrawn") or bool(spent and not terms.invocation.boundary.effect)
+
+
+async def _earlier_denial(call: Call, terms: Terms) -> ApprovalDenied | None:
+    approvals = call.attempt.history.approvals
+    with call.attempt.scheduler.lock:
+        repeated = approvals.repeated_by(terms.as_record(call)) if approvals.calls else []
+    for earlier in repeated:
+        decided = (await call.ask(_read, call.attempt.backend, earlier)).decided
+        if decided and decided.verdict == "denied":
+            return _denial(call, earlier, decided)
+    return None
+
+
+# Going on unasked
+
+
+async def _without_asking(call: Call, terms: Terms, *, is_parked: bool, was_parked: bool) -> Terms | None:
+    """Nobody is asked about an effect that is done, a call that `when` lets by, or one under a standing grant."""
+    gate = terms.invocation.boundary.gate
+    if terms.invocation.boundary.effect:
+        key = await effect.find_key(call, terms)
+        if is_parked or call.is_late:
+            is_done = key.state in ("done", "undone") and bool(key.claim and key.claim.digest == terms.digest)
+        else:
+            is_done = await effect.has_outcome(call, effect.asker(call, terms), key)
+        if is_done:
+            call.require_in_time()
+            return replace(terms, finished_key=key)
+    if was_parked or gate is None:
+        return None
+    with outside_the_run(call):
+        is_needed = gate.when is None or gate.when(terms.invocation.values, run_id=call.attempt.opened.root)
+    if not is_needed:
+        call.require_in_time()
+        return terms
+    grant = await _spend_a_standing_grant(call, terms, gate)
+    return replace(terms, grant=grant) if grant else None
+
+
+async def _spend_a_standing_grant(call: Call, terms: Terms, gate: Gate) -> str:
+    attempt, scope = call.attempt, _standing_scope(call, terms, gate)
+    if scope is None:
+        return ""
+    for listed in await call.ask(attempt.backend.store.tagged, names.grant_tag(call.name, scope)):
+        grant = await call.ask(attempt.backend.standing, listed.stream.removeprefix(names.GRANT))
+        while grant.live(now := attempt.now()) and grant.covers(call.name, terms.invocation.boundary.module, scope):
+            call.require_in_time()
+            # Conditional, so a revocation lands either before this use, and stops it, or after.
+            if await call.ask(grant.spend, Spent(at=now, run=attempt.run_id, call=call.id)):
+                return grant.id
+    return ""
+
+
+def _standing_scope(call: Call, terms: Terms, gate: Gate | None) -> str | None:
+    if not (gate and gate.standing):
+        return None
+    with outside_the_run(call):
+        scope = gate.standing(terms.invocation.values, run_id=call.attempt.opened.root)
+    return names.checked(scope, f"standing scope of {call}", names.KEY_LIMIT)
+
+
+# Asking
+
+
+async def _ask(call: Call, terms: Terms, request: Request | None) -> Request:
+    """See that the approval is parked and the hooks are told. It may turn out to be decided already."""
+    attempt, backend = call.attempt, call.attempt.backend
+    parked = None if request and request.parked else _parked(call, terms)
+    if request is None:
+        approval = names.short_hash(attempt.opened.seed, attempt.run_id, call.id, str(attempt.stream.position))
+        # The run names the approval first, so a crash in between cannot leave one that no call will ever read.
+        await call.start(**replace(terms, approval=approval).start_fields())
+        request = Request(backend.stream(names.APPROVAL + approval))
+    while parked and request.parked is None:
+        await call.ask(request.append, parked, attempt.lineage)
+    if backend.approval_hooks and not request.notified:
+        with outside_the_run(call):
+            await notify(call.io.callback, call.ask, backend, request)
+        await call.ask(lambda: request.refresh().whole())
+    return request
+
+
+def _parked(call: Call, terms: Terms) -> Parked:
+    attempt, boundary, values = call.attempt, terms.invocation.boundary, terms.invocation.values
+    gate, parameters, summary = boundary.gate, boundary.parameters, ""
+    if gate and gate.summary:
+        with outside_the_run(call):
+            summary = gate.summary(values, run_id=attempt.run_id)
+    elif parameters.receiver in call.digests and (who := durable_id(values[parameters.receiver])):
+        summary = f"{call.name} on {who}"
+    return Parked(
+        at=attempt.now(),
+        run=attempt.run_id,
+        call=call.id,
+        name=call.name,
+        digest=terms.asked_digest,
+        values=terms.asked,
+        summary=names.storable(summary),
+        agent=attempt.opened.agent,
+        task=attempt.opened.task,
+        metadata=attempt.opened.metadata,
+        lifetime=gate.lifetime if gate else None,
+        standing=_standing_scope(call, terms, gate),
+        module=boundary.module,
+        accepts=amendments.accepted_types(parameters, call.digests),
+    )
+
+
+def _pending(call: Call, approval_id: str) -> ApprovalPending:
+    error = ApprovalPending(
+        f"{call} waits for a person. Decide with: durable approve {approval_id}, or durable deny {approval_id}. "
+        "Then run it again."
+    )
+    error.approval_ids = (approval_id,)
+    return error
+
+
+# The decision
+
+
+async def _spend(call: Call, terms: Terms, request: Request, decided: Decided) -> Terms:
+    """An approved call is not new, so it goes even while a sibling that waits for weeks is stopping the run."""
+    attempt = call.attempt
+    call.require_no_fault()
+    call.io.deliver()
+    mine = Spent(at=attempt.now(), run=attempt.run_id, call=call.id)
+    bound = request.parked and (request.parked.run, request.parked.call, request.parked.digest)
+    if bound != (mine.run, mine.call, terms.asked_digest):
+        raise call.diverge(f"the approval {request.id} was given for another call than this one to {call.name}")
+    terms = replace(terms, approval=request.id)
+    if decided.amended != NULL:
+        terms.require_unchanged(call)  # The amended digest is taken from the arguments as they are now.
+        changes = call.decode(decided.amended, "amendment")
+        terms = terms.amend(call, changes, decided.amended)
+        _tell_the_frames(call, Amendment(call.name, changes))
+    attempt.writer.require_lease()
+    while request.spent is None:
+        await call.ask(request.append, mine)
+    return terms
+
+
+def note_amendment(call: Call) -> None:
+    """For a call that is replayed."""
+    if call.started and call.started.amended != NULL:
+        _tell_the_frames(call, Amendment(call.name, call.decode(call.started.amended, "amendment")))
+
+
+def _tell_the_frames(call: Call, amendment: Amendment) -> None:
+    for frame in call.frame.outward():
+        if frame.body is call.frame.body:
+            frame.amendments += (amendment,)
+
+
+def _denial(call: Call, approval_id: str, decided: Decided) -> ApprovalDenied:
+    expired = decided.verdict == "expired"
+    reason = "nobody answered before the approval expired" if expired else decided.reason
+    by = f" by {decided.by!r}" if decided.by else ""
+    error = ApprovalDenied(f"{call} was denied{by}, and did not run" + (f": {reason}" if reason else "."))
+    error.name, error.approval_id, error.reason, error.expired = call.name, approval_id, reason, expired
+    return error

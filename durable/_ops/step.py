@@ -1,0 +1,124 @@
+"""A decorated call from start to end: replay it, or pass its gate and try it until it has an outcome.
+
+A step is the plain case. `gate` and `effect` add their rules to it here, in the one order that is safe: the gate comes
+before the key, so that nothing is committed for a call that a person may deny.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from itertools import count
+from typing import Any
+
+from durable._declare.boundary import Boundary
+from durable._declare.invocation import Invocation
+from durable._engine import live, outcomes, seams
+from durable._engine.calls import Call, Frame
+from durable._engine.live import Result
+from durable._errors import DurableError
+from durable._format import identity
+from durable._format.records import Drifted
+from durable._ops import body, effect, gate, stream
+from durable._ops.terms import Terms
+from durable._replay import divergence
+from durable._scheduler.barrier import Risk
+from durable._scheduler.drivers import Driver
+
+
+def make(io: Driver, frame: Frame, invocation: Invocation) -> Call:
+    boundary = invocation.boundary
+    if boundary.gate:
+        boundary.parameters.require_identity(invocation.values, "a gate")
+        live.require_may_suspend(frame, f"The gate on {boundary.name}")
+    if boundary.effect and not boundary.effect.key:
+        boundary.parameters.require_identity(invocation.values, "an effect with no key")
+    digests = boundary.parameters.digests(invocation.values, frame.attempt.prefixes.digest)
+    return Call(io, frame, boundary.name, boundary.kind, digests)
+
+
+async def perform(call: Call, invocation: Invocation, risk: Risk | None = None) -> Any:
+    boundary = invocation.boundary
+    if call.past is None and call.frame.lane.pending and not boundary.guarded:
+        _take_a_drifted_record(call, boundary)
+    past = call.past
+    if past and past.outcome:
+        if boundary.guarded:
+            gate.note_amendment(call)
+            effect.remember_for_undo(call, invocation)
+        value = await (stream.replay if boundary.streams else outcomes.replay)(call, past)
+        if value is not outcomes.NOT_REPLAYED:
+            return value
+
+    is_gated = boundary.gate is not None or bool(call.started and call.started.approval)
+    terms = Terms.asked_for(call, invocation) if is_gated or boundary.effect else None
+    if terms and boundary.effect:
+        await effect.require_identifiable(call, terms)
+    await live.go_live(call, risk or _risk(call, boundary, is_gated), may_park=is_gated)
+    if boundary.announces or past:
+        return await live.run(call, partial(_run, call, invocation, terms, is_gated), invocation)
+    return await live.run(call, partial(body.run_step, call, invocation), invocation)
+
+
+def _risk(call: Call, boundary: Boundary, is_gated: bool) -> Risk:
+    if boundary.effect:
+        return Risk.UNNAMED if boundary.effect.key is None and call.in_a_branch else Risk.NAMED
+    return Risk.NAMED if is_gated or boundary.kind == "tool" else Risk.STEP
+
+
+async def _run(call: Call, invocation: Invocation, terms: Terms | None, is_gated: bool) -> Result:
+    retry, past = invocation.boundary.retry, call.past
+    used = past.tries if past else 0
+    key = None
+    if terms and is_gated:
+        terms = await seams.admit(call, [gate.admit], terms)
+        invocation = terms.invocation
+    if terms and invocation.boundary.effect:
+        key = terms.finished_key or await effect.find_key(call, terms)
+    for tries in count(used + 1):
+        if terms and key and await effect.has_outcome(call, effect.asker(call, terms), key):
+            return await effect.deliver(call, terms, key)
+        if retry and tries > retry.attempts:
+            spent = DurableError(f"{call} was killed in the last of its {used} tries. Run it again for a fresh budget.")
+            raise spent from (outcomes.recorded_error(call, past.last_try) if past and past.last_try else None)
+        fields = (terms.start_fields() if terms else {}) | ({"tries": tries} if retry else {})
+        try:
+            if terms and key:
+                return await effect.run_once(call, terms, key, fields)
+            await call.start(**fields)
+            if terms and tries == used + 1:  # After that, the body itself may have changed them.
+                terms.require_unchanged(call)
+            return await body.run_step(call, invocation)
+        except Exception as error:
+            is_safe = not call.chunks and (key is None or key.state == "released")
+            wait = retry._wait_after(tries, error) if retry and is_safe else None
+            if wait is None or (call.inner and call.inner.stopped):
+                raise
+            await _record_failed_try(call, error)
+        await call.pause(wait)
+        call.require_no_fault()
+    raise AssertionError
+
+
+async def _record_failed_try(call: Call, error: Exception) -> None:
+    call.post(outcomes.failure(call, error, "raised", retrying=True))
+    call.drop_inner_records()
+    await call.attempt.writer.confirm(call.io)
+    await call.ask(call.attempt.pin_failures, call.id)
+
+
+def _take_a_drifted_record(call: Call, boundary: Boundary) -> None:
+    """A new step may be given the record of the one that its lane expects, whose arguments have since changed."""
+    attempt, lane = call.attempt, call.frame.lane
+    recorded = attempt.history.drifted.get(call.id, "")
+    if recorded not in lane.pending:
+        is_allowed = call.ordered and (boundary.drifts or attempt.plan.accept_drift)
+        expected = lane.expected() if is_allowed else None
+        if not (expected and divergence.may_drift(call.name, expected, attempt.history)):
+            return
+        recorded = expected.id
+        if attempt.lease:
+            changed = identity.changed(expected.latest.args, call.digests)
+            attempt.post(Drifted(at=attempt.now(), id=call.id, recorded=recorded, name=call.name, changed=changed))
+            attempt.writer.send()
+    lane.next_id(identity.first_occurrence(recorded))
+    call.take(recorded)

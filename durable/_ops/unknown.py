@@ -1,0 +1,86 @@
+"""A key with no outcome: ask `reconcile`, and otherwise wait until a person settles it. Nothing here guesses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from durable._declare.answers import Done, NotDone
+from durable._engine.calls import Call
+from durable._engine.context import outside_the_run
+from durable._errors import OutcomeUnknown, Waiting
+from durable._format.durations import moment, seconds, stamp
+from durable._format.records import Record, Settled, Stopped, Wait
+from durable._format.trees import describe
+from durable._journal import names
+from durable._journal.keys import Key
+from durable._journal.stream import log
+from durable._scheduler.stops import Suspension
+from durable.store import Liveness
+
+
+class Asker(NamedTuple):
+    """Who wants a key's outcome."""
+
+    what: str
+    digest: str
+    """Its arguments, if they must be those of the key's claim."""
+    reconcile: Callable[..., Any] | None
+
+
+async def resolve(call: Call, asking: Asker, key: Key) -> None:
+    """Return once the key may have changed, or suspend."""
+    answer = await _what_is_known(call, asking, key)
+    if isinstance(answer, Record):
+        await call.ask(lambda: key.append(answer) or key.refresh())
+    else:
+        await call.park(*answer)
+        await call.ask(key.refresh)
+
+
+async def _what_is_known(call: Call, asking: Asker, key: Key) -> Record | Suspension:
+    now, reconcile = call.attempt.now, asking.reconcile
+    if key.damaged:
+        return _needs_a_person(asking, key, "a record of its key is damaged")
+    if key.stopped is None and key.sender is Liveness.STOPPED:
+        # Nobody knows when it died, so the quiet time counts from when that is first seen.
+        return Stopped(at=now(), detail="Its process ended while it ran.")
+    why = key.stopped.detail.rstrip(".") if key.stopped else "its sender lost its lease, and may still be running"
+    if reconcile is None:
+        return _needs_a_person(asking, key, why)
+
+    asked = now()
+    try:
+        with outside_the_run(call):
+            answer = await call.io.callback(lambda: reconcile(run_id=call.attempt.opened.root, effect_key=key.key))
+        if isinstance(answer, Done):
+            value = call.encode(answer.result, "the result from reconcile")
+            return Settled(at=now(), by="reconcile", done=True, value=value)
+    except Exception as error:
+        log.exception("reconcile failed for %s", asking.what)
+        return _needs_a_person(asking, key, f"{why}; reconcile failed with {describe(error)}")
+
+    if not isinstance(answer, NotDone):
+        said = "cannot tell" if answer is None else f"must answer Done(result), NotDone() or None, not {answer!r:.80}"
+        return _needs_a_person(asking, key, f"{why}; reconcile {said}")
+    if (key.stopped and key.stopped.landed) or not (key.stopped or answer.final):
+        return _needs_a_person(asking, key, f"{why}; so it proves nothing that reconcile sees no trace of it")
+    until = asked if answer.final or not key.stopped else key.stopped.at + seconds(answer.quiet)
+    if asked >= until:
+        return Settled(at=now(), by="reconcile", done=False)
+    waiting = Waiting(
+        f"{asking.what} waits until {stamp(until)} in case its request (key {key.key!r}) is still on its way, and will "
+        f"then ask reconcile again. If you are sure: durable settle {names.shell(key.key)} --not-done"
+    )
+    waiting.until = moment(until)
+    return Suspension(waiting, Wait("key", key.key, until))
+
+
+def _needs_a_person(asking: Asker, key: Key, why: str) -> Suspension:
+    command = f"durable settle {names.shell(key.key)}"
+    error = OutcomeUnknown(
+        f"{asking.what} may or may not have happened ({why!r}), so its key {key.key!r} will not run again by itself. "
+        f"Check with the provider, then: {command} --done --result JSON, or {command} --not-done"
+    )
+    error.key = key.key
+    return Suspension(error, Wait("key", key.key))

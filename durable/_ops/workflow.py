@@ -1,0 +1,214 @@
+"""A function as a run: its input and result are stored, so that the kit can call it again by itself."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from durable._declare import providers
+from durable._declare.boundary import name_of
+from durable._declare.parameters import Ignore, Parameters, Values, durable_id
+from durable._declare.templates import Template, Text
+from durable._engine import outcomes, seams
+from durable._engine.calls import Frame
+from durable._engine.context import outside_the_run
+from durable._engine.plan import Plan
+from durable._engine.session import Session
+from durable._errors import NotFound, NotRecordable, UsageError
+from durable._format import codec, identity
+from durable._format.classes import module_of, same_module
+from durable._format.records import Input, Opened
+from durable._format.trees import describe
+from durable._journal import names
+from durable._journal.backend import Backend
+from durable._scheduler.drivers import SYNC, AsyncDriver, Driver, drive, outside_loop
+
+registry: dict[str, dict[str, Workflow]] = {}
+"""Every workflow that this process has defined, by name and module."""
+
+
+class NeedsCaller(UsageError):
+    """Only the code that started the run can call it again."""
+
+
+class Workflow:
+    def __init__(
+        self, function: Callable[..., Any], id: Template, name: str | None, ignore: Ignore, backend: Backend | None
+    ) -> None:
+        self.function = function
+        self.name = name_of(function, name)
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise UsageError(f"The workflow {self.name} is a generator. Use `with journal.run(...)` around the loop.")
+        self.parameters = Parameters(function, self.name, ignore)
+        self.id = Text(id, self.parameters, "id=")
+        self.backend = backend
+        self.module = module_of(function)
+        self.is_async = inspect.iscoroutinefunction(function)
+        registry.setdefault(self.name, {})[self.module] = self
+
+    def run_id(self, values: Values, **extras: str) -> str:
+        with outside_the_run(None):
+            return names.checked(self.id(values, **extras), f"run id of {self.name}")
+
+    def plan(self, backend: Backend, run_id: str, values: Values, ancestors: tuple[str, ...] = ()) -> Plan:
+        parameters = self.parameters
+        digests = parameters.digests(values)
+        stored = parameters.visible(values, digests)
+        receiver = values[parameters.receiver] if parameters.receiver else None
+        recorded = Input(
+            at=0.0,
+            digest=identity.combined(digests),
+            args=identity.shortened(digests),
+            values=codec.encode(stored, f"In run {run_id!r}, the input of {self.name}"),
+            needs=[
+                name for name, value in values.items() if name not in stored and not parameters.is_default(name, value)
+            ],
+            receiver=codec.encode(durable_id(receiver), "__durable_id__"),
+        )
+        opened = Opened(at=0.0, root="", seed="", workflow=self.name, module=self.module, ancestors=list(ancestors))
+        defaulted = frozenset(name for name in digests if parameters.is_default(name, values[name]))
+        return Plan(backend, run_id, opened, recorded, digests, defaulted)
+
+    def call_again(self, session: Session, recorded: Input | None) -> Callable[[], Any]:
+        """Prepare a call with the stored input. It runs apart from any run that the caller is in."""
+        values, makers = self._recalled(session.plan.run_id, recorded)
+        launch = Launch(self, self.function, values, makers=makers)
+
+        def run() -> Any:
+            with outside_the_run(None):
+                if self.is_async:
+                    return outside_loop(lambda: asyncio.run(launch.run(AsyncDriver(), session)))
+                return drive(launch.run(SYNC, session))
+
+        return partial(contextvars.copy_context().run, run)
+
+    def would_start(self, run_id: str, opened: Opened, recorded: Input | None) -> bool:
+        """Whether a call with the stored input would be this run, or the one that it was forked from.
+
+        If its id takes more than that input, such as `self`, only a script that is now imported is trusted.
+        """
+        parent = {"run_id": opened.ancestors[0]} if opened.ancestors else {}
+        try:
+            values = codec.decode(recorded.values, "input") if recorded else {}
+            return self.run_id(values, **parent) in (run_id, opened.root)
+        except Exception:
+            return same_module(self.module, opened.module)
+
+    def _recalled(self, run_id: str, recorded: Input | None) -> tuple[Values, dict[str, Callable[[], object]]]:
+        """The stored arguments, and how to make each of the others."""
+        if recorded is None:
+            raise NeedsCaller(f"Run {run_id!r} needs its caller: its input was never stored. Call {self.name} again.")
+        try:
+            values: Values = codec.decode(recorded.values, "input")
+            known = values | {"run_id": run_id, "durable_id": codec.decode(recorded.receiver, "__durable_id__")}
+        except NotRecordable as error:
+            raise NeedsCaller(f"Run {run_id!r} needs its caller: {error}") from error
+        makers: dict[str, Callable[[], object]] = {}
+        for name in recorded.needs:
+            provider = providers.find(name, self.name)
+            if name == self.parameters.receiver and inspect.ismethod(self.function):
+                values[name] = self.function.__self__
+            elif provider:
+                makers[name] = partial(provider, known)
+            else:
+                raise NeedsCaller(
+                    f"Run {run_id!r} needs its caller: {name!r} of {self.name} is not stored. Call the workflow again "
+                    f"yourself, or say how to make it with durable.provide({name!r}, ...)."
+                )
+        if unfit := self.parameters.unfit(values | makers):
+            raise NeedsCaller(
+                f"Run {run_id!r} needs its caller: its stored input no longer fits {self.name} ({unfit})."
+            )
+        return values, makers
+
+
+class Launch:
+    """A workflow's function, with the arguments for one call of it."""
+
+    def __init__(
+        self,
+        workflow: Workflow,
+        function: Callable[..., Any],
+        values: Values,
+        *,
+        as_called: Callable[[], Any] | None = None,
+        makers: Mapping[str, Callable[[], object]] = {},
+    ) -> None:
+        self.workflow = workflow
+        self.values = values
+        self._function = function
+        self._as_called = as_called
+        self._makers = makers
+
+    async def run(self, io: Driver, session: Session) -> Any:
+        attempt = partial(self._attempt, io, session)
+        return await seams.wrapped(attempt, lambda wrapper, proceed: wrapper.workflow(proceed))
+
+    async def _attempt(self, io: Driver, session: Session) -> Any:
+        root = await session.begin(io)
+        attempt, output = root.attempt, None
+        try:
+            if stored := attempt.found.output if attempt.lease is None and not attempt.plan.checking else None:
+                root.lane.pending.clear()
+                await outcomes.require_not_undone(io, attempt, stored.effects)
+                attempt.touched.update(dict.fromkeys(stored.effects))
+                value = codec.decode(stored.value, f"result of run {attempt.run_id!r}")
+            else:
+                value = (await self._with_arguments(io, root))()
+                value = await value if self.workflow.is_async else value
+                for wrapper in seams.wrappers:
+                    wrapper.returned(root)
+                if not attempt.stops.stopping:
+                    output = codec.encode(value, f"The result of run {attempt.run_id!r}")
+        except BaseException as error:
+            await session.end(io, error)
+            raise
+        await session.end(io, None, output)
+        return value
+
+    async def _with_arguments(self, io: Driver, root: Frame) -> Callable[[], Any]:
+        """After the first attempt they come from the journal, since an attempt may change one in place."""
+        as_called, self._as_called = self._as_called, None
+        if as_called:
+            return as_called
+        attempt = root.attempt
+        recorded = attempt.found.input or attempt.plan.input
+        values = self.values | (codec.decode(recorded.values, "input") if recorded else {})
+        # Inside the attempt, so that a provider which kills the process counts as a crash of the run.
+        for name, make in self._makers.items():
+            try:
+                with outside_the_run(None):
+                    values[name] = await io.callback(make)
+            except Exception as error:
+                failed = NeedsCaller(
+                    f"Run {attempt.run_id!r} stopped: the provider of {name!r} raised {describe(error)}"
+                )
+                failed.__cause__ = error
+                raise attempt.halt(failed) from error
+        args, kwargs = self.workflow.parameters.unbind(values, skip_first=inspect.ismethod(self._function))
+        return partial(self._function, *args, **kwargs)
+
+
+def find(run_id: str, opened: Opened, recorded: Input | None) -> Workflow:
+    """The run's workflow. One in another module may be the same one, moved, or a namesake with effects of its own."""
+    if not opened.workflow:
+        raise NeedsCaller(
+            f"Run {run_id!r} needs its caller: it was started by `with journal.run(...)`, so run that code again. "
+            "Only a @workflow can be resumed by id."
+        )
+    defined = registry.get(opened.workflow, {})
+    if opened.module in defined:
+        return defined[opened.module]
+    found = [flow for flow in defined.values() if flow.would_start(run_id, opened, recorded)]
+    found = [flow for flow in found if same_module(flow.module, opened.module)] or found
+    if len(found) != 1:
+        moved = f" If it has moved to {' or '.join(defined)}, call it again yourself." if defined else ""
+        raise NotFound(
+            f"Run {run_id!r} belongs to the workflow {opened.workflow}, which is not defined here. "
+            f"Import its module (--app {opened.module}).{moved}"
+        )
+    return found[0]

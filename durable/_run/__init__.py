@@ -1,1 +1,0 @@
-"""Attempts at a run, and workflows."""
