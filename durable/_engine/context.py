@@ -40,7 +40,7 @@ class Entered(NamedTuple):
 
 def enter(root: Frame, generator: FrameType | None) -> None:
     attempt = root.attempt
-    attempt.state(_Entry).entered = Entered(_frame(), os.getpid(), generator, weakly(caller()))
+    attempt.state(_Entry).entered = Entered(FRAME.get(), os.getpid(), generator, weakly(caller()))
     attempts[attempt] = None
     if generator:
         _generator_runs[generator] = attempt

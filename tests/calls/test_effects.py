@@ -209,7 +209,9 @@ def test_each_answer_of_an_async_reconcile(journal, answer, outcome, count):
     assert sent == ["k"] * count
 
 
-def test_a_timeout_cancels_an_effect_and_leaves_its_key_unknown(journal):
+def test_a_timeout_cancels_an_effect_and_leaves_its_key_unknown(journal, monkeypatch):
+    monkeypatch.setattr("durable._scheduler.drivers.SHIELD", 0.1)
+
     async def flow():
         async with journal.run("r"):
             with suppress(TimeoutError):

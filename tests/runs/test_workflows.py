@@ -198,3 +198,17 @@ def test_a_parameter_that_was_added_with_a_default_is_not_other_input(journal):
     assert grown(1) == 1
     with pytest.raises(durable.Diverged, match="'b'"):
         grown(1, 2)
+
+
+def test_a_chain_of_children_that_outgrows_the_stack_is_refused_by_name_and_an_async_one_finishes(journal):
+    @workflow(id="page:{page}", journal=journal)
+    def crawl(page):
+        return crawl(page + 1)
+
+    @workflow(id="async:{page}", journal=journal)
+    async def crawl_async(page):
+        return "finished" if page == 120 else await crawl_async(page + 1)
+
+    with pytest.raises(durable.UsageError, match=r"child run \d+ deep"):
+        crawl(1)
+    assert asyncio.run(crawl_async(1)) == "finished"

@@ -8,14 +8,15 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from unittest.mock import patch
 
-from durable._calls import attempt, boundary, compensation, effects, gates, steps, unknown, waits
-
 from durable import NotDone
+from durable._engine import outcomes
 from durable._format import records
 from durable._journal import approvals, grants, keys, runs, stream, writes
 from durable._model import approvals as approval_table
 from durable._model import grants as grant_table
 from durable._model import keys as key_table
+from durable._ops import effect, gate, inbox, terms, undo, unknown
+from durable._scheduler import stops
 from durable.store import Durability, Liveness
 from tests.simulation import program
 from tests.simulation.world import scenario_of, simulate, simulating
@@ -50,20 +51,19 @@ def _level(kind, durability):
 
 @breaks(1)
 def the_key_is_committed_after_the_body():
-    claim, close, owed = effects._claim, effects._close, {}
+    claim, close, owed = effect._claim, effect._close, {}
 
     async def later(call, *args):
         owed[call] = args
-        return True
+        return "a claim"
 
-    async def claim_and_close(call, key, _, record, *write):
-        if not write:
-            await claim(call, *owed.pop(call))
-        await close(call, key, key.claim, record, *write)
+    async def claim_and_close(call, key, _, record):
+        await claim(call, *owed.pop(call))
+        await close(call, key, key.claim, record)
 
     yield key_table, "require_writable", lambda *record: None
-    yield effects, "_claim", later
-    yield effects, "_close", claim_and_close
+    yield effect, "_claim", later
+    yield effect, "_close", claim_and_close
 
 
 @breaks(1, 2, 3)
@@ -120,7 +120,7 @@ def asking_again_is_a_new_effect():
     async def new(call, invocation):
         return f"{call.attempt.opened.root}/{call.id}"
 
-    yield effects, "_key_for_keyless", new
+    yield effect, "_key_for_keyless", new
 
 
 @breaks(1)
@@ -143,12 +143,12 @@ def a_grant_is_not_spent():
 
 @breaks(2)
 def a_spent_grant_is_used_again():
-    yield gates, "_used_up", lambda *call: False
+    yield gate, "_is_used_up", lambda *call: False
 
 
 @breaks(2)
 def an_amendment_is_dropped():
-    yield boundary.Invocation, "amend", lambda *amendment: None
+    yield terms.Terms, "amend", lambda self, *amendment: self
 
 
 @breaks(2)
@@ -176,39 +176,39 @@ def the_last_decision_wins():
 
 @breaks(3)
 def a_denial_covers_only_its_own_call():
-    yield gates, "_require_no_denial", _nothing
+    yield gate, "_earlier_denial", _nothing
 
 
 @breaks(3)
 def a_signal_is_delivered_twice():
-    yield waits, "_first_new", lambda signals, seen: next(iter(signals), None)
+    yield inbox.Inbox, "_is_new", lambda *signal: True
 
 
 @breaks(3)
 def a_holder_ignores_a_cancel():
-    halt = attempt.Attempt.halt
-    yield attempt.Attempt, "halt", lambda self, error: "cancelled" in str(error) or halt(self, error)
+    halt = stops.Stops.halt
+    yield stops.Stops, "halt", lambda self, error: "cancelled" in str(error) or halt(self, error)
 
 
 @breaks(4)
 def a_recorded_step_is_run_again():
-    replay = steps.replay
+    replay = outcomes.replay
 
     async def forgetful(call, *past):
-        return steps.NOT_REPLAYED if call.kind == "model" else await replay(call, *past)
+        return outcomes.NOT_REPLAYED if call.kind == "model" else await replay(call, *past)
 
-    yield steps, "replay", forgetful
+    yield outcomes, "replay", forgetful
 
 
 @breaks(5)
 def recovery_overlooks_a_settled_key():
-    is_over = runs._is_over
-    yield runs, "_is_over", lambda backend, run, wait, *more: wait.on != "key" and is_over(backend, run, wait, *more)
+    is_over = runs.is_over
+    yield runs, "is_over", lambda backend, run, wait, *more: wait.on != "key" and is_over(backend, run, wait, *more)
 
 
 @breaks(5)
 def a_failed_block_undoes_nothing():
-    yield compensation, "_undo", _nothing
+    yield undo.Undoing, "_undo", _nothing
 
 
 def catch(name):
