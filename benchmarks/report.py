@@ -82,7 +82,7 @@ def targets(results: dict[str, Result]) -> str:
                 measured, verdict = figure(ratio), "met" if target.is_met_by(ratio) else "**missed**"
             except Absent:
                 measured, verdict = "", "not measured"
-            limit = f"at {'least' if target.at_least else 'most'} {target.limit:.2g}"
+            limit = f"at {'least' if target.at_least else 'most'} {target.limit:.3g}"
             lines.append([target.measure, measured, limit, verdict])
     return table(["Measure", "Ratio", "Target", "Result"], lines) if lines else ""
 

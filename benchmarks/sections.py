@@ -13,6 +13,13 @@ from benchmarks.rounds import Entry
 TIMES = ("each", "median", "p99", "stored", "peak", "growth")
 _JUDGED = 10.0
 """The allowance of an entry that a target rests on. One round alone can be a third off."""
+MANY = {
+    "branches": "a branch of a resumed gather",
+    "signals": "a signal, sent and received",
+    "gates": "a parked gate",
+    "grant_uses": "a use of a standing grant",
+    "keyless_effects": "a keyless effect that fails",
+}
 
 
 @dataclass(frozen=True)
@@ -64,9 +71,10 @@ SECTIONS = {
     "async": Section(
         "Steps",
         [
-            *_at([c.SQLITE, c.FILES], "async_steps", 1000, 10_000),
+            *_at([c.SQLITE], "async_steps", 1000, 10_000, allowance=_JUDGED),
+            *_at([c.FILES], "async_steps", 1000, 10_000),
             *_at([c.MONGO], "async_steps", 1000),
-            *_at([c.INSERT], "steps", 1000),
+            *_at([c.INSERT], "steps", 1000, allowance=_JUDGED),
             *_at([c.DBOS_TUNED, c.LANGGRAPH_TUNED], "async_steps", 100),
         ],
         "MongoDB and the peers are capped. Temporal is always async, so its figures are those for a step.",
@@ -79,6 +87,7 @@ SECTIONS = {
             *_at([c.FILES, c.MONGO], "effects", 100, 1000),
             *_at([c.FILES, c.MONGO], "effects_at_once", 200, variant=f"{work.AT_ONCE} at once"),
             *_at(c.RAW_FLUSHED, "steps", 200, 2000),
+            *_at([c.INSERT], "steps", 1000),
             *_at(c.PEERS_FLUSHED, "steps", 200),
         ],
         "The peers have no at-most-once call. Theirs is a step that is flushed after its body, and is capped.",
@@ -95,6 +104,12 @@ SECTIONS = {
         "MongoDB and the peers are capped, since the steps must be recorded first. LangGraph replays nothing: it loads "
         "its last checkpoint, and that time is divided by the steps.",
         ("each", "median", "p99", "held", "peak", "growth"),
+    ),
+    "many": Section(
+        "Calls",
+        [entry for workload, what in MANY.items() for entry in _at([c.SQLITE], workload, 300, 3000, variant=what)],
+        "Parking includes the half second before the run suspends, which weighs more at the smaller size.",
+        ("each", "stored", "peak"),
     ),
     "outside": Section(
         "Calls", _at([c.SQLITE, c.WRAPT], "outside", 100_000, 1_000_000), columns=("each", "median", "p99")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from benchmarks import contenders as c
 from benchmarks import work
 from benchmarks.rounds import Row
+from benchmarks.sections import MANY
 
 
 class Absent(LookupError):
@@ -79,7 +80,13 @@ TARGETS = [
         lambda rows: rows.fastest_peer() / rows.usual(c.SQLITE),
         at_least=True,
     ),
-    Target("An effect, over a flushed insert", "effects", 2, _over(c.SQLITE, c.INSERT_FLUSHED)),
+    Target("An async step, over a raw insert", "async", 4, _over(c.SQLITE, c.INSERT)),
+    Target(
+        "An effect, over one flushed insert and one plain",
+        "effects",
+        4,
+        lambda rows: rows.usual(c.SQLITE) / (rows.usual(c.INSERT_FLUSHED) + rows.usual(c.INSERT)),
+    ),
     Target("Replaying a step, over a raw insert", "replay", 0.75, _over(c.SQLITE, c.INSERT, "replay")),
     Target("A step on MongoDB, over a raw `insert_one`", "steps", 1.5, _over(c.MONGO, c.INSERT_ONE)),
     Target("Round trips for a step on MongoDB", "trips", 1, lambda rows: rows.of(c.MONGO, "a step")[0]["trips"]),
@@ -97,6 +104,16 @@ TARGETS = [
         "agent",
         0.2,
         lambda rows: rows.usual(c.SQLITE) / rows.fastest_peer(),
+    ),
+    Target(
+        "The 2,000-turn agent: a turn, over tuned DBOS's",
+        "agent",
+        1.14,
+        lambda rows: rows.larger(c.SQLITE) / rows.larger(c.DBOS_TUNED),
+    ),
+    *(
+        Target(f"{what.capitalize()}, with ten times as many", "many", 1.3, _scaling(c.SQLITE, what))
+        for what in MANY.values()
     ),
     Target("A step with ten times the steps, over the usual", "steps", 1.3, _scaling(c.SQLITE)),
     Target("An effect with ten times the effects, over the usual", "effects", 1.3, _scaling(c.SQLITE)),

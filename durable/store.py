@@ -100,6 +100,13 @@ class Store(ABC):
         `StoreError`, the line may or may not be there.
         """
 
+    def append_at_once(self, append: Append) -> bool | None:
+        """As `append`, if that needs no wait for a lock, a flush or a network. Otherwise do nothing and return `None`.
+
+        This is the one method that is called on an event loop. It spares an async step the trip to a thread and back.
+        """
+        return None
+
     def append_many(self, appends: Sequence[Append]) -> list[bool]:
         """Append each in order. Once one conflicts, the later ones for its stream conflict too."""
         conflicted: set[str] = set()

@@ -9,7 +9,17 @@ from typing import Any
 from benchmarks import work
 from benchmarks.systems.raw import call_often
 from benchmarks.watch import watch
-from durable import ApprovalPending, Journal, approval_gate, current, durable_step, side_effect, workflow
+from durable import (
+    ApprovalPending,
+    Journal,
+    Waiting,
+    approval_gate,
+    current,
+    durable_step,
+    side_effect,
+    wait_for_signal,
+    workflow,
+)
 
 
 @durable_step
@@ -50,6 +60,19 @@ def tool(arguments: str) -> str:
 @approval_gate
 def gated(name: str) -> None:
     pass
+
+
+@approval_gate
+async def async_gated(number: int) -> None: ...
+
+
+@approval_gate(standing="all")
+def under_a_grant(number: int) -> None: ...
+
+
+@side_effect(not_applied=LookupError)
+def bounce(number: int) -> None:
+    raise LookupError
 
 
 class Kit:
@@ -111,6 +134,53 @@ class Kit:
                 watch.lap()
                 recorded_step(number)
             raise work.Interrupted
+
+    def branches(self, name: str, size: int) -> None:
+        """A gather is resumed with its later half on record."""
+
+        async def gather(numbers: range) -> None:
+            async with self.journal.run(name):
+                await asyncio.gather(*map(async_step, numbers))
+                raise work.Interrupted
+
+        with suppress(work.Interrupted):
+            self._run(gather(range(size // 2, size)))
+        with watch, suppress(work.Interrupted):
+            self._run(gather(range(size)))
+
+    def signals(self, name: str, size: int) -> None:
+        with suppress(Waiting), self.journal.run(name):
+            wait_for_signal("message")
+        with watch:
+            for number in range(size):
+                self.journal.signal(name, "message", number, id=str(number))
+            with self.journal.run(name):
+                for _ in range(size):
+                    wait_for_signal("message")
+
+    def gates(self, name: str, size: int) -> None:
+        async def park() -> None:
+            async with self.journal.run(name):
+                await asyncio.gather(*map(async_gated, range(size)))
+
+        with watch, suppress(ApprovalPending):
+            self._run(park())
+
+    def grant_uses(self, name: str, size: int) -> None:
+        try:
+            with self.journal.run(f"{name}-asks"):
+                under_a_grant(-1)
+        except ApprovalPending as pending:
+            self.journal.approve(pending.approval_id, standing="1 day")
+        with watch, self.journal.run(name):
+            for number in range(size):
+                under_a_grant(number)
+
+    def keyless_effects(self, name: str, size: int) -> None:
+        with watch, self.journal.run(name):
+            for number in range(size):
+                with suppress(LookupError):
+                    bounce(number)
 
     def outside(self, name: str, size: int) -> None:
         call_often(step, size)

@@ -49,6 +49,8 @@ class Attempt:
         self.prefixes = Prefixes()
         self.touched: dict[Touched, None] = {}
         self.replayed = self.tokens_saved = 0
+        self.admissions: list[Callable[..., Any]] = []
+        """Those that an operation has added to the process's, for this attempt alone."""
         self.closed = False
         self._pinned: set[str] = set()
         self._states: dict[object, Any] = {}

@@ -106,8 +106,6 @@ class Frame:
 
 
 class Call(Ticket):
-    __slots__ = ("attempt", "digests", "frame", "id", "kind", "name", "ordered", "past", "started", "unasked")
-
     label = ""
     """What a scope is shown as."""
     key = ""

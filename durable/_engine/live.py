@@ -9,10 +9,9 @@ from __future__ import annotations
 
 from asyncio import CancelledError
 from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from durable._declare.invocation import Invocation
 from durable._engine import outcomes, seams
@@ -33,7 +32,7 @@ from durable._scheduler.waiting import For
 _INTERRUPTIONS = (Stop, KeyboardInterrupt, SystemExit, GeneratorExit)
 
 
-class Result(NamedTuple):
+class Result(Struct, frozen=True):
     """What a rule gives its caller, and how that is stored."""
 
     value: Any = None
@@ -128,7 +127,8 @@ async def run(call: Call, rule: Callable[[], Awaitable[Result]], invocation: Inv
     cancellations = io.cancellations()
     try:
         try:
-            result = await _admitted(call, rule, invocation)
+            has_plugs = seams.admissions or seams.wrappers or attempt.admissions
+            result = await (_through_the_seams(call, rule, invocation) if has_plugs else rule())
         except (*_INTERRUPTIONS, Unrecorded):
             raise
         except BaseException as error:
@@ -148,20 +148,14 @@ async def run(call: Call, rule: Callable[[], Awaitable[Result]], invocation: Inv
         attempt.scheduler.leave(call)
 
 
-def _admitted(call: Call, rule: Callable[[], Awaitable[Result]], invocation: Invocation | None) -> Awaitable[Result]:
-    admissions = seams.admissions + call.attempt.state(seams.AttemptAdmissions)
-    if admissions:
-        rule = partial(_after_admission, call, admissions, rule)
-    if seams.wrappers:
-        return seams.wrapped(rule, lambda wrapper, proceed: wrapper.call(call, invocation, proceed))
-    return rule()
+def _through_the_seams(
+    call: Call, rule: Callable[[], Awaitable[Result]], invocation: Invocation | None
+) -> Awaitable[Result]:
+    async def admitted() -> Result:
+        await seams.admit(call, [*seams.admissions, *call.attempt.admissions], None)
+        return await rule()
 
-
-async def _after_admission(
-    call: Call, admissions: list[seams.Admission[None]], rule: Callable[[], Awaitable[Result]]
-) -> Result:
-    await seams.admit(call, admissions, None)
-    return await rule()
+    return seams.wrapped(admitted, lambda wrapper, proceed: wrapper.call(call, invocation, proceed))
 
 
 async def _fail(call: Call, error: BaseException, *, absorbed: bool) -> None:

@@ -53,10 +53,6 @@ admissions: list[Admission[None]] = []
 """Asked about every live call in the process, before those of the attempt and those of the call's own decorators."""
 
 
-class AttemptAdmissions(list[Admission[None]]):
-    """Those that an operation has added to one attempt."""
-
-
 async def admit(call: Call, asked: Iterable[Admission[T]], terms: T) -> T:
     for admission in asked:
         while not isinstance(answer := await admission(call, terms), Go):

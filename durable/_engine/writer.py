@@ -48,9 +48,9 @@ class Writer:
 
     async def confirm(self, io: Driver) -> None:
         """Return once every record that has been posted is in the store."""
-        with self._lock:
-            last = self._posted[-1][0] if self._posted else None
-        if last is None:
+        try:
+            last, _ = self._posted[-1]
+        except IndexError:
             return
         await self.finish(io, self._stream.queue, last)
         with self._lock:
@@ -68,8 +68,12 @@ class Writer:
         else:
             drive(self.confirm(SYNC))
 
+    def is_up_to_date(self) -> bool:
+        """Whether a body may run with no `look`."""
+        return not self._posted and host.monotonic() - self._looked_at < _LOOK_AFTER
+
     async def look(self, io: Driver) -> None:
-        """Before a body: a cancel shows only at the next write, so after a pause with no write, read."""
+        """A cancel shows only at the next write, so after a pause with no write, read."""
         await self.confirm(io)
         if host.monotonic() - self._looked_at >= _LOOK_AFTER:
             await self.ask(io, self._catch_up)

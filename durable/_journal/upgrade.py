@@ -40,12 +40,15 @@ class WriteGuard:
             self._upgraded = True
 
     def for_queue(self) -> Store:
-        """What a queue should write to. It uses only the two methods below."""
+        """What a queue should write to. It uses only the methods below."""
         return self._store if self._upgraded else cast(Store, self)
 
     def append(self, append: Append) -> bool:
         self.require_upgraded()
         return self._store.append(append)
+
+    def append_at_once(self, append: Append) -> None:
+        """The upgrade would have to wait for the store."""
 
     def append_many(self, appends: Sequence[Append]) -> list[bool]:
         self.require_upgraded()

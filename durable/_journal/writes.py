@@ -20,6 +20,8 @@ from durable._errors import StoreError
 from durable.store import Append, Durability, Store
 
 T = TypeVar("T")
+_AT_ONCE_IN_A_ROW = 50
+"""Then one write goes by a thread, so that the loop's other tasks get a turn and the store can do its upkeep."""
 
 
 class Cursor(Protocol):
@@ -87,6 +89,7 @@ class WriteQueue:
         self.turn = threading.RLock()
         self._pending: deque[Write] = deque()
         self._scheduled = False
+        self._written_at_once = 0
 
     def add(self, write: Write) -> None:
         """Queue it for the next flush."""
@@ -104,6 +107,25 @@ class WriteQueue:
             if write.written is None:
                 self._flush()
         return write.result()
+
+    def finish_at_once(self, write: Write) -> None:
+        """On an event loop: write it here if it is alone in the queue and nothing has to be waited for."""
+        self._written_at_once += 1
+        if self._written_at_once % _AT_ONCE_IN_A_ROW == 0 or not self.turn.acquire(False):
+            return
+        try:
+            if len(self._pending) == 1 and self._pending[0] is write:
+                written = self.store.append_at_once(write.at(write.cursor.position))
+                if written is not None:
+                    self._pending.popleft().answer(written)
+                    _wake([write])
+        except BaseException as error:
+            _fail([self._pending.popleft()] if write.written is None else [], error)
+            _wake([write])
+            if not isinstance(error, Exception):
+                raise
+        finally:
+            self.turn.release()
 
     def _drain(self) -> None:
         with self.turn:
@@ -185,7 +207,7 @@ def _wake(batch: list[Write]) -> None:
     """Each loop is called once, however many of its tasks wait."""
     waiters: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
     for write in batch:
-        for waiter in list(write.waiters):
+        for waiter in write.waiters:
             waiters.setdefault(waiter.get_loop(), []).append(waiter)
     for loop in waiters:
         with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.

@@ -22,7 +22,8 @@ from durable._scheduler.callers import caller
 
 
 async def run_step(call: Call, invocation: Invocation) -> Result:
-    await call.attempt.writer.look(call.io)
+    if not call.attempt.writer.is_up_to_date():
+        await call.attempt.writer.look(call.io)
     call.require_no_fault()
     call.io.deliver()
     value = await run(call, invocation)

@@ -136,7 +136,7 @@ class _Unawaited:
 
     @staticmethod
     def of(attempt: Attempt) -> _Unawaited:
-        unawaited, admissions = attempt.state(_Unawaited), attempt.state(seams.AttemptAdmissions)
+        unawaited, admissions = attempt.state(_Unawaited), attempt.admissions
         if unawaited.admit not in admissions:
             admissions.append(unawaited.admit)
         return unawaited

@@ -116,6 +116,7 @@ class AsyncDriver(Driver):
         return future.result()
 
     async def finish(self, queue: WriteQueue, write: Write) -> bool:
+        queue.finish_at_once(write)
         while write.written is None:
             waiter = asyncio.get_running_loop().create_future()
             write.waiters.append(waiter)

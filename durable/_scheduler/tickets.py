@@ -14,8 +14,6 @@ QUIET_CONSUMER = 5.0
 
 
 class Ticket:
-    __slots__ = ("__dict__", "io", "made_after", "outer", "who")
-
     alone = False
     """An async call that was made while the run had no other branch."""
     thread = 0

@@ -15,7 +15,7 @@ from typing import Any
 
 from durable._errors import StoreError
 from durable._stores.locks import LocalLeases
-from durable._stores.sqlite_file import PACKED, connect, packed, path_of, unpacked
+from durable._stores.sqlite_file import PACKED, connect, packed, path_of, set_waiting, unpacked
 from durable.store import Append, Durability, Lease, Listed, Liveness, Store
 
 # A line's rowid is its stream's id and then its position, so an append touches one b-tree and a read is one range.
@@ -24,6 +24,7 @@ _LONGEST = _SPAN - 1
 _PROCESS, _HOST = Durability.PROCESS, Durability.HOST
 _LAST = "\U0010ffff"
 _CACHED_IDS = 10_000
+_LONGEST_AT_ONCE = 16_384
 # With no line before it, the new one is NULL and so ignored. `INSERT ... SELECT` would build a temporary table.
 _APPEND = "INSERT OR IGNORE INTO lines VALUES (?1 + 1, (SELECT ?2 FROM lines WHERE id = ?1))"
 _NEXT_ID = f"SELECT coalesce(max(id), 0) / {_SPAN} + 1 FROM lines"
@@ -46,22 +47,32 @@ class SqliteStore(Store):
         self._lock = threading.RLock()
         self._cursor: sqlite3.Cursor | None = connect(self._path, create=create).cursor()
         self._level: Durability | None = None
+        self._may_wait: bool | None = True
         self._in_bulk = False
         self._ids: dict[str, int] = {}  # Ids are never reused, so a stale one can only cause a conflict.
         self._leases = LocalLeases(f"{self._path}-leases", namespace)
         _open.add(self)
 
     def append(self, append: Append) -> bool:
-        stream, position, line, durability, tag, _ = append
         with self._lock:
-            plain = tag is None and 0 < position < _LONGEST and durability is self._level
-            if plain and self._cursor and stream in self._ids:
-                try:
-                    if self._cursor.execute(_APPEND, (self._ids[stream] * _SPAN + position - 1, packed(line))).rowcount:
-                        return True
-                except sqlite3.Error as error:
-                    raise self._failure(error) from error
+            try:
+                if self._is_plain(append) and self._insert_plain(append, may_wait=True):
+                    return True
+            except sqlite3.Error as error:
+                raise self._failure(error) from error
             return self.append_many([append])[0]
+
+    def append_at_once(self, append: Append) -> bool | None:
+        if append.durability is _HOST or len(append.line) > _LONGEST_AT_ONCE or not self._lock.acquire(False):
+            return None
+        try:
+            return (self._is_plain(append) and self._insert_plain(append, may_wait=False)) or None
+        except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY:
+                return None
+            raise self._failure(error) from error
+        finally:
+            self._lock.release()
 
     def append_many(self, appends: Sequence[Append]) -> list[bool]:
         conflicted: set[str] = set()
@@ -144,6 +155,15 @@ class SqliteStore(Store):
                 self._cursor.connection.close()
             self._cursor = self._level = None
 
+    def _is_plain(self, append: Append) -> bool:
+        """Whether one statement can add it, with no transaction around it."""
+        is_known = self._cursor is not None and append.stream in self._ids
+        return is_known and append.tag is None and 0 < append.position < _LONGEST and append.durability is self._level
+
+    def _insert_plain(self, append: Append, *, may_wait: bool) -> bool:
+        before = self._ids[append.stream] * _SPAN + append.position - 1
+        return bool(self._connected(may_wait).execute(_APPEND, (before, packed(append.line))).rowcount)
+
     def _insert(self, cursor: sqlite3.Cursor, append: Append) -> bool:
         stream, position, line, tag = append.stream, append.position, packed(append.line), append.tag
         if position >= _LONGEST:
@@ -171,12 +191,16 @@ class SqliteStore(Store):
         self._ids[stream] = found
         return found
 
-    def _connected(self) -> sqlite3.Cursor:
+    def _connected(self, may_wait: bool = True) -> sqlite3.Cursor:
         if self._in_bulk and not (self._cursor and self._cursor.connection.in_transaction):
             # Carrying on in a new transaction would put a receipt after half a copy.
             raise StoreError(f"The import into {self._path} was rolled back by a fork or a failure. Start it again.")
         if self._cursor is None:
-            self._cursor = connect(self._path, create=False).cursor()
+            self._cursor, self._may_wait = connect(self._path, create=False).cursor(), True
+        if may_wait is not self._may_wait:
+            self._may_wait = None
+            set_waiting(self._cursor, may_wait)
+            self._may_wait = may_wait
         return self._cursor
 
     def _query(self, sql: str, parameters: tuple[Any, ...]) -> list[Any]:

@@ -14,6 +14,7 @@ from durable._stores.flushing import make_folder
 _APPLICATION_ID = 0x44555241  # "DURA"
 _SCHEMA_VERSION = 1
 _PATIENCE = 30.0
+_CHECKPOINT_PAGES = 1000  # SQLite's own default.
 _SCHEMA = (
     "CREATE TABLE streams (namespace TEXT NOT NULL, name TEXT NOT NULL, id INTEGER NOT NULL, tag TEXT,"
     " PRIMARY KEY (namespace, name)) WITHOUT ROWID",
@@ -69,6 +70,12 @@ def connect(path: str, *, create: bool) -> sqlite3.Connection:
                     f"Cannot open the journal at {path}: {error}. It must be a file in a folder that you can write to."
                 ) from error
             time.sleep(0.005)
+
+
+def set_waiting(cursor: sqlite3.Cursor, may_wait: bool) -> None:
+    """A write on an event loop waits neither for another process's lock nor for a checkpoint's flushes."""
+    cursor.execute(f"PRAGMA busy_timeout = {_PATIENCE * 1000 if may_wait else 0:.0f}").fetchall()
+    cursor.execute(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_PAGES if may_wait else 0}").fetchall()
 
 
 def _prepared(path: str, create: bool) -> sqlite3.Connection:

@@ -116,6 +116,9 @@ class _Watched(wrapt.ObjectProxy):  # type: ignore[type-arg]
         what = f"the record {kind!r}{name} is written to {append.stream!r}"
         return bool(self._self_tripwire.write(what, lambda: self.__wrapped__.append(append)))
 
+    def append_at_once(self, append: Append) -> None:
+        """Every write goes through `append`."""
+
     def append_many(self, appends: Sequence[Append]) -> list[bool]:
         return Store.append_many(cast(Store, self), appends)
 

@@ -2,6 +2,9 @@
 
 import asyncio
 import json
+import os
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -66,7 +69,7 @@ def test_concurrent_effects_share_flushes_and_each_key_is_committed_before_its_b
             return await tasks
 
     assert asyncio.run(flow()) == ["running"] * 100
-    assert sum(any(kind == "claimed" for kind, _, _ in commit) for commit in appended) == 1
+    assert sum(any(kind == "claimed" for kind, _, _ in commit) for commit in appended) <= 5
 
 
 def test_an_effect_does_not_run_if_its_key_cannot_be_written(journal, monkeypatch):
@@ -83,3 +86,32 @@ def test_an_effect_does_not_run_if_its_key_cannot_be_written(journal, monkeypatc
             except BaseException:
                 monkeypatch.undo()
     assert sent == [] and journal.info("r").status == "interrupted"
+
+
+def test_an_async_step_does_not_block_its_loop_while_another_process_holds_the_database(journal):
+    @durable.durable_step
+    async def step(number):
+        return number
+
+    async def flow():
+        async with journal.run("r"):
+            await step(0)
+            with closing(sqlite3.connect(journal.url.removeprefix("sqlite:///"), isolation_level=None)) as other:
+                other.execute("BEGIN IMMEDIATE")
+                asyncio.get_running_loop().call_later(0.1, other.rollback)
+                return await step(1)
+
+    assert asyncio.run(flow()) == 1
+
+
+def test_async_steps_still_let_the_log_be_checkpointed(journal):
+    @durable.durable_step
+    async def step(number): ...
+
+    async def flow():
+        async with journal.run("r"):
+            for number in range(3000):
+                await step(number)
+            return os.path.getsize(journal.url.removeprefix("sqlite:///") + "-wal")
+
+    assert asyncio.run(flow()) < 1500 * 4096

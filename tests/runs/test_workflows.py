@@ -87,7 +87,7 @@ def test_a_record_from_a_newer_release_is_refused_by_name(journal):
     assert store.length("run/r") == length + 1
 
 
-def test_the_event_loop_never_touches_the_store(journal, monkeypatch):
+def test_the_event_loop_never_waits_for_the_store(journal, monkeypatch):
     store, on_loop = journal._backend.store, []
     for name in ("append", "append_many", "read", "hold", "length", "tagged", "liveness"):
         real = getattr(store, name)
