@@ -43,6 +43,7 @@ nav:
       - concepts.md
       - guarantees.md
   - Guides:
+      - concurrency.md
       - approvals.md
       - recovery.md
       - code-changes.md

@@ -74,3 +74,39 @@ def test_a_failure_and_its_compensation_happen_once():
     with pytest.raises(LookupError):
         flow()
     assert done == ["flight", "hotel", "undo hotel", "undo flight"]
+
+
+def test_a_recovered_workflow_that_changes_its_argument_in_place_does_not_diverge(durable_journal):
+    step = durable_step(name="step")(lambda n: n)
+
+    @workflow(id="run", name="changes its input")
+    def flow(messages):
+        messages.append(step(len(messages)))
+        return step(len(messages))
+
+    durable_journal.submit(flow, ["hello"])
+    assert durable_journal.resume("run") == 2
+
+
+def test_races_timeouts_and_leftover_tasks_give_no_false_divergence():
+    bodies = []
+
+    @durable_step
+    async def step(name, takes=0.0):
+        bodies.append(name)
+        await asyncio.sleep(takes)
+        return name
+
+    @workflow(id="run")
+    async def flow():
+        tasks = [asyncio.ensure_future(step("slow", 0.2)), asyncio.ensure_future(step("quick"))]
+        results = [await next(asyncio.as_completed(tasks)), await step("beside the loser")]
+        try:
+            async with durable.timeout(0.5):
+                results += [await tasks[0], await step("in time"), await step("stuck", 60)]
+        except TimeoutError:
+            results.append(await step("fallback"))
+        return results
+
+    assert asyncio.run(flow()) == ["quick", "beside the loser", "fallback"]
+    assert len(bodies) == len(set(bodies)) == 6
