@@ -15,13 +15,19 @@ class Actors:
 
     def pick(self):
         """Something worth doing just now, or something that was until a moment ago."""
+        options = [option for option in self.options() if option[2]]
+        [(_, action, targets)] = self.random.choices(options, [option[0] for option in options])
+        return self.work(action, self.random.choice(targets))
+
+    def options(self):
+        """Each action, between its weight and what it could be done to."""
         oracle, disk = self.oracle, self.world.disk
-        runs = [stream.removeprefix("run/") for stream in disk.lines if stream.startswith("run/")]
-        roots = self.world.roots
+        runs, roots = disk.runs(), self.world.roots
         options = [(3, self.call, roots), (0.5, self.submit, roots), (2, self.recover, runs), (0.3, self.resume, runs)]
         pending = [key for key, asked in oracle.approvals.items() if not asked.verdict]
         open_keys = [stream.removeprefix("key/") for stream, tags in disk.tags.items() if tags[-1] == "key/open"]
-        options += [
+        return [
+            *options,
             (6, self.decide, pending),
             (0.5, self.decide, list(oracle.approvals)),
             (0.5, self.extend, pending),
@@ -32,9 +38,6 @@ class Actors:
             (0.25, self.cancel, runs),
             (0.5, self.accept, sorted(oracle.damaged)),
         ]
-        options = [option for option in options if option[2]]
-        [(_, action, targets)] = self.random.choices(options, [option[0] for option in options])
-        return self.work(action, self.random.choice(targets))
 
     def work(self, action, target):
         def work(journal):
@@ -43,12 +46,13 @@ class Actors:
                 action(journal, target)
             except program.FAILURES as error:
                 self.world.scheduler.note("gets", type(error).__name__, error)
-                self.require_expected(type(error).__name__.lower(), error)
+                self.require_expected(target, type(error).__name__.lower(), str(error))
 
         return work
 
-    def require_expected(self, outcome, detail):
-        if outcome in ("diverged", "usageerror", "notrecordable", "journalcorrupt") and not self.oracle.damaged:
+    def require_expected(self, run, outcome, detail):
+        refused = outcome in ("diverged", "usageerror", "notrecordable", "journalcorrupt")
+        if refused and not self.oracle.may_stop_short(run, detail):
             raise Violation(4, f"with no change of code and no damage: {detail}")
 
     def call(self, journal, run):
@@ -57,7 +61,7 @@ class Actors:
     def call_later(self, journal, run):
         """After the quiet time."""
         self.world.pass_time(500)
-        program.flow(run)
+        self.call(journal, run)
 
     def submit(self, journal, run):
         journal.submit(program.flow, run)
@@ -69,7 +73,7 @@ class Actors:
     def recover(self, journal, run):
         for report in journal.recover(run):
             self.world.scheduler.note("reports", report)
-            self.require_expected(report.outcome, report.detail)
+            self.require_expected(run, report.outcome, report.detail)
             expected = [kind.__name__ for kind in (*program.FAILURES, *durable.DurableError.__subclasses__())]
             if report.outcome == "failed" and not report.detail.startswith(tuple(expected)):
                 raise Violation(5, f"run {run} failed with {report.detail}")

@@ -11,8 +11,7 @@ def wind_down(world, journal):
     for stream in sorted(oracle.damaged):
         actors.work(actors.accept, stream)(journal)
     for _ in range(60):
-        runs = [stream.removeprefix("run/") for stream in world.disk.lines if stream.startswith("run/")]
-        unfinished = [info for info in map(journal.info, runs) if info.status not in FINISHED]
+        unfinished = [info for info in map(journal.info, world.disk.runs()) if info.status not in FINISHED]
         unfinished = [info for info in unfinished if not needs_a_person(world, journal, info)]
         if not unfinished:
             require_promises_kept(world, journal)
@@ -28,13 +27,15 @@ def wind_down(world, journal):
 
 def require_promises_kept(world, journal):
     for stream, promise, stands in world.actors.promises:
-        if stream not in world.oracle.damaged and not stands(journal):
+        if stream not in world.oracle.damaged and not world.is_pruned(stream) and not stands(journal):
             raise Violation(3, f"{stream} was acknowledged as {promise}, and is no longer")
 
 
 def needs_a_person(world, journal, info):
     """A run may stop short only for a cause that is shown, and that more recovery cannot mend."""
-    lost = world.oracle.damaged and info.blocked
+    if world.was_left_half_made(info.id):
+        return True
+    lost = info.blocked and world.oracle.may_stop_short(info.id, info.detail)
     has_input = any(b'"t":"input"' in line and line.endswith(b"}") for line in world.disk.lines[f"run/{info.id}"])
     if info.set_aside or lost or not has_input or (world.oracle.is_damaged(info.id) and not info.workflow):
         return True
@@ -74,5 +75,5 @@ def require_ready(journal, info):
 def require_nobody_is_asked_in_vain(world, journal):
     for run in sorted(world.oracle.cancelled):
         promised = any(stream == f"run/{run}" for stream, _, _ in world.actors.promises)
-        if promised and not world.oracle.damaged and journal.approvals(run_id=run):
+        if promised and not (world.oracle.damaged or world.is_pruned(f"run/{run}")) and journal.approvals(run_id=run):
             raise Violation(5, f"run {run} was cancelled, and still asks for an approval")

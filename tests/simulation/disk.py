@@ -21,6 +21,9 @@ class Disk:
         tags.append(tags[-1] if tag is None and tags else tag or "")
         self.lines.setdefault(stream, []).append(line)
 
+    def runs(self):
+        return [stream.removeprefix("run/") for stream in self.lines if stream.startswith("run/")]
+
     def flush(self, stream):
         self.flushed[stream] = len(self.lines.get(stream, ()))
 
@@ -44,7 +47,7 @@ class Disk:
 
 class Hold(Lease):
     def __init__(self, disk, name, process):
-        self.disk, self.name, self.process, self.thread = disk, name, process, getcurrent()
+        self.disk, self.name, self.process, self.actor = disk, name, process, getcurrent().actor
         self.holder, self.state = f"sim:{len(disk.leases)}", Liveness.ALIVE
         disk.leases[self.holder] = disk.holds[name] = self
 

@@ -4,8 +4,6 @@ import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from greenlet import getcurrent
-
 import durable
 from tests.simulation.scheduler import Violation
 
@@ -45,7 +43,7 @@ class Oracle:
         family, _, name = append.stream.partition("/")
         if record["t"] == "accepted":
             self.accepted.add(append.stream)
-        elif family != "signal":
+        elif family in ("key", "approval", "grant", "run"):
             getattr(self, f"_{family}")(name, record, process, append.position)
 
     def _key(self, key, record, process, position):
@@ -87,7 +85,12 @@ class Oracle:
             self.too_late.add((process, run, record["id"]))
         elif kind == "returned":
             self.returned[run].setdefault(record["id"], position)
-        if kind in ("returned", "failed"):
+        elif (
+            kind == "failed" and record.get("how") == "cancelled"
+        ):  # Its caller was cancelled before it got the result.
+            self.returned[run].pop(record["id"], None)
+        # A gated step that was cut short has no outcome, and may run again under its grant as it may after a crash.
+        if kind in ("returned", "failed") and record.get("how") != "cancelled":
             for asked in self.approvals.values():
                 if (asked.run, asked.call) == (run, record["id"]) and asked.spent_at and asked.used_up_at is None:
                     asked.used_up_at = position
@@ -107,6 +110,10 @@ class Oracle:
     def loss_accepted(self, run):
         return f"run/{run}" in self.accepted
 
+    def may_stop_short(self, run, detail):
+        """Whether the kit may refuse to go on with this run, as it does with `Diverged`."""
+        return bool(self.damaged)
+
     def has_live_sender(self, key):
         return any(self._may_send(self.disk.leases[holder]) for holder in self.senders[key])
 
@@ -116,29 +123,32 @@ class Oracle:
     def _holds(self, run):
         """Whether the caller still has the run. One that lost it can repeat a step, and then record nothing."""
         lease, process = self.disk.holds.get(f"run/{run}"), self.scheduler.process
-        return lease and lease.thread is getcurrent() and f"run/{run}" not in process.store.rolled_back
+        return lease and lease.actor is self.scheduler.actor and f"run/{run}" not in process.store.rolled_back
 
     # Told by bodies
 
     def effect_runs(self, key):
         """Returns which claim of the key this is."""
-        here, process = durable.current(), self.scheduler.process
+        self.scheduler.require_alive()
+        here, process, actor = durable.current(), self.scheduler.process, self.scheduler.actor
         self.scheduler.note("runs the effect", key)
         self.bodies[key] += 1
         if self.bodies[key] > 1 + self.releases[key]:
             raise Violation(1, f"the body of {key} runs again, and the key was not released")
         if (process, here.run_id, here.step_id) in self.too_late:
             raise Violation(3, f"{key} was begun after run {here.run_id} was cancelled")
-        mine = [n for holder, n in self.senders[key].items() if self.disk.leases[holder].thread is getcurrent()]
+        mine = [n for holder, n in self.senders[key].items() if self.disk.leases[holder].actor is actor]
         return max(mine, default=self.claims[key] + 1)
 
     def step_runs(self):
+        self.scheduler.require_alive()
         here = durable.current()
         self.scheduler.note("runs the step", here.step_id)
         if here.step_id in self.returned[here.run_id] and self._holds(here.run_id) and not self.is_damaged(here.run_id):
             raise Violation(4, f"the recorded step {here.step_id} of run {here.run_id} runs again")
 
     def gated_body_runs(self, name, **values):
+        self.scheduler.require_alive()
         here = durable.current()
         run, call = here.run_id, here.step_id
         mine = {key: asked for key, asked in self.approvals.items() if (asked.run, asked.name) == (run, name)}
@@ -164,6 +174,7 @@ class Oracle:
     # Told by the program
 
     def saw(self, slot, value):
+        self.scheduler.require_alive()
         run = durable.current().run_id
         if self.is_damaged(run) or f"run/{run}" in self.scheduler.process.store.rolled_back or not self._holds(run):
             return
@@ -176,6 +187,8 @@ class Oracle:
 
     def block_failed(self, actions):
         landed = self.world.provider.actions
+        if durable.current().run_id in self.cancelled:  # Nothing is undone in a run that an operator has cancelled.
+            return
         for action in actions:
             if action in landed and f"undo {action}" not in landed and not (self.misled or self.damaged):
                 raise Violation(5, f"a block failed, and {action} was not undone")

@@ -17,7 +17,7 @@ class Abandoned(Exception):
     pass
 
 
-FAILURES = (Refused, TimedOut, TimeoutError, Abandoned, durable.DurableError)
+FAILURES = (Refused, TimedOut, TimeoutError, Abandoned, ExceptionGroup, durable.DurableError)
 
 
 @durable_step(kind="model")

@@ -1,5 +1,7 @@
 """The outside world that effects act on. It alone knows what really happened."""
 
+from asyncio import CancelledError
+
 import durable
 from tests.simulation.scheduler import Violation
 
@@ -24,9 +26,31 @@ class Provider:
         self.sending, self.fences = {}, {}
 
     def send(self, action):
-        world, key = self.world, durable.current().effect_key
-        request = (action, key, self.oracle.effect_runs(key), durable.current().run_id)
-        self.sending[request] = world.scheduler.process
+        return self._answer(self._request(action))
+
+    async def send_slowly(self, action):
+        request = self._request(action)
+        try:
+            await self.world.latency()
+        except CancelledError:
+            # The sender has stopped listening, which does not call its request back.
+            if self.sending.pop(request, None) and self.world.random.random() < 0.5:
+                self.late.append(request)
+            raise
+        receipt = self._answer(request)
+        await self.world.latency()
+        return receipt
+
+    def _request(self, action):
+        self.world.scheduler.require_alive()
+        here = durable.current()
+        claim = self.oracle.effect_runs(here.effect_key)
+        request = (self.world.action_in(here.run_id, action), here.effect_key, claim, here.run_id)
+        self.sending[request] = self.world.scheduler.process
+        return request
+
+    def _answer(self, request):
+        world = self.world
         world.moment()
         del self.sending[request]
         luck = world.luck()
@@ -42,9 +66,17 @@ class Provider:
         return receipt
 
     def undo(self, action, result):
+        self._require_receipt(action, result)
+        self.send(f"undo {action}")
+
+    async def undo_slowly(self, action, result):
+        self._require_receipt(action, result)
+        await self.send_slowly(f"undo {action}")
+
+    def _require_receipt(self, action, result):
+        action = self.world.action_in(durable.current().run_id, action)
         if result != self.receipts.get(self.actions.get(action)) and not self.oracle.misled:
             raise Violation(1, f"{action} is undone with {result!r}, which is not what it returned")
-        self.send(f"undo {action}")
 
     def land(self, action, key, claim, run):
         if claim <= self.fences.get(key, 0):

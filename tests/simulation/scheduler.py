@@ -1,11 +1,20 @@
-"""Simulated processes. Their threads are greenlets, and one seeded generator picks who moves at each store call."""
+"""Simulated processes. Their threads are greenlets, and one seeded generator picks who moves at each store call.
+
+No real time passes. Each process has a monotonic clock of its own, which stands still while any of its threads can
+move, and jumps to the earliest deadline once all of them are blocked.
+"""
+
+import asyncio
+import sys
+from contextlib import suppress
+from math import inf
 
 from greenlet import getcurrent, greenlet
 
 import durable
 
 START = 1_800_000_000.0
-LONGEST = 20_000
+LONGEST = 60_000
 """Turns. A schedule that takes more is going round in circles."""
 
 
@@ -15,6 +24,10 @@ class Violation(BaseException):
     def __init__(self, invariant, problem):
         super().__init__(f"Invariant {invariant}: {problem}")
         self.invariant = invariant
+        # A task or a future keeps even a BaseException to itself, so the scheduler is told as well.
+        thread = getcurrent()
+        if isinstance(thread, Thread) and thread.process.alive:
+            thread.process.scheduler.violations.append(self)
 
 
 class Dead(BaseException):
@@ -26,7 +39,8 @@ class Process(durable.Clock):
 
     def __init__(self, scheduler, name, skew):
         self.scheduler, self.name, self.skew = scheduler, name, skew
-        self.alive, self.frozen_until, self.threads = True, 0, 0
+        self.alive, self.frozen_until, self.threads = True, 0, []
+        self.monotonic = 0.0
         self.journal = None
 
     def time(self):
@@ -34,75 +48,147 @@ class Process(durable.Clock):
         return self.scheduler.now + self.skew
 
     def wait(self, seconds):
-        self.scheduler.now += seconds
-        self.scheduler.give_way()
-        return 0
+        """The pause is served by the monotonic clock, which moves this one too."""
+        return seconds
+
+    def die(self):
+        self.alive = False
+        for thread in self.threads:
+            thread.wake()
+
+    def skip_idle_time(self):
+        if not self.threads or any(thread.blocked_until is None for thread in self.threads):
+            return
+        earliest = min(thread.blocked_until for thread in self.threads)
+        if earliest == inf:
+            raise Violation(5, f"{self.name} hangs: each of its threads waits for another")
+        self.scheduler.elapse(earliest - self.monotonic)
+        self.monotonic = earliest
+        for thread in self.threads:
+            if thread.blocked_until == earliest:
+                thread.wake()
+
+
+class Thread(greenlet):
+    def __init__(self, process, work, number, actor):
+        super().__init__(parent=process.scheduler.hub)
+        self.process, self.work, self.number = process, work, number
+        self.actor = actor or self
+        """The thread of the worker or operator on whose behalf this one was started."""
+        self.blocked_until = None
+        """A time on its process's monotonic clock, or `None` if it can move."""
+        self.loop = None
+
+    def run(self):
+        # The work may hold a copy of a run's context, which the kit takes for a branch while it is alive.
+        work, self.work = self.work, None
+        with suppress(Dead):
+            work()
+
+    def wake(self):
+        self.blocked_until = None
 
 
 class Scheduler:
-    def __init__(self, random, switch_rate):
-        self.random, self.switch_rate = random, switch_rate
-        self.now, self.turns = START, 0
-        self.threads, self.trace = [], []
+    def __init__(self, random, switch_rate, on_elapsed):
+        self.random, self.switch_rate, self.on_elapsed = random, switch_rate, on_elapsed
+        self.now, self.turns, self.started = START, 0, 0
+        self.threads, self.trace, self.violations = [], [], []
         self.hub = getcurrent()
 
     @property
     def process(self):
         return getcurrent().process
 
+    @property
+    def actor(self):
+        return getcurrent().actor
+
     def note(self, *words):
-        self.trace.append((getattr(getattr(getcurrent(), "process", None), "name", "-"), *words))
+        process = getattr(getcurrent(), "process", None)
+        if not self.violations:
+            self.trace.append((f"{process.name} {process.monotonic:7.3f}" if process else "-", *words))
 
-    def spawn(self, process, work):
-        def run():
-            try:
-                work(process.journal)
-            except Dead:
-                pass
-            finally:
-                process.threads -= 1
+    def elapse(self, seconds):
+        self.on_elapsed(seconds)
+        self.now += seconds
 
-        thread = greenlet(run, self.hub)
-        thread.process = process
-        process.threads += 1
+    # What a thread calls
+
+    def spawn(self, process, work, actor=None):
+        self.started += 1
+        thread = Thread(process, work, self.started, actor)
+        process.threads.append(thread)
         self.threads.append(thread)
+        return thread
+
+    def require_alive(self):
+        if not getcurrent().process.alive:
+            raise Dead
 
     def turn(self):
         """Called by a thread before anything that others could see."""
-        if not getcurrent().process.alive:
-            raise Dead
+        self.require_alive()
         self.turns += 1
         if self.turns > LONGEST:
             raise Violation(5, "the schedule never ends")
-        if self.random.random() < self.switch_rate:
+        if self.violations or self.random.random() < self.switch_rate:
             self.give_way()
 
     def give_way(self):
-        process = self.process
-        if process.alive:
-            self.hub.switch()
-        if not process.alive:
-            raise Dead
+        self.require_alive()
+        # asyncio keeps these for each real thread, and all greenlets share one.
+        loop, hooks = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
+        asyncio._set_running_loop(None)
+        sys.set_asyncgen_hooks(None, None)
+        self.hub.switch()
+        asyncio._set_running_loop(loop)
+        sys.set_asyncgen_hooks(*hooks)
+        self.require_alive()
+
+    def block(self, seconds=None):
+        """Wait until this thread is woken, or for that long."""
+        self.require_alive()
+        thread = getcurrent()
+        thread.blocked_until = inf if seconds is None else thread.process.monotonic + max(seconds, 0)
+        self.give_way()
+
+    # What the hub calls
+
+    def is_awake(self, thread):
+        return thread.process.frozen_until <= self.turns
 
     def run_one(self):
         """Let one thread go on until it gives way. A frozen one goes only if nobody else can."""
         self.turns += 1
-        awake = [thread for thread in self.threads if thread.process.frozen_until <= self.turns]
-        thread = self.random.choice(awake or self.threads)
-        thread.switch()
-        if thread.dead:
-            self.threads.remove(thread)
+        able = [thread for thread in self.threads if thread.blocked_until is None]
+        thread = self.random.choice([thread for thread in able if self.is_awake(thread)] or able)
+        self._switch_to(thread)
+        if self.violations:
+            raise self.violations[0]
+        if self.turns > LONGEST:
+            raise Violation(5, "the schedule never ends")
+        thread.process.skip_idle_time()
+
+    def _switch_to(self, thread):
+        try:
+            thread.switch()
+        finally:
+            if thread.dead:
+                self.threads.remove(thread)
+                thread.process.threads.remove(thread)
 
     def drain(self):
         while self.threads:
             self.run_one()
 
     def abandon(self):
+        """Unwind every thread now, so that none of its code runs during a later schedule."""
         for thread in self.threads:
             thread.process.alive = False
-        for thread in self.threads:
-            if thread:
-                thread.switch()
+        while self.threads:
+            with suppress(BaseException):
+                self._switch_to(self.threads[0])
 
 
 class Turn:

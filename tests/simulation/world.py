@@ -1,17 +1,22 @@
 """One schedule from start to end: the real kit, over a faulty store, under the oracle's eye."""
 
+import asyncio
+import gc
 import logging
 import random
 import secrets
 import sys
 from collections import Counter
 from contextlib import contextmanager
+from functools import partial
 from unittest.mock import patch
 
 import durable
 from durable import _decorators
+from durable._journal import writes
+from durable._scheduler import host
 from durable.store import Liveness
-from tests.simulation import program
+from tests.simulation import loop, program, threads
 from tests.simulation.actors import Actors
 from tests.simulation.aftermath import wind_down
 from tests.simulation.disk import Disk, FaultyStore
@@ -22,16 +27,23 @@ from tests.simulation.scheduler import Dead, Process, Scheduler, Turn, Violation
 
 SKEW = 60
 """Seconds either way. Two clocks differ by less than the quiet time, which is all that the kit asks of them."""
+SLOWEST_REQUEST = 60
+"""Seconds. With the skew of two clocks, it is still less than the quiet time."""
 
 
 class World:
+    oracle_type, actors_type = Oracle, Actors
+    crowding = 0.15
+    """The chance, whenever a thread gives way, that another actor begins."""
+
     def __init__(self, scenario):
         self.scenario, self.random = scenario, random.Random(scenario.seed)
-        self.scheduler, self.disk = Scheduler(self.random, scenario.switch_rate), Disk()
-        self.oracle = Oracle(self)
-        self.provider, self.actors = Provider(self), Actors(self)
+        self.scheduler, self.disk = Scheduler(self.random, scenario.switch_rate, self._elapsed), Disk()
+        self.oracle = self.oracle_type(self)
+        self.provider, self.actors = Provider(self), self.actors_type(self)
         self.processes, self.programs, self.tokens = [], {}, 0
         self.faulty, self.struck, self.has_signals = True, Counter(), False
+        self.since_requests_landed = 0
         self.roots = [f"r{number}" for number in range(len(scenario.programs))]
         for root, ops in zip(self.roots, scenario.programs, strict=True):
             self._index(root, ops)
@@ -45,11 +57,11 @@ class World:
     def play(self):
         scheduler, left = self.scheduler, self.scenario.actors
         while left or scheduler.threads:
-            awake = sum(thread.process.frozen_until <= scheduler.turns for thread in scheduler.threads)
-            if left and (not awake or (awake < 3 and self.random.random() < 0.15)):
+            awake = len({thread.actor for thread in scheduler.threads if scheduler.is_awake(thread)})
+            if left and (not awake or (awake < 3 and self.random.random() < self.crowding)):
                 left -= 1
                 self._lapse(lambda process: not process.alive and self.random.random() < 0.7)
-                scheduler.spawn(self._host(), self.actors.pick())
+                self.begin(self._host(), self.actors.pick())
             else:
                 scheduler.run_one()
         self.faulty = False
@@ -57,8 +69,21 @@ class World:
         self._lapse(lambda process: True)
         self.provider.land_late_requests()
         scheduler.switch_rate = 0
-        scheduler.spawn(self._host(), lambda journal: wind_down(self, journal))
+        self.begin(self._host(), self.wind_down)
         scheduler.drain()
+
+    def begin(self, process, work):
+        return self.scheduler.spawn(process, partial(work, process.journal))
+
+    def wind_down(self, journal):
+        wind_down(self, journal)
+
+    def is_pruned(self, stream):
+        return False
+
+    def was_left_half_made(self, run):
+        """Whether a fault cut short the command that forks or prunes it, which its operator must then repeat."""
+        return False
 
     def _host(self):
         """A new process or, now and then, a new thread in one that is busy."""
@@ -80,6 +105,14 @@ class World:
     def token(self, kind):
         self.tokens += 1
         return f"{kind} {self.tokens}"
+
+    def action_in(self, run, action):
+        """The provider's name for an action of that run."""
+        return action
+
+    def store_delay(self):
+        """How long work that the kit hands to a thread takes to start."""
+        return 0
 
     def luck(self):
         return self.random.random() if self.faulty else 1
@@ -105,9 +138,13 @@ class World:
         """Perhaps apply a fault. One that is the caller's own to suffer is returned."""
         if self.luck() >= self.scenario.fault_rate * danger:
             return None
-        fault, scheduler = self.random.choice(self.scenario.faults), self.scheduler
-        scheduler.note("FAULT:", fault)
+        fault = self.random.choice(self.scenario.faults)
+        self.scheduler.note("FAULT:", fault)
         self.struck[fault] += 1
+        return self.apply(fault)
+
+    def apply(self, fault):
+        scheduler = self.scheduler
         if fault == "power loss":
             self._lose_power()
         elif fault == "freeze":
@@ -122,7 +159,7 @@ class World:
         return None
 
     def kill(self, process):
-        process.alive = False
+        process.die()
         self.provider.sender_died(process)
         for lease in list(self.disk.holds.values()):
             # On a shared store, a death is seen only from the same host.
@@ -132,6 +169,12 @@ class World:
     def pass_time(self, seconds):
         self.provider.land_late_requests()
         self.scheduler.now += seconds
+
+    def _elapsed(self, seconds):
+        self.since_requests_landed += seconds
+        if self.since_requests_landed > SLOWEST_REQUEST:
+            self.since_requests_landed = 0
+            self.provider.land_late_requests()
 
     def _lapse(self, silent):
         for lease in list(self.disk.holds.values()):
@@ -175,8 +218,11 @@ class World:
 
 @contextmanager
 def simulating():
-    """The kit's randomness comes from the seed, and its default journal is that of the simulated process."""
+    """The kit's randomness comes from the seed. Its time, threads, loops and default journal are simulated."""
     with (
+        patch.multiple(host, **{name: getattr(threads, name) for name in ("monotonic", "sleep", "Event", "get_ident")}),
+        patch.object(writes, "offload", lambda *call: threads.submit(*call, delay=program.world.store_delay())),
+        patch.object(asyncio, "run", loop.run),
         patch.object(secrets, "token_hex", lambda size: program.world.random.randbytes(size).hex()),
         patch.object(_decorators, "default_backend", lambda: program.world.scheduler.process.journal._backend),
         patch.object(logging.getLogger("durable"), "disabled", True),
@@ -184,9 +230,10 @@ def simulating():
         yield
 
 
-def simulate(scenario):
+def simulate(scenario, world_type=World):
     """Play one schedule, inside `simulating`. A violation is an `AssertionError` that tells the whole story."""
-    world = program.world = World(scenario)
+    world = program.world = world_type(scenario)
+    gc.disable()  # When the collector runs is not seeded, and the kit can tell whether a finished task is still alive.
     try:
         world.play()
     except (Violation, Exception) as error:
@@ -195,6 +242,7 @@ def simulate(scenario):
         raise failure from error
     finally:
         world.scheduler.abandon()
+        gc.enable()
     return world
 
 

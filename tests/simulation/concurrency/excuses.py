@@ -1,0 +1,51 @@
+"""When a run may stop with `Diverged`: only once its program has left to chance something that no record holds.
+
+An excuse needs the thing to have happened, and covers that one program. It never excuses a repeated effect.
+"""
+
+import re
+from collections import defaultdict
+
+from tests.simulation.concurrency.scenario import NATIVE_TIMEOUTS
+
+
+def root_of(name):
+    """The program that a slot or a run belongs to. A child's id and a fork's both begin with it."""
+    return re.match(r"r\d+|", name).group()
+
+
+class Excuses:
+    def __init__(self, world):
+        self.world = world
+        self.reasons = defaultdict(set)
+        self.with_identical_calls = set()
+        self._timeouts, self._scope_names = defaultdict(set), defaultdict(set)
+
+    def cover(self, run, detail):
+        # After identical calls the kit refuses an effect on the first attempt too, and that is no divergence.
+        refused = root_of(run) in self.with_identical_calls and "identical" in detail
+        return refused or root_of(run) in self.reasons
+
+    def add(self, slot, reason):
+        if reason not in self.reasons[root_of(slot)]:
+            self.world.scheduler.note("EXCUSE:", slot, reason)
+            self.reasons[root_of(slot)].add(reason)
+
+    def cut_between_calls(self, slot):
+        if any(op.kind in NATIVE_TIMEOUTS for op in self.world.ops_around(slot)):
+            self.add(slot, "a native timeout fell between calls")
+
+    def identical_calls(self, slot):
+        self.with_identical_calls.add(root_of(slot))
+        if self.world.scenario.jitter:
+            self.add(slot, "identical calls came after a delay")
+
+    def timeout_without_scope(self, slot):
+        self._timeouts[root_of(slot)].add(slot)
+        if self.world.scenario.jitter and len(self._timeouts[root_of(slot)]) > 1:
+            self.add(slot, "timeouts with no scope came after a delay")
+
+    def scope_opened(self, slot, name):
+        self._scope_names[slot].add(name)
+        if len(self._scope_names[slot]) > 1:
+            self.add(slot, "a scope was renamed")

@@ -1,0 +1,92 @@
+"""What the oracle must know besides, once code branches: renamed scopes, pruned runs, and blocks that were cut."""
+
+from collections import defaultdict
+
+import durable
+from tests.simulation import oracle
+from tests.simulation.concurrency.scenario import is_within
+from tests.simulation.scheduler import Violation
+
+
+class Oracle(oracle.Oracle):
+    def __init__(self, world):
+        super().__init__(world)
+        self.bookings = set()
+        """The slots of the effects that have an undo."""
+        self.abandoned = defaultdict(dict)
+        """For each run, the blocks that a failure or a cancellation left, and that no attempt has entered since."""
+        self.status, self.pruned = {}, set()
+
+    def written(self, process, append):
+        super().written(process, append)
+        family, _, run = append.stream.partition("/")
+        if family == "pruned":
+            self.pruned.add(run)
+            self.world.met["pruned run"] += 1
+
+    def _run(self, run, record, process, position):
+        super()._run(run, record, process, position)
+        if record["t"] == "began":
+            self.world.met["retry of a failed run"] += self.status.get(run) == "failed"
+            self.world.met["attempt at a fork"] += "~" in run
+            self.status[run] = "running"
+        elif record["t"] == "ended":
+            self.status[run] = record["status"]
+            self.world.met["diverged attempt"] += record.get("diverged", False)
+            if record["status"] in ("succeeded", "failed") and not record.get("diverged"):
+                self.require_undone(run)
+
+    def may_stop_short(self, run, detail):
+        # A fork and its original share keys, so either can undo an effect on which the other rests.
+        undone = self.world.forks and "undone" in detail
+        return bool(self.damaged or undone or self.world.excuses.cover(run, detail))
+
+    def _run_in_hand(self):
+        """The caller's run, unless the caller has lost it or is a leftover of an attempt that has ended."""
+        self.scheduler.require_alive()
+        here = durable.current()
+        return here.run_id if here and self._holds(here.run_id) else None
+
+    # Told by the program
+
+    def saw(self, slot, value):
+        """A call in a renamed scope is another call, so each name has a result of its own."""
+        if self._run_in_hand():
+            renamed = [scope for scope in self.world.renamed_for_caller() if is_within(slot, scope)]
+            super().saw(" ".join((slot, *renamed)), value)
+
+    def program_met(self, slot, error):
+        """A program that catches the kit's refusal must not hide it."""
+        refused = isinstance(error, durable.Diverged | durable.UsageError | durable.NotRecordable)
+        if refused and self._run_in_hand() and not self.may_stop_short(slot, str(error)):
+            raise Violation(4, f"with no change of code and no damage: {error}")
+
+    def block_entered(self, slot):
+        self.abandoned[self._run_in_hand()].pop(slot, None)
+
+    def block_abandoned(self, slot):
+        if run := self._run_in_hand():
+            self.abandoned[run][slot] = None
+
+    def block_completed(self, slot):
+        if (run := self._run_in_hand()) and self._is_trusted():
+            for booking in self._landed_in(run, slot):
+                if f"undo {booking}" in self.world.provider.actions and not self._in_inner_block(booking, slot):
+                    raise Violation(5, f"the block {slot} completed, and its {booking} was undone")
+
+    def require_undone(self, run):
+        for slot in self.abandoned[run] if self._is_trusted() else ():
+            for booking in self._landed_in(run, slot):
+                if f"undo {booking}" not in self.world.provider.actions:
+                    raise Violation(5, f"run {run} has ended, and {booking} of the abandoned block {slot} stands")
+
+    def _is_trusted(self):
+        return not (self.misled or self.damaged)
+
+    def _landed_in(self, run, block):
+        actions = (self.world.action_in(run, slot) for slot in sorted(self.bookings) if is_within(slot, block))
+        return [action for action in actions if action in self.world.provider.actions]
+
+    def _in_inner_block(self, booking, block):
+        inner = (slot for slot, op in self.world.ops.items() if "block" in op.kind and is_within(slot, block))
+        return any(slot != block and is_within(booking, slot) for slot in inner)
