@@ -20,6 +20,11 @@ async def narrate(slot):
         yield await sync.world.compute_slowly()
 
 
+@durable_step
+async def rejoin(slot):
+    """Threads are not ordered, so it takes a call on the loop to give the branch that started them its place."""
+
+
 @side_effect(key="sent:{what}")
 async def send(what):
     return await sync.world.provider.send_slowly(f"sent:{what}")

@@ -36,6 +36,10 @@ class Oracle(oracle.Oracle):
             if record["status"] in ("succeeded", "failed") and not record.get("diverged"):
                 self.require_undone(run)
 
+    def is_damaged(self, run):
+        """A fork lacks whatever its original had lost."""
+        return super().is_damaged(run) or super().is_damaged(run.partition("~")[0])
+
     def may_stop_short(self, run, detail):
         # A fork and its original share keys, so either can undo an effect on which the other rests.
         undone = self.world.forks and "undone" in detail

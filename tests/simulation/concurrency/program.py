@@ -370,7 +370,7 @@ async def in_threads(slot, op, ordered):
     except asyncio.CancelledError:
         sync.world.excuses.add(slot, "a thread raced with a cancellation")
         raise
-    await calls.ponder(slot)  # Threads are not ordered, so it takes a call on the loop to give this branch its place.
+    await calls.rejoin(slot)
     for result in results:
         if isinstance(result, BaseException):
             raise result
