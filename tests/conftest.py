@@ -5,7 +5,7 @@ import pytest
 from durable import Journal
 from tests.support.world import MovableClock, World
 
-pytest_plugins = ["tests.support.mongod", "pytester"]
+pytest_plugins = ["tests.support.mongod", "tests.support.released", "pytester"]
 
 
 def pytest_addoption(parser):
@@ -28,7 +28,7 @@ def pytest_collection_modifyitems(config, items):
 def url(request, tmp_path):
     """A fresh journal's URL, on each real store."""
     if request.param == "mongodb":
-        return request.getfixturevalue("mongod").url()
+        return request.getfixturevalue("mongod").journal_url()
     return {"sqlite": f"sqlite:///{tmp_path}/journal.db", "file": f"file://{tmp_path}/journal"}[request.param]
 
 
@@ -56,3 +56,9 @@ def journal(tmp_path, clock):
     """A journal on SQLite, for tests that stay in this process."""
     with Journal(f"sqlite:///{tmp_path}/journal.db", clock=clock) as made:
         yield made
+
+
+@pytest.fixture
+def short_stall(monkeypatch):
+    """For a test whose replay is meant to stall."""
+    monkeypatch.setattr("durable._scheduler.scheduler.STALL", 0.3)

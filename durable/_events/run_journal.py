@@ -9,12 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from durable._calls.attempt import cancelled
 from durable._errors import AlreadyDecided, JournalCorrupt, RunBusy, StoreError, UsageError
 from durable._events import by_hand, decorated
 from durable._events.shapes import KIND_ITERATION, JournalEvent, RunMeta
 from durable._format.records import Began, CancelAsked, Ended, Opened, Record
-from durable._journal import names, runs
+from durable._journal import names, runs, signal_index
 from durable._journal.stream import Stream, backwards, records_in
 from durable._operator.journal import Journal
 
@@ -49,11 +48,11 @@ class RunJournal:
 
         def opening(now: float) -> Iterator[Record]:
             history = runs.load(self._backend, run_id)[1]
-            if history.cancel:
-                raise cancelled(run_id, history.cancel)
-            if history.opened is None:
+            if history.run.cancel:
+                raise runs.cancelled(run_id, history.run.cancel)
+            if history.run.opened is None:
                 yield by_hand.opened(run_id, now, agent, task, dict(metadata or {}))
-            yield by_hand.began(now, history.attempts + 1)
+            yield by_hand.began(now, history.run.attempts + 1)
             if checkpoint_id is not None:
                 yield by_hand.checkpointed(now, checkpoint_id)
 
@@ -68,7 +67,7 @@ class RunJournal:
 
         def closing(now: float) -> list[Record]:
             history = runs.load(self._backend, run_id)[1]
-            return [by_hand.ended(now, history.attempts, outcome)] if history.opened else []
+            return [by_hand.ended(now, history.run.attempts, outcome)] if history.run.opened else []
 
         self._write(run_id, closing)
 
@@ -83,7 +82,8 @@ class RunJournal:
             raise RunBusy(f"Run {run_id!r} is held by an attempt, so it cannot be deleted now.")
         try:
             if self._is_by_hand(run_id):
-                for stream in [*(entry.stream for entry in backend.store.streams(names.signals_of(run_id))), name]:
+                signals = [entry.stream for entry in backend.store.streams(names.signals_of(run_id))]
+                for stream in [*signals, *signal_index.streams_of(backend.store, run_id), name]:
                     backend.store.delete(stream)
                 return
         finally:
@@ -156,6 +156,7 @@ class RunJournal:
                     "Delete that run, or import into another namespace."
                 )
             missing += [(stream, record, records[0].at) for record in records[len(there) :]]
+        self._backend.before_write()  # These streams bypass the backend's queue, which must not wait inside `bulk`.
         with self._backend.store.bulk():
             for stream, record, created in missing:
                 if not stream.append(record, _tag(record, created)):

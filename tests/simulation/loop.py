@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from greenlet import getcurrent
 
+from durable._scheduler import drivers
 from tests.simulation import threads
 from tests.simulation.scheduler import Dead, Violation
 
@@ -25,6 +26,10 @@ class Task(asyncio.Task):
 
     def __hash__(self):
         return self.hash
+
+
+class ShieldedTask(Task, drivers._Shielded):
+    """The kit makes the task of an effect's body by itself, and not through the loop's factory."""
 
 
 class Future(asyncio.Future):

@@ -14,7 +14,7 @@ from unittest.mock import patch
 import durable
 from durable import _decorators
 from durable._journal import writes
-from durable._scheduler import host
+from durable._scheduler import drivers, host
 from durable.store import Liveness
 from tests.simulation import loop, program, threads
 from tests.simulation.actors import Actors
@@ -94,6 +94,8 @@ class World:
         process = Process(self.scheduler, f"p{len(self.processes)}", skew)
         process.store = FaultyStore(self, process)
         process.journal = durable.Journal(process.store, clock=process)
+        process.journal._backend._guard._upgraded = True  # The disk begins in today's format.
+        process.journal._backend.before_write()
         process.store.turn = self.scheduler.turn
         if process.store.batches:
             process.journal._backend._queue.turn = Turn(self.scheduler)
@@ -222,6 +224,7 @@ def simulating():
     with (
         patch.multiple(host, **{name: getattr(threads, name) for name in ("monotonic", "sleep", "Event", "get_ident")}),
         patch.object(writes, "offload", lambda *call: threads.submit(*call, delay=program.world.store_delay())),
+        patch.object(drivers, "_Shielded", loop.ShieldedTask),
         patch.object(asyncio, "run", loop.run),
         patch.object(secrets, "token_hex", lambda size: program.world.random.randbytes(size).hex()),
         patch.object(_decorators, "default_backend", lambda: program.world.scheduler.process.journal._backend),
