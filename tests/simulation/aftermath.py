@@ -11,7 +11,7 @@ def wind_down(world, journal):
     for stream in sorted(oracle.damaged):
         actors.work(actors.accept, stream)(journal)
     for _ in range(60):
-        unfinished = [info for info in map(journal.info, world.disk.runs()) if info.status not in FINISHED]
+        unfinished = [info for info in map(journal.info, world.runs_to_finish()) if info.status not in FINISHED]
         unfinished = [info for info in unfinished if not needs_a_person(world, journal, info)]
         if not unfinished:
             require_promises_kept(world, journal)
@@ -33,8 +33,6 @@ def require_promises_kept(world, journal):
 
 def needs_a_person(world, journal, info):
     """A run may stop short only for a cause that is shown, and that more recovery cannot mend."""
-    if world.was_left_half_made(info.id):
-        return True
     lost = info.blocked and world.oracle.may_stop_short(info.id, info.detail)
     has_input = any(b'"t":"input"' in line and line.endswith(b"}") for line in world.disk.lines[f"run/{info.id}"])
     if info.set_aside or lost or not has_input or (world.oracle.is_damaged(info.id) and not info.workflow):

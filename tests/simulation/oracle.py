@@ -176,7 +176,11 @@ class Oracle:
     def saw(self, slot, value):
         self.scheduler.require_alive()
         run = durable.current().run_id
-        if self.is_damaged(run) or f"run/{run}" in self.scheduler.process.store.rolled_back or not self._holds(run):
+        if self._holds(run):
+            self.require_same(run, slot, value)
+
+    def require_same(self, run, slot, value):
+        if self.is_damaged(run):
             return
         seen = self.seen[run]
         first, _ = seen.setdefault(slot, (value, len(self.disk.lines.get(f"run/{run}", ()))))

@@ -81,9 +81,8 @@ class World:
     def is_pruned(self, stream):
         return False
 
-    def was_left_half_made(self, run):
-        """Whether a fault cut short the command that forks or prunes it, which its operator must then repeat."""
-        return False
+    def runs_to_finish(self):
+        return self.disk.runs()
 
     def _host(self):
         """A new process or, now and then, a new thread in one that is busy."""

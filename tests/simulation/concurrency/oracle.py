@@ -16,6 +16,8 @@ class Oracle(oracle.Oracle):
         self.abandoned = defaultdict(dict)
         """For each run, the blocks that a failure or a cancellation left, and that no attempt has entered since."""
         self.status, self.pruned = {}, set()
+        self.cut_children = set()
+        self._failures = defaultdict(dict)
 
     def written(self, process, append):
         super().written(process, append)
@@ -30,11 +32,17 @@ class Oracle(oracle.Oracle):
             self.world.met["retry of a failed run"] += self.status.get(run) == "failed"
             self.world.met["attempt at a fork"] += "~" in run
             self.status[run] = "running"
+            self.cut_children.discard(run)
+            self._failures.pop((run, process), None)
         elif record["t"] == "ended":
             self.status[run] = record["status"]
+            if record.get("cut"):
+                self.cut_children.add(run)
             self.world.met["diverged attempt"] += record.get("diverged", False)
-            if record["status"] in ("succeeded", "failed") and not record.get("diverged"):
-                self.require_undone(run)
+            if record["status"] in ("suspended", "succeeded", "failed") and not record.get("diverged"):
+                self._judge_failures(run, process)
+                if record["status"] != "suspended":
+                    self.require_undone(run)
 
     def is_damaged(self, run):
         """A fork lacks whatever its original had lost."""
@@ -54,10 +62,23 @@ class Oracle(oracle.Oracle):
     # Told by the program
 
     def saw(self, slot, value):
-        """A call in a renamed scope is another call, so each name has a result of its own."""
         if self._run_in_hand():
-            renamed = [scope for scope in self.world.renamed_for_caller() if is_within(slot, scope)]
-            super().saw(" ".join((slot, *renamed)), value)
+            super().saw(self._as_deployed(slot), value)
+
+    def _as_deployed(self, slot):
+        """A call in a renamed scope is another call, so each name has a result of its own."""
+        return " ".join((slot, *(scope for scope in self.world.renamed_for_caller() if is_within(slot, scope))))
+
+    def went_past(self, slot, failure):
+        """An attempt that is being stopped lets a failure through unrecorded, so judge it when the attempt has ended."""
+        if run := self._run_in_hand():
+            self._failures[run, self.scheduler.process][self._as_deployed(slot)] = failure
+
+    def _judge_failures(self, run, process):
+        for slot, failure in self._failures.pop((run, process), {}).items():
+            # A block that has failed gives its own error to the tasks that it left behind.
+            if not any(is_within(slot.split()[0], block) for block in self.abandoned[run]):
+                self.require_same(run, slot, failure)
 
     def program_met(self, slot, error):
         """A program that catches the kit's refusal must not hide it."""

@@ -15,7 +15,6 @@ from durable import durable_step, workflow
 from tests.simulation import program as sync
 from tests.simulation import threads
 from tests.simulation.concurrency import calls
-from tests.simulation.concurrency.scenario import LEAVES
 from tests.simulation.scheduler import Violation
 
 NEED_A_LANE = ("uuid", "keyless", "gated keyless", "shared key", "signal", "block", "failing block")
@@ -56,8 +55,8 @@ async def attempted(slot, op, ordered):
         world.oracle.program_met(slot, error)
         if not op.caught:
             raise
-        if op.kind in LEAVES:
-            sync.saw(slot, type(error).__name__)
+        if op.kind not in CONSTRUCTS:
+            world.oracle.went_past(slot, type(error).__name__)
         return type(error).__name__
     except asyncio.CancelledError:
         world.scheduler.note(slot, "is cancelled")
@@ -134,17 +133,18 @@ async def reserve(slot):
     return await calls.reserve(slot)
 
 
-async def jitter(slot):
-    """An await that the kit cannot see. Returns whether there was one."""
+async def jitter(slot, decides=None):
+    """An await that the kit cannot see."""
     seconds = sync.world.jitter()
     if seconds:
         sync.world.scheduler.note(slot, f"dawdles for {seconds:.3f}")
+        if decides:
+            sync.world.excuses.add(slot, f"a delay decided {decides}")
         try:
             await asyncio.sleep(seconds)
         except asyncio.CancelledError:
             sync.world.excuses.cut_between_calls(slot)
             raise
-    return bool(seconds)
 
 
 def scope(slot, suffix=""):
@@ -293,8 +293,8 @@ async def under_semaphore(slot, op, ordered):
     semaphore = asyncio.Semaphore(1 + op.choice % 2)
 
     async def limited(index):
-        if op.choice == 3 and await jitter(slot):
-            sync.world.excuses.add(slot, "a delay decided who got a lock")
+        if op.choice == 3:
+            await jitter(slot, decides="who got a lock")
         async with semaphore:
             return await branch(slot, op, index)
 
@@ -313,8 +313,8 @@ async def worker_pool(slot, op, ordered):
             while not queue.empty():
                 index = queue.get_nowait()
                 results[index] = await branch(slot, op, index, scoped)
-                if op.choice == 3 and not queue.empty() and await jitter(slot):
-                    sync.world.excuses.add(slot, "a delay decided who got an item")
+                if op.choice == 3 and not queue.empty():
+                    await jitter(slot, decides="who got an item")
 
     async with asyncio.TaskGroup() as group:
         for number in range(2):

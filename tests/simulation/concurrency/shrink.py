@@ -16,7 +16,7 @@ def symptom(error):
     return re.sub(r"'[^']*'|\S*\d\S*", "_", line)[:130]
 
 
-def shrink(scenario, error, tries=40):
+def shrink(scenario, error, tries=20):
     """The smallest scenario found with the same symptom, and its violation."""
     while True:
         failures = (_failure(smaller, symptom(error), tries) for smaller in _smaller_scenarios(scenario))

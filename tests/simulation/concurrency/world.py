@@ -57,7 +57,7 @@ class World(world.World):
             super().wind_down(journal)
         # By now recovery has carried on whatever it would, so a booking for a block that was rolled back has landed.
         self.provider.land_late_requests()
-        for info in map(journal.info, self.disk.runs()):
+        for info in map(journal.info, self.runs_to_finish()):
             if info.status in ("succeeded", "failed") and not info.blocked:
                 self.oracle.require_undone(info.id)
 
@@ -67,8 +67,12 @@ class World(world.World):
             return self.oracle.approvals[name].run in self.oracle.pruned
         return any(stream in (f"run/{run}", f"signal/{len(run)}/{run}/go") for run in self.oracle.pruned)
 
-    def was_left_half_made(self, run):
-        return run in self.unfinished_forks or run in self.oracle.pruned
+    def runs_to_finish(self):
+        """Not a child that its parent cut short, nor a run whose fork or prune must first be asked for again."""
+        oracle = self.oracle
+        damaged_forks = {run for run in self.disk.runs() if "~" in run and oracle.is_damaged(run)}
+        left = oracle.cut_children | oracle.pruned | self.unfinished_forks | damaged_forks
+        return [run for run in self.disk.runs() if run not in left]
 
     # What programs and bodies use
 
