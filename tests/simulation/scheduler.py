@@ -151,7 +151,11 @@ class Scheduler:
         self.require_alive()
         thread = getcurrent()
         thread.blocked_until = inf if seconds is None else thread.process.monotonic + max(seconds, 0)
-        self.give_way()
+        # Most waits are a lone thread's polls, and a trip to the hub would cost more than the poll does.
+        if len(self.threads) == 1 and seconds is not None and self.random.random() < 0.8:
+            thread.process.skip_idle_time()
+        else:
+            self.give_way()
 
     # What the hub calls
 

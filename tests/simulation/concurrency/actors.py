@@ -37,6 +37,11 @@ class Actors(actors.Actors):
     def submit(self, journal, run):
         journal.submit(program.branching, run)
 
+    def settle(self, journal, key):
+        if not self.world.faulty:  # A timeout can cut an effect with no fault at all. The operator waits for it.
+            self.world.provider.land_late_requests()
+        super().settle(journal, key)
+
     def retry(self, journal, run):
         self.resume(journal, run)
 

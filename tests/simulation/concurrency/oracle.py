@@ -28,6 +28,8 @@ class Oracle(oracle.Oracle):
 
     def _run(self, run, record, process, position):
         super()._run(run, record, process, position)
+        if record["t"] in ("started", "returned", "failed") and b'"t":"ended"' in self.disk.lines[f"run/{run}"][-2]:
+            raise Violation(5, f"run {run} records a call after its attempt has ended")
         if record["t"] == "began":
             self.world.met["retry of a failed run"] += self.status.get(run) == "failed"
             self.world.met["attempt at a fork"] += "~" in run

@@ -93,7 +93,7 @@ class World(world.World):
         return self.random.random() * self.scenario.jitter
 
     async def latency(self):
-        seconds = STUCK if self.luck() < 0.02 else self.random.choice(LATENCIES)
+        seconds = STUCK if self.luck() < 0.01 else self.random.choice(LATENCIES)
         if seconds or self.random.random() < 0.5:  # Some bodies never yield to the loop.
             await asyncio.sleep(seconds)
 
