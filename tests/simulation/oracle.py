@@ -179,6 +179,9 @@ class Oracle:
         if self._holds(run):
             self.require_same(run, slot, value)
 
+    def went_past(self, slot, failure):
+        self.saw(slot, failure)
+
     def require_same(self, run, slot, value):
         if self.is_damaged(run):
             return

@@ -106,7 +106,8 @@ def attempted(slot, op):
     except FAILURES as error:
         if not op.caught:
             raise
-        return saw(slot, type(error).__name__)
+        world.oracle.went_past(slot, type(error).__name__)
+        return type(error).__name__
 
 
 def saw(slot, value):

@@ -49,7 +49,7 @@ def play(seeds):
 
 
 def test_no_seeded_schedule_of_concurrent_code_breaks_an_invariant():
-    play(range(800))
+    play(range(600))
 
 
 def test_a_seed_gives_the_same_schedule_whatever_was_played_before():

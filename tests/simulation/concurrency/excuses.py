@@ -4,7 +4,9 @@ An excuse needs the thing to have happened, and covers that one program. It neve
 """
 
 import re
-from collections import defaultdict
+from asyncio import CancelledError
+from collections import Counter, defaultdict
+from contextlib import contextmanager
 
 from tests.simulation.concurrency.scenario import NATIVE_TIMEOUTS
 
@@ -19,6 +21,7 @@ class Excuses:
         self.world = world
         self.reasons = defaultdict(set)
         self.with_identical_calls = set()
+        self._delays, self._attempts = Counter(), Counter()
         self._timeouts, self._scope_names = defaultdict(set), defaultdict(set)
 
     def cover(self, run, detail):
@@ -31,9 +34,26 @@ class Excuses:
             self.world.scheduler.note("EXCUSE:", slot, reason)
             self.reasons[root_of(slot)].add(reason)
 
-    def cut_between_calls(self, slot):
-        if any(op.kind in NATIVE_TIMEOUTS for op in self.world.ops_around(slot)):
-            self.add(slot, "a native timeout fell between calls")
+    def attempt_began(self, run):
+        self._attempts[root_of(run)] += 1
+
+    @contextmanager
+    def delaying(self, slot):
+        actor = self.world.scheduler.actor
+        self._delays[actor] += 1
+        try:
+            yield
+        except CancelledError:
+            if any(op.kind in NATIVE_TIMEOUTS for op in self.world.ops_around(slot)):
+                self.add(slot, "a native timeout fell between calls")
+            raise
+        finally:
+            self._delays[actor] -= 1
+
+    def native_timeout_fired(self, slot):
+        """A delay in another branch holds a replay up, and a native timer does not wait for that."""
+        if self._delays[self.world.scheduler.actor] and self._attempts[root_of(slot)] > 1:
+            self.add(slot, "a native timeout fell in another branch's delay")
 
     def identical_calls(self, slot):
         self.with_identical_calls.add(root_of(slot))

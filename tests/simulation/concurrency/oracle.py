@@ -35,6 +35,7 @@ class Oracle(oracle.Oracle):
             self.world.met["attempt at a fork"] += "~" in run
             self.status[run] = "running"
             self.cut_children.discard(run)
+            self.world.excuses.attempt_began(run)
             self._failures.pop((run, process), None)
         elif record["t"] == "ended":
             self.status[run] = record["status"]
@@ -42,7 +43,7 @@ class Oracle(oracle.Oracle):
                 self.cut_children.add(run)
             self.world.met["diverged attempt"] += record.get("diverged", False)
             if record["status"] in ("suspended", "succeeded", "failed") and not record.get("diverged"):
-                self._judge_failures(run, process)
+                self._judge_failures(run, process, record["status"])
                 if record["status"] != "suspended":
                     self.require_undone(run)
 
@@ -76,11 +77,19 @@ class Oracle(oracle.Oracle):
         if run := self._run_in_hand():
             self._failures[run, self.scheduler.process][self._as_deployed(slot)] = failure
 
-    def _judge_failures(self, run, process):
+    def _judge_failures(self, run, process, status):
         for slot, failure in self._failures.pop((run, process), {}).items():
             # A block that has failed gives its own error to the tasks that it left behind.
             if not any(is_within(slot.split()[0], block) for block in self.abandoned[run]):
                 self.require_same(run, slot, failure)
+                if status == "failed" and self._ends_a_branch(slot.split()[0]):
+                    self.seen[run].pop(slot, None)
+
+    def _ends_a_branch(self, slot):
+        """With no call after a failure, the kit cannot see that it was caught, and tries it again with the run."""
+        place, _, index = slot.rpartition(".")
+        in_a_branch = any("branch" in op.kind for op in self.world.ops_around(slot))
+        return in_a_branch and f"{place}.{int(index) + 1}" not in self.world.ops
 
     def program_met(self, slot, error):
         """A program that catches the kit's refusal must not hide it."""
@@ -98,7 +107,7 @@ class Oracle(oracle.Oracle):
     def block_completed(self, slot):
         if (run := self._run_in_hand()) and self._is_trusted():
             for booking in self._landed_in(run, slot):
-                if f"undo {booking}" in self.world.provider.actions and not self._in_inner_block(booking, slot):
+                if f"undo {booking}" in self.world.provider.actions and self._count_blocks_around(booking) == 1:
                     raise Violation(5, f"the block {slot} completed, and its {booking} was undone")
 
     def require_undone(self, run):
@@ -114,6 +123,5 @@ class Oracle(oracle.Oracle):
         actions = (self.world.action_in(run, slot) for slot in sorted(self.bookings) if is_within(slot, block))
         return [action for action in actions if action in self.world.provider.actions]
 
-    def _in_inner_block(self, booking, block):
-        inner = (slot for slot, op in self.world.ops.items() if "block" in op.kind and is_within(slot, block))
-        return any(slot != block and is_within(booking, slot) for slot in inner)
+    def _count_blocks_around(self, booking):
+        return sum("block" in op.kind for op in self.world.ops_around(booking))

@@ -7,7 +7,7 @@ Where this code does leave something to chance, it says so to `Excuses`.
 """
 
 import asyncio
-from contextlib import aclosing, nullcontext
+from contextlib import aclosing, asynccontextmanager, nullcontext
 from zlib import crc32
 
 import durable
@@ -140,11 +140,8 @@ async def jitter(slot, decides=None):
         sync.world.scheduler.note(slot, f"dawdles for {seconds:.3f}")
         if decides:
             sync.world.excuses.add(slot, f"a delay decided {decides}")
-        try:
+        with sync.world.excuses.delaying(slot):
             await asyncio.sleep(seconds)
-        except asyncio.CancelledError:
-            sync.world.excuses.cut_between_calls(slot)
-            raise
 
 
 def scope(slot, suffix=""):
@@ -212,6 +209,8 @@ async def under_timeout(slot, op, ordered):
                 await interpret(slot, op.inner, ordered)
     except TimeoutError:
         sync.world.met[f"{op.kind} fired"] += 1
+        if op.kind != "durable.timeout":
+            sync.world.excuses.native_timeout_fired(slot)
         if not op.caught:
             raise
         return await act_on(slot, "the timeout")
@@ -245,9 +244,23 @@ async def gather_all(slot, op, ordered):
     return [type(result).__name__ if isinstance(result, BaseException) else result for result in results]
 
 
+@asynccontextmanager
+async def open_task_group(slot):
+    """Before Python 3.13 a group that fails leaves its task marked as cancelled, which breaks `asyncio.timeout`."""
+    task = asyncio.current_task()
+    before = task.cancelling()
+    try:
+        async with asyncio.TaskGroup() as group:
+            yield group
+    except ExceptionGroup:
+        if task.cancelling() > before and any(op.kind == "asyncio.timeout" for op in sync.world.ops_around(slot)):
+            task.uncancel()
+        raise
+
+
 @construct("task group")
 async def task_group(slot, op, ordered):
-    async with asyncio.TaskGroup() as group:
+    async with open_task_group(slot) as group:
         tasks = start_branches(slot, op, group.create_task)
     return [task.result() for task in tasks]
 
@@ -316,7 +329,7 @@ async def worker_pool(slot, op, ordered):
                 if op.choice == 3 and not queue.empty():
                     await jitter(slot, decides="who got an item")
 
-    async with asyncio.TaskGroup() as group:
+    async with open_task_group(slot) as group:
         for number in range(2):
             group.create_task(work(number))
     return [results[index] for index in sorted(results)]
