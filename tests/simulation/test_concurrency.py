@@ -52,10 +52,18 @@ def test_no_seeded_schedule_of_concurrent_code_breaks_an_invariant():
     play(range(600))
 
 
+def story_of(seed):
+    """A schedule that breaks an invariant must be repeatable too."""
+    try:
+        return simulate(scenario_of(seed)).story()
+    except AssertionError as error:
+        return str(error)
+
+
 def test_a_seed_gives_the_same_schedule_whatever_was_played_before():
     seeds = range(40)
-    forwards = {seed: simulate(scenario_of(seed)).story() for seed in seeds}
-    backwards = {seed: simulate(scenario_of(seed)).story() for seed in reversed(seeds)}
+    forwards = {seed: story_of(seed) for seed in seeds}
+    backwards = {seed: story_of(seed) for seed in reversed(seeds)}
     assert forwards == backwards
     assert len(set(forwards.values())) == len(seeds)
 

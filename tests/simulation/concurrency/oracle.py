@@ -73,7 +73,7 @@ class Oracle(oracle.Oracle):
         return " ".join((slot, *(scope for scope in self.world.renamed_for_caller() if is_within(slot, scope))))
 
     def went_past(self, slot, failure):
-        """An attempt that is being stopped lets a failure through unrecorded, so judge it when the attempt has ended."""
+        """A stopping attempt lets a failure through unrecorded, so it is judged when the attempt has ended."""
         if run := self._run_in_hand():
             self._failures[run, self.scheduler.process][self._as_deployed(slot)] = failure
 
