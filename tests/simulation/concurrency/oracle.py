@@ -82,14 +82,15 @@ class Oracle(oracle.Oracle):
             # A block that has failed gives its own error to the tasks that it left behind.
             if not any(is_within(slot.split()[0], block) for block in self.abandoned[run]):
                 self.require_same(run, slot, failure)
-                if status == "failed" and self._ends_a_branch(slot.split()[0]):
+                if status == "failed" and self._ended_a_branch(run, slot.split()[0]):
                     self.seen[run].pop(slot, None)
 
-    def _ends_a_branch(self, slot):
+    def _ended_a_branch(self, run, slot):
         """With no call after a failure, the kit cannot see that it was caught, and tries it again with the run."""
         place, _, index = slot.rpartition(".")
         in_a_branch = any("branch" in op.kind for op in self.world.ops_around(slot))
-        return in_a_branch and f"{place}.{int(index) + 1}" not in self.world.ops
+        went_on = any(is_within(seen.split()[0], f"{place}.{int(index) + 1}") for seen in self.seen[run])
+        return in_a_branch and not went_on
 
     def program_met(self, slot, error):
         """A program that catches the kit's refusal must not hide it."""
