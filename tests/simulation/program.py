@@ -17,7 +17,7 @@ class Abandoned(Exception):
     pass
 
 
-FAILURES = (Refused, TimedOut, TimeoutError, Abandoned, durable.DurableError)
+FAILURES = (Refused, TimedOut, TimeoutError, Abandoned, ExceptionGroup, durable.DurableError)
 
 
 @durable_step(kind="model")
@@ -106,7 +106,8 @@ def attempted(slot, op):
     except FAILURES as error:
         if not op.caught:
             raise
-        return saw(slot, type(error).__name__)
+        world.oracle.went_past(slot, type(error).__name__)
+        return type(error).__name__
 
 
 def saw(slot, value):
