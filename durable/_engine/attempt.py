@@ -13,7 +13,7 @@ from durable._engine.plan import Plan
 from durable._engine.writer import Writer
 from durable._errors import DurableError
 from durable._format.prefixes import Prefixes
-from durable._format.records import CallRecord, Chunk, Record, Returned, Touched
+from durable._format.records import CallRecord, Chunk, Record, Returned, Touched, Voided
 from durable._journal import names, runs
 from durable._journal.stream import Stream
 from durable._model.calls import Past
@@ -52,6 +52,7 @@ class Attempt:
         self.admissions: list[Callable[..., Any]] = []
         """Those that an operation has added to the process's, for this attempt alone."""
         self.closed = False
+        self._is_writing_its_end = False
         self._pinned: set[str] = set()
         self._states: dict[object, Any] = {}
 
@@ -64,6 +65,11 @@ class Attempt:
 
     def halt(self, error: DurableError) -> Stop:
         return self.stops.halt(error)
+
+    def refuse_more_records(self) -> None:
+        """The end of an attempt is its last line, whatever its leftover branches go on to do."""
+        with self.scheduler.lock:
+            self._is_writing_its_end = True
 
     def close(self) -> None:
         self.closed = True
@@ -80,6 +86,8 @@ class Attempt:
             keep_value: Whether this attempt may yet replay it, as it does inside a step that is tried again.
         """
         with self.scheduler.lock:
+            if self._is_writing_its_end and not isinstance(record, Voided):
+                raise self.stops.stop()
             if made_after is not None and isinstance(record, CallRecord):
                 record.behind = self.history.outcomes - made_after
             self.writer.post(record)
@@ -98,15 +106,19 @@ class Attempt:
 
     def pin_failures(self, scope: str) -> None:
         """Find the reopened calls that must be made again as they were. This reads their keys, so it blocks."""
-        for past in self.history.within(scope) if self.history.first_retry is not None else ():
-            if past.reopened and any(map(self._could_repeat, (past, *self.history.within(past.id)))):
+        for past in self.history.within(scope) if self.history.has_reopened else ():
+            if past.reopened and self._could_repeat(past):
                 self._pinned.add(past.id)
             else:
                 self._pinned.discard(past.id)
 
-    def _could_repeat(self, past: Past) -> bool:
-        if not (past.started and past.started.key):
-            return False
-        key = self.backend.key(past.started.key)
-        ours = key.claim is None or key.claim.run == self.run_id
-        return (key.open and ours) or (past.started.keyless and key.state in ("done", "undone"))
+    def _could_repeat(self, failed: Past) -> bool:
+        """A step may be corrected around a keyed effect that is done, unless a race may have chosen its arguments."""
+        for past in (failed, *self.history.within(failed.id)):
+            if past.started and past.started.key:
+                key = self.backend.key(past.started.key)
+                is_ours = key.claim is None or key.claim.run == self.run_id
+                is_fixed = past.started.keyless or (is_ours and (past is failed or self.history.has_branches))
+                if (key.open and is_ours) or (is_fixed and key.state in ("done", "undone")):
+                    return True
+        return False

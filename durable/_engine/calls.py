@@ -25,7 +25,7 @@ from durable._replay.failures import Given, Made, Trail
 from durable._replay.lanes import Lane
 from durable._replay.unasked import Unasked
 from durable._scheduler import host
-from durable._scheduler.callers import Caller, caller, is_main_task, weakly
+from durable._scheduler.callers import Caller, caller, main_task, weakly
 from durable._scheduler.drivers import Driver
 from durable._scheduler.stops import Stop, Suspension
 from durable._scheduler.tickets import Ticket
@@ -76,7 +76,7 @@ class Frame:
     def in_lane(self, who: Caller) -> bool:
         if who == self.owner or who is self.main_task:
             return True
-        if isinstance(who, int) or self.owner != host.get_ident() or not is_main_task(who):
+        if isinstance(who, int) or self.owner != host.get_ident() or main_task() is not who:
             return False
         self.main_task = who
         return True
@@ -153,7 +153,8 @@ class Call(Ticket):
         handling = sys.exception()
         handling = None if handling is frame.body.ambient else handling
         if frame.trail or handling is not None:
-            frame.trail.append(Made((frame.lane.id, self.id), frame.lane, kind, self.ordered, handling))
+            is_cancelled = attempt.scheduler.owner.is_cancelled
+            frame.trail.append(Made((frame.lane.id, self.id), frame.lane, kind, self.ordered, handling, is_cancelled))
 
     def __str__(self) -> str:
         return f"{self.name} in run {self.attempt.run_id!r}"
@@ -204,11 +205,12 @@ class Call(Ticket):
         past = self.past
         return bool(past and (past.reopened or past.was_cut) and self.started is past.started)
 
-    @property
-    def keeps_its_deadline(self) -> bool:
-        """A wait that failed gets a new one when it is tried again. One that was only cancelled does not."""
-        reopened = self.past and self.past.reopened
-        return self.started is not None and not (reopened and reopened.how != "cancelled")
+    def keeps_its_deadline(self, length: float | None) -> bool:
+        """A wait gets a new one in a fork, and when it is tried again after failing. Being cancelled is no failure."""
+        reopened, started = self.past and self.past.reopened, self.started
+        if started is None or (reopened and reopened.how != "cancelled"):
+            return False
+        return started.deadline is not None or length is None
 
     @property
     def is_late(self) -> bool:

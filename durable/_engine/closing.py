@@ -71,6 +71,7 @@ async def end(
     stops.stop()
     if scheduler.room.everyone:  # The stop has woken the parked calls. Let them unwind.
         await scheduler.wait_for_calls(waiter, hurried=True)
+    attempt.refuse_more_records()
     if attempt.lease is None:
         return
     with suppress(Stop):
@@ -91,7 +92,7 @@ async def _require_replayed(waiter: Ticket, root: Frame) -> None:
         await waiter.io.give_turns()
     if scheduler.unasked.first_guarded() is None or not (attempt.lease or attempt.plan.checking):
         return
-    scheduler.note_retry(waiter, attempt.history.first_retry)
+    waiter.is_retrying = attempt.history.first_retry is not None
     try:
         await scheduler.pass_barrier(waiter, Claim(Risk.NAMED, scheduler.unasked))
     except Blocked as blocked:
@@ -148,7 +149,7 @@ async def _record_end(
 def _never_asked_for(root: Frame) -> Voided:
     """Steps that a stalled replay went on without, such as those with an old prompt. Later ones need not wait."""
     stale = root.lane.unasked() if root.attempt.scheduler.has_stalled else ()
-    plain = [past for past in stale if past.latest.unordered and not root.lane.guards(past)]
+    plain = [past for past in stale if past.movable or (past.latest.unordered and not root.lane.guards(past))]
     return Voided(at=root.attempt.now(), loosens=[(past.latest.scope, past.id) for past in plain])
 
 

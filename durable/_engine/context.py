@@ -51,6 +51,7 @@ def leave(attempt: Attempt) -> bool:
     """Says whether the caller's context was in the attempt. A generator may be closed from any other."""
     entered, frame = _entered(attempt), FRAME.get()
     if entered.generator:
+        attempt.state(_Entry).has_leaked = entered.who != weakly(caller()) or not (frame and frame.attempt is attempt)
         outer = entered.outside and entered.outside.attempt
         _generator_runs.pop(entered.generator, None)
         if outer and not outer.closed and _entered(outer).generator is entered.generator:
@@ -132,6 +133,8 @@ def outside_the_run(call: Call | None) -> Iterator[None]:
 
 class _Entry:
     entered: Entered
+    has_leaked = False
+    """Its generator was closed from elsewhere, so the consumer's context still has it."""
 
 
 def _entered(attempt: Attempt) -> Entered:
@@ -141,7 +144,7 @@ def _entered(attempt: Attempt) -> Entered:
 def _frame() -> Frame | None:
     frame = FRAME.get()
     if _generator_runs or (frame and frame.attempt.closed):
-        while frame and _is_consuming(frame.attempt):
+        while frame and (frame.attempt.state(_Entry).has_leaked or _is_consuming(frame.attempt)):
             frame = _entered(frame.attempt).outside
         if CALLBACK_OF.get() is None:
             _require_not_lost(frame)

@@ -96,7 +96,7 @@ async def wait_out_deadlines(waiter: Ticket, frame: Frame) -> None:
 async def pass_barrier(call: Call, risk: Risk, reason: For = For.BARRIER) -> None:
     scheduler = call.attempt.scheduler
     if not call.in_a_branch:  # The run's own task awaits every branch, so whatever is tried again leads back to it.
-        scheduler.note_retry(call, call.attempt.history.first_retry)
+        call.is_retrying |= call.attempt.history.first_retry is not None
     on_record = bool(call.past and call.past.outcome is None)
     try:
         await scheduler.pass_barrier(call, Claim(risk, call.unasked[-1], on_record), reason)
@@ -110,7 +110,9 @@ def require_place(call: Call) -> None:
     for each in (call, *call.frame.calls()):
         if each is not call and not (each.kind in SCOPE_KINDS and each.inner):
             return
-        expected = each.frame.lane.expected(each.id) if each.ordered else None
+        # A timeout that is tried again may stand after the calls inside it, if those were recorded without it.
+        has_place = each.ordered and not (each.kind == "timeout" and each.past)
+        expected = each.frame.lane.expected(each.id) if has_place else None
         if expected and expected.id not in history.after_loss:
             problem = divergence.mismatch(each.name, each.kind, each.digests, expected, history)
             could_time_out = call.io is not SYNC and (expected.name != each.name)

@@ -44,7 +44,7 @@ def failure(call: Call, error: BaseException, how: Literal["raised", "cancelled"
     if how == "raised":
         record.error = stored_error(error, str(call))
     if how == "cancelled":
-        record.waited = host.monotonic() - attempt.began_at
+        record.waited, record.times = host.monotonic() - attempt.began_at, max(call.io.times_cancelled, 1)
     if inner:
         voided = unwound(inner.trail, inner.lane, error, attempt.history, record.at)
         record.reopens, record.supersedes, record.loosens = voided.reopens, voided.supersedes, voided.loosens
@@ -131,7 +131,7 @@ async def _be_cut_again(turn: Turn | None, call: Call, past: Past, record: Faile
     # A timeout may have begun long before the call. A failure that is being tried again may not cut it at all.
     waited = record.took / 1e6 if first_retry is not None and first_retry < past.position else record.waited
     try:
-        await scheduler.wait_to_be_cut(call, turn, waited * 1.5 + 2)
+        await scheduler.wait_to_be_cut(call, turn, waited * 1.5 + 2, record.times)
         if call.io.cancelled and turn and not record.unstarted:
             await scheduler.take_turn(turn, keep_waiting=True)
         call.io.deliver()

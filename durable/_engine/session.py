@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from asyncio import CancelledError
 from collections.abc import Callable
 from types import FrameType
 
@@ -51,7 +52,7 @@ class Session:
             attempt.scheduler.unasked.add(lane)
         root = self.root = Frame(attempt, None, lane)
         context.enter(root, generator)
-        self._hand_back = attempt.scheduler.take_over()
+        self._hand_back = attempt.scheduler.take_over(may_cancel=generator is None)
         if io.cancelled:
             await self.end(io, io.cancelled)
         return root
@@ -60,6 +61,8 @@ class Session:
         root = self.root
         assert root
         attempt = root.attempt
+        if attempt.scheduler.owner.let_go() and isinstance(error, CancelledError):
+            error = attempt.stops.stop()
         waiter = Bystander(io, None, attempt.stops)
         attempt.scheduler.note_branches(waiter)
         was_inside = context.leave(attempt)

@@ -188,6 +188,8 @@ class Failed(Outcome, tag="failed", kw_only=True):
     retrying: bool = False
     waited: float = 0.0
     """Seconds from the start of the attempt, which bound the wait for a cancellation on replay."""
+    times: int = 1
+    """How many cancellations came before it gave way. Two nested timeouts can both fire during one effect."""
     unstarted: bool = False
     """It was cancelled while it waited for a replay to end, so its cancellation has no turn to wait for."""
     unseen: bool = False
@@ -211,6 +213,8 @@ class Voided(Record, tag="voided", kw_only=True):
     """Calls that are forgotten with all that is nested in them."""
     loosens: list[Ref] = []
     """Calls that a replay may use, and need not."""
+    in_order: bool = False
+    """Those lose only their places in their lanes. They may have followed a race, so a replay still waits for them."""
 
 
 class Drifted(Record, tag="drifted", kw_only=True):
@@ -238,6 +242,8 @@ class Compensating(HostRecord, tag="compensating", kw_only=True):
     id: str
     error: Raw
     effects: list[Touched]
+    at_end: bool = False
+    """It had been abandoned, so they are undone at the run's end and not at the block's."""
 
 
 class Abandoned(Record, tag="abandoned", kw_only=True):

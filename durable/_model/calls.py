@@ -8,7 +8,7 @@ that a replay is ordered by. A `Past` never changes: each event gives a new one.
     a try failed          no outcome      no outcome, with that error kept
     returned, failed      any             that outcome
     cut                   returned        cut, with the result kept: its caller never saw it
-    reopened              failed, cut     no outcome, or the result that was kept
+    reopened              failed, cut     no outcome, but any result that was kept
 
 No event is refused, since any line may follow a lost one.
 """
@@ -44,12 +44,15 @@ class Past(Struct, frozen=True):
     last_try: Failed | None = None
     """The failure of its latest try, while it has tries left."""
     unseen: Returned | None = None
+    """A result that its caller was cancelled too soon to see. If the call is made again, its body need not run."""
     reopened: Failed | None = None
     """The failure that was voided, until the call is made again."""
-    retried_from: int | None = None
-    """The position from which the run may have gone on without it, if it is being tried again or once was."""
+    retried: bool = False
+    """It is being tried again, or once was. Calls that came after its failure may be queued behind it."""
     optional: bool = False
     """A replay may use it, and need not."""
+    movable: bool = False
+    """It has no place in its lane, though it keeps its place in the order."""
 
     @property
     def id(self) -> str:
@@ -58,6 +61,10 @@ class Past(Struct, frozen=True):
     @property
     def name(self) -> str:
         return self.latest.name
+
+    @property
+    def is_in_lane(self) -> bool:
+        return not (self.latest.unordered or self.movable)
 
     @property
     def was_cut(self) -> bool:
@@ -99,6 +106,8 @@ def after(past: Past | None, record: CallRecord, above: int) -> Past:
     assert isinstance(record, Outcome)
     if isinstance(record, Failed) and record.how == "cancelled":
         past = _cut(past, record)
+    else:
+        past = replace(past, unseen=None)
     return replace(past, outcome=record, position=above + 1)
 
 
@@ -106,25 +115,31 @@ def reopened(past: Past) -> Past:
     """The call once its failure has been voided. It gets a fresh budget of tries."""
     if not isinstance(past.outcome, Failed):
         return past
-    if past.unseen:
-        return replace(past, outcome=past.unseen, unseen=None, optional=True)
-    since = past.position if past.retried_from is None else past.retried_from
-    return replace(past, outcome=None, chunks=None, tries=0, last_try=None, reopened=past.outcome, retried_from=since)
+    return replace(past, outcome=None, chunks=None, tries=0, last_try=None, reopened=past.outcome, retried=True)
 
 
 def _made(past: Past | None, record: CallRecord, above: int) -> Past:
     made_after = max(above - record.behind, 0)
     if past is None:
         return Past(record, made_after, above, optional=record.optional)
-    if not (past.optional or past.reopened):  # Only its first record says when it was made.
+    if not (past.optional or past.movable or past.reopened):  # Only its first record says when it was made.
         return replace(past, latest=record, made_after=min(made_after, past.made_after))
-    return replace(past, latest=record, made_after=made_after, optional=record.optional, reopened=None)
+    recorded_after = past.recorded_after if past.reopened else above
+    return replace(
+        past,
+        latest=record,
+        made_after=made_after,
+        recorded_after=recorded_after,
+        optional=record.optional,
+        movable=False,
+        reopened=None,
+    )
 
 
 def _cut(past: Past, record: Failed) -> Past:
     if record.unseen and past.chunks:
         return replace(past, chunks=past.chunks[:-1])
     # An effect's result is kept by its key, and a signal that nobody saw goes back to be received again.
-    if isinstance(past.outcome, Returned) and record.kind in STEP_KINDS:
+    if isinstance(past.outcome, Returned) and record.kind in STEP_KINDS and not past.chunks:
         return replace(past, unseen=past.outcome)
     return past

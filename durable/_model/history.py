@@ -64,8 +64,15 @@ class History:
         self.received: dict[str, tuple[str, str]] = {}
         """The name and id of the signal that each wait got."""
         self.has_identical_calls = False
+        self.has_branches = False
+        self.has_reopened = False
         self.first_retry: int | None = None
-        """The position of the earliest failure that was reopened."""
+        """The position of the earliest failure that ended an attempt and was reopened."""
+        self.gone_past: set[str] = set()
+        """The abandoned blocks after which the run has made another call."""
+        self._abandoned_at: dict[str, int] = {}
+        self._after_failures: list[range] = []
+        self._first_old_wait: int | None = None
         self.last_call = ""
         self.after_loss: set[str] = set()
         """The first call of each scope after a damaged line. The lost record may have come just before it."""
@@ -100,7 +107,7 @@ class History:
         elif isinstance(record, Abandoned) and record.carried_on:
             self.abandoned.pop(record.id, None)
         elif isinstance(record, Abandoned):
-            self.abandoned[record.id] = record
+            self.abandoned[record.id], self._abandoned_at[record.id] = record, self.outcomes
         else:
             self._bracket(record)
 
@@ -109,6 +116,8 @@ class History:
         if isinstance(record, Returned) and (record.signal or record.id in self.scopes.get(record.scope, ())):
             self.apply(replace(record, value=NULL))
         else:
+            if isinstance(record, Returned):
+                self._note_call(record)
             self.outcomes += 1
             self.last_call = record.id
 
@@ -128,6 +137,10 @@ class History:
     def holds_effect(self, past: Past) -> bool:
         return any(each.latest.kind in EFFECT_KINDS for each in (past, *self.within(past.id)))
 
+    def follows_a_failure(self, past: Past) -> bool:
+        """Whether it was recorded between a failure and the end of the attempt that the failure ended."""
+        return any(past.recorded_after in positions for positions in self._after_failures)
+
     def is_left_behind(self, started: Started) -> bool:
         """Whether the run has gone on without this call's result, or that of a call around it."""
         call = started.id
@@ -146,6 +159,9 @@ class History:
             for ref in self._trying:  # A try that stopped to wait neither failed nor was killed.
                 if past := self.past(ref):
                     self._put(replace(past, tries=past.tries - 1))
+        if isinstance(record, Ended) and self._first_old_wait is not None:
+            self._after_failures.append(range(self._first_old_wait, self.outcomes + 1))
+            self._first_old_wait = None
         if isinstance(record, Began | Ended):
             self._trying.clear()
 
@@ -155,6 +171,8 @@ class History:
             scope = self.scopes[record.scope] = {}
         call = self.last_call = record.id
         known = scope.get(call)
+        if known is None and (record.unordered or self._abandoned_at):
+            self._note_call(record)
         if known is None and self._seen_since_loss is not None and not record.unordered:
             if record.scope not in self._seen_since_loss:
                 self.after_loss.add(call)
@@ -165,13 +183,11 @@ class History:
             scope[call] = (self.outcomes + 1, line)
             return
         before = unpacked(known) if known else None
-        if before and before.optional:
+        if before and (before.optional or before.movable):
             del scope[call]  # It is being made anew, so it takes a new place in its lane.
         past = calls.after(before, record, self.outcomes)
         if line and isinstance(record, Started) and version_of(line) == 1:
-            # Format 1 let other branches go on past a waiting call, even those that were queued behind it.
-            waits = record.approval or record.kind in ("sleep", "signal", "child")
-            past = replace(past, retried_from=self.outcomes) if waits else past
+            past = self._old_start(past, record)
         scope[call] = past
         self.has_identical_calls |= record.identical
         if isinstance(record, Started):
@@ -180,6 +196,21 @@ class History:
             self._finished(record)
         if past.started and past.started.keyless:
             self._note_keyless(past.started, record)
+
+    def _note_call(self, first: CallRecord) -> None:
+        self.has_branches |= first.unordered
+        for block, position in list(self._abandoned_at.items()):
+            if self.outcomes - first.behind >= position and getattr(first, "how", "") != "cancelled":
+                self.gone_past.add(block)
+                del self._abandoned_at[block]
+
+    def _old_start(self, past: Past, record: Started) -> Past:
+        """Format 1 let branches go on past a waiting call, even those queued behind it, as they do past a failure."""
+        if not (self.has_branches and (record.approval or record.kind in ("sleep", "signal", "child"))):
+            return past
+        if self._first_old_wait is None:
+            self._first_old_wait = self.outcomes
+        return replace(past, retried=True)
 
     def _started(self, record: Started) -> None:
         self._scope_of[record.id] = record.scope
@@ -199,6 +230,8 @@ class History:
         if isinstance(record, Failed):
             for started in self._finished_keyless(record.id):
                 self._set_unanswered(started, Unanswered(True, record))
+        if isinstance(record, Returned):
+            self.abandoned.pop(record.id, None)  # A child that was cut has been carried on to its end.
         if isinstance(record, Returned) and record.signal:
             self.received[record.id] = (record.name, record.signal)
         elif isinstance(record, Outcome):
@@ -253,10 +286,15 @@ class History:
         return any_reopened
 
     def _void(self, record: Voided) -> None:
-        for past in filter(None, map(self.past, record.reopens)):
+        failures = [past for past in map(self.past, record.reopens) if past and past.outcome]
+        if failures:
+            first = min(past.position for past in failures)
+            self.first_retry = min(first, self.first_retry or first)
+            self._after_failures.append(range(first, self.outcomes + 1))
+        for past in failures:
             self._put(self._reopened(past))
         for past in filter(None, map(self.past, record.loosens)):
-            self._put(replace(past, optional=True))
+            self._put(replace(past, movable=True) if record.in_order else replace(past, optional=True))
         for scope, call in record.supersedes:
             self.scopes.get(scope, {}).pop(call, None)
             self._forget(call)
@@ -264,7 +302,7 @@ class History:
     def _reopened(self, past: Past) -> Past:
         for started in self._finished_keyless(past.id):  # These will be replayed, and not asked for again.
             self.keyless.discard(started.key)
-        self.first_retry = min(self.first_retry or past.position, past.position or self.outcomes)
+        self.has_reopened = True
         return calls.reopened(past)
 
     def _forget(self, call: str) -> None:

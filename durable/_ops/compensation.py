@@ -82,6 +82,8 @@ class Block:
         frame.lane.closed = True
         attempt.scheduler.drop_records()
         undo.forget_failures_in(frame)
+        if record and record.at_end:
+            return
         with Undoing(io, call.frame, call.id) as undoing:
             if record is None:
                 await undoing.require_decided()
@@ -120,8 +122,9 @@ def compensating() -> Block:
 async def finish_undos(io: Driver, root: Frame, error: BaseException | None) -> None:
     """A run never ends with undos outstanding, whatever took it past them."""
     attempt = root.attempt
-    # Any other failure is tried again, and that carries the cancelled blocks on.
-    abandoned = list(attempt.history.abandoned.values()) if isinstance(error, TimeoutError | None) else []
+    # Trying a failed run again carries on the blocks that its failure cancelled.
+    is_final, history = isinstance(error, TimeoutError | None), attempt.history
+    abandoned = [block for block in history.abandoned.values() if is_final or block.id in history.gone_past]
     begun = [each for each in attempt.history.compensating.values() if each.id not in attempt.state(undo.SeenThrough)]
     for record in begun:
         if any([await attempt.writer.ask(io, undo.is_owed, attempt, each) for each in record.effects]):

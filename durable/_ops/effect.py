@@ -21,7 +21,7 @@ from durable._declare.boundary import Effect
 from durable._declare.invocation import Invocation
 from durable._engine import live
 from durable._engine.calls import Call
-from durable._engine.context import outside_the_run
+from durable._engine.context import attempts, outside_the_run
 from durable._engine.live import Result
 from durable._errors import EffectUndone, KeyConflict, StoreError, UsageError, Waiting
 from durable._format import identity
@@ -148,6 +148,11 @@ async def deliver(call: Call, terms: Terms, key: Key) -> Result:
     outcome, effect = key.outcome, _effect(terms)
     if key.state == "undone" or outcome is None:
         raise EffectUndone(f"{call} uses the key {key.key!r}, whose effect was undone. Use a new key to do it again.")
+    if effect.undo and _is_to_be_undone(call, key):
+        raise EffectUndone(
+            f"{call} uses the key {key.key!r}, whose effect is to be undone, since its compensating block was "
+            "cancelled. Use a new key to do it again."
+        )
     if effect.undo:
         call.touch(_touched(call, effect))
     call.post(call.record(Started, key=key.key, keyless=effect.key is None, **terms.start_fields()))
@@ -159,6 +164,16 @@ async def deliver(call: Call, terms: Terms, key: Key) -> Result:
         return Result(value, outcome.value)
     await stream.give_again(call, value if isinstance(value, list) else [] if value is None else [value])
     return Result(None, NULL)
+
+
+def _is_to_be_undone(call: Call, key: Key) -> bool:
+    """Whether this run, or one above it, has abandoned the block in which another call made the effect."""
+    claim = key.claim and (key.claim.run, key.claim.call)
+    if claim == (call.attempt.run_id, call.id):
+        return False
+    above = (attempt for attempt in list(attempts) if attempt.stream.name in call.attempt.lineage)
+    blocks = (block for attempt in above for block in list(attempt.history.abandoned.values()))
+    return any((each.run, each.call) == claim for block in blocks for each in block.effects)
 
 
 # Finding the key

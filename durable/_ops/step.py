@@ -17,7 +17,7 @@ from durable._engine.calls import Call, Frame
 from durable._engine.live import Result
 from durable._errors import DurableError
 from durable._format import identity
-from durable._format.records import Drifted
+from durable._format.records import Drifted, Returned
 from durable._ops import body, effect, gate, stream
 from durable._ops.terms import Terms
 from durable._replay import divergence
@@ -49,6 +49,10 @@ async def perform(call: Call, invocation: Invocation, risk: Risk | None = None) 
         if value is not outcomes.NOT_REPLAYED:
             return value
 
+    if past and past.unseen and not boundary.streams:
+        await live.go_live(call, Risk.STEP)
+        return await live.run(call, partial(_result_never_seen, call, past.unseen), invocation)
+
     is_gated = boundary.gate is not None or bool(call.started and call.started.approval)
     terms = Terms.asked_for(call, invocation) if is_gated or boundary.effect else None
     if terms and boundary.effect:
@@ -57,6 +61,14 @@ async def perform(call: Call, invocation: Invocation, risk: Risk | None = None) 
     if boundary.announces or past:
         return await live.run(call, partial(_run, call, invocation, terms, is_gated), invocation)
     return await live.run(call, partial(body.run_step, call, invocation), invocation)
+
+
+async def _result_never_seen(call: Call, record: Returned) -> Result:
+    """The body finished as its caller was cancelled. Its result takes a new place in the order, at no cost."""
+    gate.note_amendment(call)
+    outcomes.count_as_replayed(call, record)
+    call.usage = record.usage
+    return Result(call.decode(record.value), record.value)
 
 
 def _risk(call: Call, boundary: Boundary, is_gated: bool) -> Risk:

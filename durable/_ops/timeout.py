@@ -12,6 +12,8 @@ from contextlib import suppress
 from types import TracebackType
 from typing import Literal
 
+from msgspec import structs
+
 from durable._engine import context, live, outcomes
 from durable._engine.calls import Call, Frame
 from durable._errors import UsageError, Waiting
@@ -79,7 +81,7 @@ class _Recorded:
 
     async def __aenter__(self) -> None:
         call, attempt = self._call, self._call.attempt
-        if not call.keeps_its_deadline:
+        if not call.keeps_its_deadline(self._length):
             await live.go_live(call, Risk.NONE, may_park=True)
             call.post(call.record(Started, deadline=attempt.now() + self._length))
             attempt.writer.send()
@@ -158,7 +160,10 @@ class _Recorded:
                 pending.cancel()
         if state == "fired":
             self._raise_timeout(error)
-        elif state != "firing" and not (call.attempt.stops.stopping or call.attempt.closed):
+        if self._fired:  # Another exception came first. If that ends the run, the next try must not be cut at once.
+            record, position = self._fired
+            call.give(GeneratorExit(), structs.replace(record, how="closed"), position)
+        elif state != "fired" and not (call.attempt.stops.stopping or call.attempt.closed):
             self._record_end(error)
 
     def _raise_timeout(self, error: BaseException | None) -> None:

@@ -21,7 +21,17 @@ from durable._engine import cancelling, live, outcomes
 from durable._engine.attempt import Attempt
 from durable._engine.calls import Frame
 from durable._errors import DurableError, UsageError, Waiting
-from durable._format.records import CancelAsked, Compensating, Finished, Outcome, Started, Touched, Undone, Wait
+from durable._format.records import (
+    CancelAsked,
+    Compensating,
+    Finished,
+    Outcome,
+    Returned,
+    Started,
+    Touched,
+    Undone,
+    Wait,
+)
 from durable._journal import names, runs
 from durable._journal.backend import Backend
 from durable._journal.keys import Key
@@ -41,7 +51,11 @@ class SeenThrough(set[str]):
 
 
 class Undoing:
-    """One pass over a block's undos. They are recorded in a scope of their own, which a `with` opens in `frame`."""
+    """One pass over a block's undos. A `with` makes it a call of its own in `frame`.
+
+    Which undos are still owed is read from their keys, so the records inside it are never replayed. Its own outcome
+    is, since the end of the undos has a place in the order.
+    """
 
     def __init__(self, io: Driver, frame: Frame, name: str, *, optional: bool = False) -> None:
         self._optional = optional
@@ -50,6 +64,7 @@ class Undoing:
         self._attempt = frame.attempt
         self._scope = Scope(name, "block", label="undo")
         self._held: asyncio.CancelledError | None = None
+        self._has_worked = False
 
     def __enter__(self) -> Undoing:
         self._leaving = ExitStack()
@@ -60,10 +75,14 @@ class Undoing:
         self.call = self._frame.call
         self.call.io, self.call.optional = self._io, self._optional
         self._attempt.scheduler.note_branches(self.call)
+        self._frame.lane.pending.clear()
+        self._attempt.scheduler.drop_records()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._leaving.close()
+        trail = self._frame.trail
+        trail[:] = [each for each in trail if each.ref[1] != self.call.id]
         forget_failures_in(self._frame)
         if self._held and error is None:
             raise self._held
@@ -78,8 +97,12 @@ class Undoing:
         attempt = self._attempt
         self.call.require_no_fault()
         stored = outcomes.stored_error(error, "A block")
-        record = Compensating(at=attempt.now(), id=block, error=stored, effects=list(dict.fromkeys(effects)))
+        record = Compensating(
+            at=attempt.now(), id=block, error=stored, effects=list(dict.fromkeys(effects)), at_end=self._optional
+        )
+        self.call.post(self.call.record(Started, label=self.call.label))
         await attempt.write(self._io, record)
+        self._has_worked = True
         return record
 
     async def stop_children(self, children: list[str]) -> list[Touched]:
@@ -94,11 +117,29 @@ class Undoing:
         return effects
 
     async def undo_all(self, record: Compensating) -> None:
+        call, past = self.call, self.call.past
+        if past and past.outcome and not self._optional:
+            self._attempt.state(SeenThrough).add(record.id)
+            await outcomes.replay(call, past)
+            return
         keys = [await self._whatever_cancels(partial(self._settled, each)) for each in record.effects]
         for touched, key in reversed(list(zip(record.effects, keys, strict=True))):
-            if await self.call.ask(_is_ours_to_undo, self._attempt, touched, key):
+            if await call.ask(_is_yet_to_undo, self._attempt, touched, key):
+                self._has_worked = True
                 await self._undo(touched, key)
         self._attempt.state(SeenThrough).add(record.id)
+        if self._attempt.lease and not self._optional:
+            await self._record_its_end()
+
+    async def _record_its_end(self) -> None:
+        call, scheduler = self.call, self._attempt.scheduler
+        with scheduler.lock:
+            if not self._has_worked and scheduler.unasked.next_in_order():
+                return  # The run has gone on from here already, so a line at its end would be out of place.
+        if not (self._held or call.io.cancelled):
+            await outcomes.hand_out(call, call.post(outcomes.outcome(call, Returned)))
+        if cut := self._held or call.io.cancelled:
+            await outcomes.record_cut(call, cut)
 
     async def _whatever_cancels(self, work: Callable[[], Awaitable[T]]) -> T:
         while True:
@@ -152,7 +193,7 @@ class Undoing:
             await step.perform(call, invocation, Risk.NONE)
         except Exception as error:
             self.call.require_wanted()  # A block around this one has failed too, and takes the undos over.
-            if isinstance(error, DurableError) and not (call.started or call.past):
+            if isinstance(error, DurableError) and not call.started:
                 raise self._attempt.halt(error) from error  # It was refused before it ran, and would be again.
             log.exception("%s failed", call)
             return False
@@ -186,7 +227,7 @@ def is_owed(attempt: Attempt, touched: Touched) -> bool:
     key = attempt.backend.key(touched.key)
     if key.open:
         return key.claim is None or key.claim.run == touched.run
-    return _is_ours_to_undo(attempt, touched, key) and attempt.backend.key(names.UNDO + key.key).state != "done"
+    return _is_yet_to_undo(attempt, touched, key)
 
 
 def effects_of_run(backend: Backend, run_id: str) -> list[Touched]:
@@ -217,6 +258,10 @@ def _stop_child(attempt: Attempt, child_id: str, record: CancelAsked) -> bool:
             cancelling.cancel(attempt.backend, child_id, record)
             return attempt.backend.store.is_held(names.RUN + child_id)
     return False
+
+
+def _is_yet_to_undo(attempt: Attempt, touched: Touched, key: Key) -> bool:
+    return _is_ours_to_undo(attempt, touched, key) and attempt.backend.key(names.UNDO + key.key).state != "done"
 
 
 def _is_ours_to_undo(attempt: Attempt, touched: Touched, key: Key) -> bool:

@@ -82,7 +82,7 @@ def _wait(frame: Frame, is_awaited: bool, name: str, kind: str, length: float | 
 
 
 async def _with_deadline(call: Call, length: float | None, rule: Rule) -> Result:
-    if call.started and call.keeps_its_deadline:
+    if call.started and call.keeps_its_deadline(length):
         deadline, call.since = call.started.deadline, call.started.at
     else:
         deadline = None if length is None else call.attempt.now() + length

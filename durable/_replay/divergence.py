@@ -43,7 +43,7 @@ def mismatch(name: str, kind: str, digests: dict[str, str], expected: Past, hist
         return f"it now calls {name} out of its recorded order"
     problem = f"{name} is now called with another value for {', '.join(map(repr, changed))}"
     if expected.reopened:
-        return f"{problem}, which cannot be corrected while it holds an unknown or keyless effect (durable effects)"
+        return f"{problem}, which cannot be corrected while it holds an effect that may have happened (durable effects)"
     if kind in STEP_KINDS and may_drift(name, expected, history):
         return f"{problem} (`durable resume --accept-drift` would keep its recorded result)"
     return problem

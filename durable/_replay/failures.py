@@ -25,6 +25,8 @@ class Made(NamedTuple):
     kind: str
     ordered: bool
     handling: BaseException | None
+    while_cancelled: bool
+    """The task of the whole run had a cancellation standing."""
 
 
 class Given(NamedTuple):
@@ -58,6 +60,7 @@ def unwound(trail: Trail, body: Lane, error: BaseException, history: History, no
         at=now,
         supersedes=[call.ref for call in superseded if not (keep and call.handling is None)],
         loosens=[call.ref for call in superseded if keep and call.handling is None],
+        in_order=history.has_branches,
     )
     for place in sorted(ending):
         failure = unwinding.given[place]
@@ -99,7 +102,9 @@ class _Unwinding:
         found = set()
         for place, each in reversed(list(enumerate(self._trail))):
             if isinstance(each, Made):
-                if not (place in superseded or isinstance(each.handling, CancelledError | GeneratorExit)):
+                is_unwinding = isinstance(each.handling, CancelledError | GeneratorExit)
+                is_unwinding |= each.while_cancelled and isinstance(error, CancelledError)
+                if not (place in superseded or is_unwinding):
                     break
             elif each.position <= self._went_past:
                 break

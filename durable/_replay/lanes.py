@@ -61,7 +61,7 @@ class Lane:
         while in_order and in_order[0] != before:
             entry = self.pending.get(in_order[0])
             past = unpacked(entry) if entry else None
-            if past and not past.latest.unordered and self.is_required(past):
+            if past and past.is_in_lane and self.is_required(past):
                 return past
             in_order.popleft()
         return None
@@ -69,7 +69,7 @@ class Lane:
     def left_over(self) -> Past | None:
         """The first record that the lane may not end without."""
         pasts = (unpacked(entry) for entry in list(self.pending.values()))
-        return next((past for past in pasts if not (past.latest.unordered or past.optional or past.reopened)), None)
+        return next((past for past in pasts if past.is_in_lane and not (past.optional or past.reopened)), None)
 
     def has_records_ahead(self) -> bool:
         pasts = map(unpacked, list(self.pending.values()))
@@ -80,6 +80,9 @@ class Lane:
         yield from filter(self.is_required, map(unpacked, list(self.pending.values())))
         for inner in self.inner_scopes:
             yield from inner.unasked()
+
+    def follows_a_failure(self, past: Past) -> bool:
+        return self._history.follows_a_failure(past)
 
     def guards(self, past: Past) -> bool:
         """Whether leaving this record unasked would leave an effect, a gate or a child behind."""

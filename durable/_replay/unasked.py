@@ -3,7 +3,7 @@
 Only the scopes that have been opened count. A scope that has not is itself an unasked record of the one around it, and
 a finished step is never opened, so the lines inside it are skipped.
 
-The scheduler asks two questions, each in logarithmic time. A run with one branch never asks the first, so each index is
+The scheduler asks each question in logarithmic time. A run with one branch never asks the first, so each index is
 built only when it is needed.
 """
 
@@ -46,13 +46,16 @@ class Unasked:
     def __init__(self) -> None:
         self.ever = False
         """Whether any scope has had records. Until one has, there is no replay."""
-        self._in_order = _Index(lambda lane, past: None if past.reopened else past.made_after)
+        self._in_order = _Index(lambda lane, past: past.made_after)
         self._guarded = _Index(lambda lane, past: past.recorded_after if lane.guards(past) else None)
+        self._guarded_in_a_retry = _Index(
+            lambda lane, past: 0 if lane.guards(past) and not lane.follows_a_failure(past) else None
+        )
 
     def add(self, lane: Lane) -> None:
         self.ever = True
-        self._in_order.new_lanes.append(lane)
-        self._guarded.new_lanes.append(lane)
+        for index in (self._in_order, self._guarded, self._guarded_in_a_retry):
+            index.new_lanes.append(lane)
 
     def next_in_order(self) -> Past | None:
         """The call that was made earliest. No outcome after its `made_after` may be handed out."""
@@ -61,3 +64,7 @@ class Unasked:
     def first_guarded(self) -> Past | None:
         """The effect, gate or child that was recorded earliest, or the scope or step that holds it."""
         return self._guarded.first()
+
+    def first_guarded_in_a_retry(self) -> Past | None:
+        """The same, less what was recorded after a failure that is being tried again."""
+        return self._guarded_in_a_retry.first()

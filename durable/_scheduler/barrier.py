@@ -37,14 +37,11 @@ class Claim(NamedTuple):
     """This very call was made before, and has no outcome."""
 
 
-def replay_has_ended(claim: Claim, unasked: Unasked) -> bool:
-    return unasked.next_in_order() is None and (claim.risk is Risk.STEP or unasked.first_guarded() is None)
-
-
-def in_the_way(claim: Claim, retried_from: int | None) -> Past | None:
+def in_the_way(claim: Claim, is_retrying: bool) -> Past | None:
     """After a stall, the effect, gate or child on record that must be asked for again before this call can run."""
-    first = None if claim.risk is Risk.STEP else claim.unasked.first_guarded()
-    if first and retried_from is not None and (claim.risk is Risk.NAMED or claim.on_record):
+    if claim.risk is Risk.STEP:
+        return None
+    if is_retrying and (claim.risk is Risk.NAMED or claim.on_record):
         # What was recorded after the failure may be queued behind the call that is being tried again.
-        return None if first.recorded_after >= retried_from else first
-    return first
+        return claim.unasked.first_guarded_in_a_retry()
+    return claim.unasked.first_guarded()

@@ -25,16 +25,17 @@ def weakly(who: Caller) -> object:
     return who if isinstance(who, int) else weakref.ref(who)
 
 
-def is_main_task(task: asyncio.Task[Any]) -> bool:
-    """Whether this is the task that `asyncio.run` was given. Only the stack below the loop knows."""
+def main_task() -> asyncio.Task[Any] | None:
+    """The task that `asyncio.run` was given, if this thread is inside that. Only the stack below the loop knows."""
     frame: FrameType | None = sys._getframe()
     while frame:
         if frame.f_globals.get("__name__") in ("asyncio.runners", "asyncio.base_events"):
             local = {"run": "task", "run_until_complete": "future"}.get(frame.f_code.co_name)
             if local and local in frame.f_locals:
-                return frame.f_locals[local] is task
+                task = frame.f_locals[local]
+                return task if isinstance(task, asyncio.Task) else None
         frame = frame.f_back
-    return False
+    return None
 
 
 class _Token:

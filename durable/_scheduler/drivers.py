@@ -47,6 +47,7 @@ class Driver:
 
     cancelled: asyncio.CancelledError | None = None
     """A cancellation that has arrived, and is held back."""
+    times_cancelled = 0
 
     @property
     def can_wait(self) -> bool:
@@ -100,8 +101,6 @@ SYNC = Driver()
 
 class AsyncDriver(Driver):
     """Serves one call."""
-
-    _was_cancelled = False
 
     @property
     def can_wait(self) -> bool:
@@ -174,10 +173,11 @@ class AsyncDriver(Driver):
     async def hold(self, waiter: Awaitable[object]) -> None:
         """Wait until this is done or the caller is cancelled, and hold that cancellation back."""
         try:
-            with after_cancellation() if self._was_cancelled else nullcontext():
+            with after_cancellation() if self.times_cancelled else nullcontext():
                 await waiter
         except asyncio.CancelledError as error:
-            self.cancelled, self._was_cancelled = error, True
+            self.cancelled = error
+            self.times_cancelled += 1
 
 
 class _LoopWaker(Waker):

@@ -34,7 +34,7 @@ class Turn:
         self.recorded = recorded
         """It is being replayed."""
         self.optional = optional
-        """Its position says nothing of the calls around it, so it goes as soon as it is asked for."""
+        """The calls around it may have changed, so it does not wait for those that are unasked."""
         self.ready = False
         """Its line is written, or the cut that it replays has come. Until then, it holds up those behind it."""
         self.queued = False
@@ -48,11 +48,11 @@ class _Queue:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
-        self.heap: list[tuple[bool, int, int, Turn]] = []
+        self.heap: list[tuple[int, int, Turn]] = []
         self.countdown = 0
         self.replaying = False
         """The countdown is for a recorded outcome."""
-        self.retried_from: int | None = None
+        self.is_retrying = False
         """That of the call whose outcome the loop is reacting to."""
         self.context = contextvars.Context()
 
@@ -126,10 +126,10 @@ class Order:
     def is_reacting_to_replay(self) -> bool:
         return any(queue.replaying and queue.loop.is_running() for queue in list(self._queues.values()))
 
-    def cause(self) -> int | None:
-        """The `retried_from` of the outcome that the calling task is reacting to."""
+    def is_reacting_to_a_retry(self) -> bool:
+        """Whether the calling task runs because a task that is retrying has just had an outcome."""
         queue = self._queues.get(running_loop())  # type: ignore[arg-type]
-        return queue.retried_from if queue else None
+        return bool(queue and queue.is_retrying)
 
     def first_unready(self) -> list[Turn]:
         """The turns that are next, and wait only for themselves."""
@@ -173,19 +173,19 @@ class Order:
             queue.loop.call_soon(self._tick, queue, context=queue.context)
             return
         with self._lock:
-            queue.countdown, queue.replaying, queue.retried_from = 0, False, None
+            queue.countdown, queue.replaying, queue.is_retrying = 0, False, False
             turn = self._first(queue)
             if turn and turn.ready:
                 self._close(turn)
                 self.handed_out = max(self.handed_out, turn.position)
-                queue.retried_from = turn.ticket.retried_from
+                queue.is_retrying = turn.ticket.is_retrying
                 turn.ticket.wake()
                 self._count_down(queue, replaying=turn.recorded)
             self._on_progress()
 
     def _push(self, turn: Turn) -> None:
         turn.queued = True
-        heappush(turn.queue.heap, (not turn.optional, turn.position, next(self._arrivals), turn))
+        heappush(turn.queue.heap, (turn.position, next(self._arrivals), turn))
 
     def _close(self, turn: Turn) -> None:
         turn.over = True

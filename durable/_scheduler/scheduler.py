@@ -14,17 +14,21 @@ A run with one branch never waits here.
 from __future__ import annotations
 
 import threading
+from asyncio import CancelledError, Task
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from typing import Any
+from weakref import WeakKeyDictionary
 
 from durable._model.calls import Past
 from durable._replay.unasked import Unasked
 from durable._scheduler import barrier, deadlines, host
 from durable._scheduler.barrier import Claim, Risk
-from durable._scheduler.callers import Branches
+from durable._scheduler.callers import Branches, caller
 from durable._scheduler.deadlines import Deadline
 from durable._scheduler.drivers import SHIELD, SYNC
 from durable._scheduler.order import Order, Turn
+from durable._scheduler.owner import Owner
 from durable._scheduler.stops import Stop, Stops, Suspension
 from durable._scheduler.tickets import Ticket
 from durable._scheduler.waiting import For, Room
@@ -36,7 +40,7 @@ QUIET = 0.5
 HURRIED = 5.0
 """Seconds for the steps in flight when the run is being interrupted."""
 
-_RETRIED: ContextVar[tuple[object, int] | None] = ContextVar("durable_retried", default=None)
+_RETRYING: ContextVar[object] = ContextVar("durable_retrying", default=None)
 
 
 class Blocked(Exception):
@@ -55,6 +59,9 @@ class Scheduler:
         self.room = Room(self.lock, self._keep_time)
         self.deadlines: dict[Deadline, None] = {}
         self.has_stalled = False
+        self.owner = Owner(None)
+        self._identity = object()
+        self._put_off: WeakKeyDictionary[Task[Any], tuple[int, CancelledError]] = WeakKeyDictionary()
         self._branches: Branches | None = None
         self._parked: dict[Ticket, Suspension] = {}
         self._last_call = self._last_progress = host.monotonic()
@@ -65,9 +72,9 @@ class Scheduler:
 
     # Branches
 
-    def take_over(self) -> Callable[[], None]:
+    def take_over(self, *, may_cancel: bool) -> Callable[[], None]:
         """Make the caller the run's own task or thread. Returns what hands its context back."""
-        self._branches = Branches()
+        self._branches, self.owner = Branches(), Owner(caller() if may_cancel else None)
         return self._branches.leave
 
     def is_alone(self, ticket: Ticket) -> bool:
@@ -92,23 +99,15 @@ class Scheduler:
         ticket.made_after = self.order.handed_out
         if ticket.io is not SYNC:
             self.note_branches(ticket)
-        if past and past.retried_from is not None:
-            self.note_retry(ticket, past.retried_from)
-        elif self.has_stalled:
-            self.note_retry(ticket, self.order.cause())
+        if (past and past.retried) or (self.has_stalled and self.order.is_reacting_to_a_retry()):
+            _RETRYING.set(self._identity)  # The tasks that this one starts inherit it.
+        if self.unasked.ever:
+            ticket.is_retrying = _RETRYING.get() is self._identity
         if self.room.everyone:
             self._last_call = host.monotonic()
             if past:
                 self.order.look_again()
                 self._on_progress()
-
-    def note_retry(self, ticket: Ticket, position: int | None) -> None:
-        """The calling task has remade a failed call, or is reacting to one that has. So have the tasks it starts."""
-        noted = _RETRIED.get()
-        positions = [each for each in (position, noted[1] if noted and noted[0] is self else None) if each is not None]
-        if positions:
-            ticket.retried_from = min(positions)
-            _RETRIED.set((self, ticket.retried_from))
 
     def enter(self, ticket: Ticket) -> None:
         ticket.thread = host.get_ident()
@@ -147,14 +146,27 @@ class Scheduler:
                     raise ticket.stop()
                 await self.room.doze(ticket)
                 if turn.recorded and not keep_waiting and not turn.queue.countdown:
-                    # No outcome has led to this cancellation, so a timer sent it. Live, the result came first.
-                    ticket.io.ignore_cancellation()
+                    self._put_off_cancellation(ticket)
 
-    async def wait_to_be_cut(self, ticket: Ticket, turn: Turn | None, patience: float) -> None:
+    def _put_off_cancellation(self, ticket: Ticket) -> None:
+        """No outcome has led to it, so a timer or an outsider sent it. Live, the result came first."""
+        if (cancelled := ticket.io.cancelled) and isinstance(ticket.who, Task):
+            self._put_off[ticket.who] = (ticket.who.cancelling(), cancelled)
+            ticket.io.ignore_cancellation()
+
+    def _require_not_cancelled(self, ticket: Ticket) -> None:
+        """A timeout takes its cancellation back when its block ends. One that still stands stops the next new call."""
+        if ticket.io is not SYNC and isinstance(ticket.who, Task) and ticket.who in self._put_off:
+            count, cancelled = self._put_off.pop(ticket.who)
+            if ticket.who.cancelling() >= count:
+                raise cancelled
+
+    async def wait_to_be_cut(self, ticket: Ticket, turn: Turn | None, patience: float, times: int) -> None:
         """Return when the caller is cancelled, or has waited in vain. Only its canceller can make it take that path."""
         began = host.monotonic()
+        self._begin_waiting()
         with self.room.seat(ticket, For.CUT):
-            while not ticket.io.cancelled:
+            while not (ticket.io.cancelled and ticket.io.times_cancelled >= times):
                 if self.stops.stopping:
                     raise ticket.stop()
                 if turn and turn.first_since is None and not self.order.given_up:
@@ -180,26 +192,30 @@ class Scheduler:
         """
         if claim.risk is Risk.NONE or not self.unasked.ever:
             return
+        if reason is For.BARRIER:
+            self._require_not_cancelled(ticket)
 
         def in_the_way() -> Past | None:
             with self.lock:
-                return barrier.in_the_way(claim, ticket.retried_from)
+                return barrier.in_the_way(claim, ticket.is_retrying)
 
         def is_open() -> bool:
             with self.lock:
-                if barrier.replay_has_ended(claim, self.unasked) and not self.order.is_replaying:
+                if self._replay_has_ended():
                     return True
                 # Outcomes that can be handed out still go first, unless a blocked loop is holding them.
                 is_draining = ticket.io is not SYNC and self.order.is_reacting_to_replay
                 return self.order.given_up and not is_draining and not in_the_way()
 
-        self.note_retry(ticket, ticket.retried_from)
         if self.is_alone(ticket) or not ticket.io.can_wait:
             # Nobody could ask for a record meanwhile, so the call is judged as it would be after a stall.
             if not claim.on_record and (unasked := in_the_way()):
                 raise Blocked(unasked)
         elif not is_open():
             await self._wait_at_barrier(ticket, reason, is_open, in_the_way)
+
+    def _replay_has_ended(self) -> bool:
+        return self.unasked.next_in_order() is None and not self.order.is_replaying
 
     async def _wait_at_barrier(
         self, ticket: Ticket, reason: For, is_open: Callable[[], bool], in_the_way: Callable[[], Past | None]
@@ -309,20 +325,22 @@ class Scheduler:
             self._last_progress = host.monotonic()
 
     def _holds_calls_up(self) -> bool:
-        return bool(self.room.waiting[For.TURN] or self.room.waiting[For.BARRIER])
+        return any(self.room.waiting[reason] for reason in (For.TURN, For.BARRIER, For.CUT))
 
     def _on_progress(self) -> None:
         with self.lock:
             self._last_progress = self._last_call = host.monotonic()
-            if self._barrier_was_open or self.order.is_reacting_to_replay:
+            is_anyone_waiting = self.room.waiting[For.BARRIER] or self.room.waiting[For.FIRING]
+            if not is_anyone_waiting or self._barrier_was_open or self.order.is_reacting_to_replay:
                 return
-            if self.order.given_up or not (self.order.is_replaying or self.unasked.next_in_order()):
+            if self.order.given_up or self._replay_has_ended():
                 self._barrier_was_open = True  # Until a call finds it shut, there is no need to wake them again.
                 self.room.wake(For.BARRIER, For.FIRING)
 
     def _on_stop(self) -> None:
         self._give_up_order()
         self.room.wake(*For)
+        self.owner.cancel_unless(lambda: any(ticket.can_go_on() for ticket in list(self.room.live)))
 
     def _give_up_order(self) -> None:
         self.order.give_up()

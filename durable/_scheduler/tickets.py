@@ -17,8 +17,8 @@ class Ticket:
     alone = False
     """An async call that was made while the run had no other branch."""
     thread = 0
-    retried_from: int | None = None
-    """Its task has remade a call that failed at this position."""
+    is_retrying = False
+    """Its task has made again a call that had failed."""
     waker: Waker | None = None
     waits_inside = 0
     """How many calls wait in the scheduler: this one, and those inside it."""

@@ -68,6 +68,7 @@ def test_an_undo_that_outlasts_its_shield_keeps_the_run_open(journal, book, book
 
     with pytest.raises(durable.OutcomeUnknown):
         run(journal, body)
+    monkeypatch.undo()
     journal.settle("undo:slow to undo", done=False), journal.recover()
     assert booked == set() and journal.info("r").status == "succeeded"
 

@@ -101,9 +101,9 @@ class Oracle(oracle.Oracle):
     def block_entered(self, slot):
         self.abandoned[self._run_in_hand()].pop(slot, None)
 
-    def block_abandoned(self, slot):
+    def block_abandoned(self, slot, was_cancelled):
         if run := self._run_in_hand():
-            self.abandoned[run][slot] = None
+            self.abandoned[run][slot] = was_cancelled
 
     def block_completed(self, slot):
         if (run := self._run_in_hand()) and self._is_trusted():
@@ -112,8 +112,9 @@ class Oracle(oracle.Oracle):
                     raise Violation(5, f"the block {slot} completed, and its {booking} was undone")
 
     def require_undone(self, run):
-        for slot in self.abandoned[run] if self._is_trusted() else ():
-            for booking in self._landed_in(run, slot):
+        """A retry carries on a block that the run's failure cancelled."""
+        for slot, was_cancelled in self.abandoned[run].items() if self._is_trusted() else ():
+            for booking in () if was_cancelled and self.status[run] == "failed" else self._landed_in(run, slot):
                 if f"undo {booking}" not in self.world.provider.actions:
                     raise Violation(5, f"run {run} has ended, and {booking} of the abandoned block {slot} stands")
 

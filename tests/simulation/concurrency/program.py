@@ -189,8 +189,8 @@ async def in_block(slot, op, ordered):
             results = [op.choice and await reserve(f"{slot}+a"), await interpret(slot, op.inner, ordered)]
             if op.kind == "failing block":
                 raise sync.Abandoned
-    except (*sync.FAILURES, asyncio.CancelledError):
-        oracle.block_abandoned(slot)
+    except (*sync.FAILURES, asyncio.CancelledError) as error:
+        oracle.block_abandoned(slot, was_cancelled=isinstance(error, asyncio.CancelledError))
         raise
     oracle.block_completed(slot)
     return results
@@ -246,14 +246,14 @@ async def gather_all(slot, op, ordered):
 
 @asynccontextmanager
 async def open_task_group(slot):
-    """Before Python 3.13 a group that fails leaves its task marked as cancelled, which breaks `asyncio.timeout`."""
+    """Before Python 3.13 a group that fails leaves its task marked as cancelled, which breaks any timeout."""
     task = asyncio.current_task()
     before = task.cancelling()
     try:
         async with asyncio.TaskGroup() as group:
             yield group
     except ExceptionGroup:
-        if task.cancelling() > before and any(op.kind == "asyncio.timeout" for op in sync.world.ops_around(slot)):
+        if task.cancelling() > before and any(op.kind.endswith(".timeout") for op in sync.world.ops_around(slot)):
             task.uncancel()
         raise
 
