@@ -84,7 +84,7 @@ def durable_step(
         ignore: Parameters that are no part of the call's identity, and are never stored.
         on_drift: With `"replay"`, a resumed run gets the recorded result even if the arguments have changed.
     """
-    options = Options(name=name, kind=kind, retry=retry, on_drift=on_drift, ignore=names_in(ignore))
+    options = Options(name=name, kind=kind, retry=retry, on_drift=on_drift, ignore=names_in(ignore), repeatable=True)
     return _decorator(function, partial(_boundary, options))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
@@ -47,10 +48,11 @@ class _Carrier:
 
     def __init__(self) -> None:
         self.context = contextvars.copy_context()
+        self.thread = threading.get_ident()
         self.stop: BaseException | None = None
 
     def chat(self, chat: Callable[[], Any]) -> Any:
-        in_bare_thread = durable.current() is None
+        in_bare_thread = threading.get_ident() != self.thread
         try:
             return self.context.copy().run(chat) if in_bare_thread else chat()
         except BaseException as error:

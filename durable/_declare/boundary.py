@@ -48,10 +48,12 @@ class Options:
     ignore: frozenset[str] = field(default_factory=frozenset)
     effect: EffectOptions | None = None
     gate: GateOptions | None = None
+    repeatable: bool | None = None
+    """It has `@durable_step`."""
 
     def stacked_on(self, inner: Options, name: str) -> Options:
         merged: dict[str, Any] = {"ignore": self.ignore | inner.ignore}
-        for option in ("name", "kind", "retry", "on_drift", "effect", "gate"):
+        for option in ("name", "kind", "retry", "on_drift", "effect", "gate", "repeatable"):
             mine, theirs = getattr(self, option), getattr(inner, option)
             if mine is not None and theirs is not None and mine != theirs:
                 raise UsageError(f"The decorators on {name} give it two different values for {option}. Keep one.")

@@ -101,19 +101,19 @@ def required(name: str) -> Frame:
     if frame is None:
         raise NoActiveRun(
             f"{name} needs a run, and was not called. Call it inside a @workflow or `with journal.run(...)`; "
-            "to carry a run into a thread, pass the function through durable.bind."
+            "to carry a run into a thread that it did not start, pass the function through durable.bind."
         )
     return frame
 
 
 def warn_if_lost(name: str) -> None:
-    """A step outside a run is a plain call. In a bare thread beside a live run, that is probably a mistake."""
+    """A step outside a run is a plain call. In another thread, beside a live run, that may be a mistake."""
     lost = attempts and current_thread() is not main_thread() and FRAME.get() is None
     if lost and name not in _warned and CALLBACK_OF.get() is None:
         _warned.add(name)
         warnings.warn(
             f"The step {name} was called in a thread or task that has no run, so it is not recorded. "
-            "Pass the function through durable.bind, and wait for it before the run ends.",
+            "If it works for a run, pass the function through durable.bind, and wait for it before the run ends.",
             RuntimeWarning,
             stacklevel=3,
         )

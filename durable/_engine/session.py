@@ -7,7 +7,7 @@ from types import FrameType
 
 from msgspec import Raw
 
-from durable._engine import closing, context, opening, seams
+from durable._engine import closing, context, opening, seams, threads
 from durable._engine.attempt import Attempt
 from durable._engine.calls import Frame
 from durable._engine.plan import Plan
@@ -33,6 +33,7 @@ class Session:
 
     async def begin(self, io: Driver, generator: FrameType | None = None) -> Frame:
         """`generator` is the one that holds the run open, if any does."""
+        threads.install()
         self.root = self.stopped_by = None
         plan = self.plan
         for wrapper in seams.wrappers:

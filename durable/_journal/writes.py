@@ -7,6 +7,7 @@ The exception is a cursor that has conflicted: its later lines in that flush con
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import os
 import threading
 from collections import deque
@@ -73,7 +74,7 @@ os.register_at_fork(after_in_child=_workers.cache_clear)
 
 def offload(function: Callable[..., T], *args: Any) -> Future[T]:
     try:
-        return _workers().submit(function, *args)
+        return contextvars.Context().run(_workers().submit, function, *args)  # The store's work is in no run.
     except RuntimeError:  # Pools take no work once the main thread has returned, and another thread may be in a run.
         future: Future[T] = Future()
         try:

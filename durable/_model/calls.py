@@ -48,6 +48,8 @@ class Past(Struct, frozen=True):
     """The failure that was voided, until the call is made again."""
     retried_from: int | None = None
     """The position from which the run may have gone on without it, if it is being tried again or once was."""
+    paused: bool = False
+    """Its body had begun, and the run then suspended. So it was not interrupted."""
     optional: bool = False
     """A replay may use it, and need not."""
 
@@ -93,7 +95,7 @@ def after(past: Past | None, record: CallRecord, above: int) -> Past:
     past = _made(past, record, above)
     if isinstance(record, Started):
         tries = record.tries or past.tries
-        return replace(past, started=record, outcome=None, chunks=None, unseen=None, tries=tries)
+        return replace(past, started=record, outcome=None, chunks=None, unseen=None, tries=tries, paused=False)
     if isinstance(record, Failed) and record.retrying:
         return replace(past, last_try=record)
     assert isinstance(record, Outcome)

@@ -143,9 +143,9 @@ class History:
     def _bracket(self, record: Record) -> None:
         self.run = runs.after(self.run, record)
         if isinstance(record, Ended) and (record.status == "suspended" or record.diverged):
-            for ref in self._trying:  # A try that stopped to wait neither failed nor was killed.
-                if past := self.past(ref):
-                    self._put(replace(past, tries=past.tries - 1))
+            for past in filter(None, map(self.past, self._trying)):
+                # A try that stopped to wait neither failed nor was killed.
+                self._put(replace(past, tries=max(past.tries - 1, 0), paused=not record.diverged))
         if isinstance(record, Began | Ended):
             self._trying.clear()
 
@@ -183,7 +183,7 @@ class History:
 
     def _started(self, record: Started) -> None:
         self._scope_of[record.id] = record.scope
-        if record.tries:
+        if record.tries or record.approval in self.approvals.calls:  # The first with an approval only parks.
             self._trying.add((record.scope, record.id))
         if record.approval and record.approval not in self.approvals.calls:
             self.approvals.add(record.approval, record)

@@ -16,7 +16,8 @@ from durable._engine.calls import Call, Frame
 from durable._engine.context import FRAME
 from durable._engine.live import Result
 from durable._format.usage import usage_of
-from durable._ops import stream
+from durable._ops import changes, stream
+from durable._ops.changes import Watch
 from durable._scheduler import deadlines
 from durable._scheduler.callers import caller
 
@@ -26,17 +27,22 @@ async def run_step(call: Call, invocation: Invocation) -> Result:
         await call.attempt.writer.look(call.io)
     call.require_no_fault()
     call.io.deliver()
-    value = await run(call, invocation)
+    watch = changes.watch(call, invocation)
+    try:
+        value = await run(call, invocation, watch)
+    finally:
+        if watch:
+            watch.require_none()
     return Result(value, call.encode(value, "result"))
 
 
-async def run(call: Call, invocation: Invocation) -> Any:
+async def run(call: Call, invocation: Invocation, watch: Watch | None) -> Any:
     frame = call.open()
     if seams.wrappers:
-        proceed = partial(_run_in, frame, call, invocation)
+        proceed = partial(_run_in, frame, call, invocation, watch)
         value = await seams.wrapped(proceed, lambda wrapper, inner: wrapper.body(call, invocation, inner))
     else:
-        value = await _run_in(frame, call, invocation)
+        value = await _run_in(frame, call, invocation, watch)
     if frame.stopped or (call.attempt.stops.fault and frame.lane.has_calls):
         raise call.stop()  # The body may have swallowed a stop, and then its result rests on a call that never ran.
     live.require_finished(frame)
@@ -45,23 +51,29 @@ async def run(call: Call, invocation: Invocation) -> Any:
     return value
 
 
-async def _run_in(frame: Frame, call: Call, invocation: Invocation) -> Any:
+async def _run_in(frame: Frame, call: Call, invocation: Invocation, watch: Watch | None) -> Any:
     boundary = invocation.boundary
     if boundary.streams:
-        return await stream.pump(call, invocation.wrapped(*invocation.args, **invocation.kwargs), frame)
+        return await stream.pump(call, invocation.wrapped(*invocation.args, **invocation.kwargs), frame, watch)
     if boundary.is_async and boundary.effect:
         call.shielded = True
-        return await call.io.shielded(partial(_in_own_task, frame, invocation), deadlines.watch_for_firing())
+        in_own_task = partial(_in_own_task, frame, invocation, watch)
+        return await call.io.shielded(in_own_task, deadlines.watch_for_firing())
     token = FRAME.set(frame)
     try:
         value = invocation.wrapped(*invocation.args, **invocation.kwargs)
-        return await value if boundary.is_async else value
+        return await (watch.through(value) if watch else value) if boundary.is_async else value
     finally:
+        if watch and not boundary.is_async:
+            watch.after()
         with suppress(ValueError):  # The collector closes an abandoned task from whatever context it runs in.
             FRAME.reset(token)
 
 
-async def _in_own_task(frame: Frame, invocation: Invocation) -> Any:
+async def _in_own_task(frame: Frame, invocation: Invocation, watch: Watch | None) -> Any:
     frame.owner = caller()
     FRAME.set(frame)
-    return await invocation.wrapped(*invocation.args, **invocation.kwargs)
+    if watch:
+        watch.before()
+    body = invocation.wrapped(*invocation.args, **invocation.kwargs)
+    return await (watch.through(body) if watch else body)

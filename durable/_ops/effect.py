@@ -30,7 +30,7 @@ from durable._format.trees import describe
 from durable._journal import names
 from durable._journal.keys import Key
 from durable._journal.stream import log
-from durable._ops import body, stream, unknown
+from durable._ops import body, changes, stream, unknown
 from durable._ops.terms import Terms
 from durable._ops.unknown import Asker
 
@@ -58,9 +58,9 @@ async def run_once(call: Call, terms: Terms, key: Key, start: dict[str, Any]) ->
         raise
 
     # Unless the body proves that nothing happened, a failure leaves the key unknown.
-    has_returned = False
+    has_returned, watch = False, changes.watch(call, terms.invocation)
     try:
-        value = await body.run(call, terms.invocation)
+        value = await body.run(call, terms.invocation, watch)
         has_returned = True
         raw = call.encode(value, "result")
     except BaseException as error:
@@ -70,8 +70,11 @@ async def run_once(call: Call, terms: Terms, key: Key, start: dict[str, Any]) ->
             call.touch(_touched(call, effect))
             await _close(call, key, claim, Stopped(at=now(), detail=describe(error), landed=has_returned))
         raise
-
-    await _close(call, key, claim, Finished(at=now(), value=raw, chunks=list(call.chunks)))
+    else:
+        await _close(call, key, claim, Finished(at=now(), value=raw, chunks=list(call.chunks)))
+    finally:
+        if watch:
+            watch.require_none()
     return Result(value, raw)
 
 

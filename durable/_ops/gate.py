@@ -25,6 +25,8 @@ from durable._journal.views import notify
 from durable._ops import effect
 from durable._ops.terms import Terms
 
+_INTERRUPTED = "It was approved before, and was interrupted while it ran, so it may have happened."
+
 
 @dataclass(frozen=True)
 class Amendment:
@@ -38,7 +40,9 @@ async def admit(call: Call, terms: Terms) -> Go[Terms] | Park | Refuse:
     live.require_whole(call)
     was_parked = call.started.approval if call.started else ""
     request = await call.ask(_read, call.attempt.backend, was_parked) if was_parked else None
+    notice = ""
     if request and _is_used_up(call, terms, request):
+        notice = _INTERRUPTED if request.spent and _was_interrupted(call, terms) else ""
         request = None
     if request is None and (denial := await _earlier_denial(call, terms)):
         call.post(terms.as_record(call))
@@ -47,9 +51,9 @@ async def admit(call: Call, terms: Terms) -> Go[Terms] | Park | Refuse:
         unasked = await _without_asking(call, terms, is_parked=request is not None, was_parked=bool(was_parked))
         if unasked:
             return Go(unasked)
-        request = await _ask(call, terms, request)
+        request = await _ask(call, terms, request, notice)
     if request.decided is None:
-        return Park(_pending(call, request.id), Wait("approval", request.id))
+        return Park(_pending(call, request), Wait("approval", request.id))
     if request.decided.verdict != "approved":
         return Refuse(_denial(call, request.id, request.decided))
     return Go(await _spend(call, terms, request, request.decided))
@@ -65,10 +69,19 @@ def _is_used_up(call: Call, terms: Terms, request: Request) -> bool:
         return False
     if request.decided.verdict == "approved" and request.parked is None:
         return True  # What was approved is lost.
-    if not call.is_tried_again:
+    if request.decided.verdict in ("expired", "withdrawn"):
+        return call.is_tried_again
+    is_spent = request.spent or request.stream.damage  # A lost line may be the one that spent it.
+    if request.decided.verdict != "approved" or not is_spent or terms.invocation.boundary.effect:
         return False
-    spent = request.spent or request.stream.damage  # A lost line may be the one that spent it.
-    return request.decided.verdict in ("expired", "withdrawn") or bool(spent and not terms.invocation.boundary.effect)
+    return call.is_tried_again or _was_interrupted(call, terms)
+
+
+def _was_interrupted(call: Call, terms: Terms) -> bool:
+    """For a call whose approval is spent. `@durable_step` says that it is safe to repeat all the same."""
+    past = call.past
+    is_repeatable = terms.invocation.boundary.options.repeatable
+    return bool(past and call.started is past.started and not (past.paused or past.reopened or is_repeatable))
 
 
 async def _earlier_denial(call: Call, terms: Terms) -> ApprovalDenied | None:
@@ -133,10 +146,10 @@ def _standing_scope(call: Call, terms: Terms, gate: Gate | None) -> str | None:
 # Asking
 
 
-async def _ask(call: Call, terms: Terms, request: Request | None) -> Request:
+async def _ask(call: Call, terms: Terms, request: Request | None, notice: str) -> Request:
     """See that the approval is parked and the hooks are told. It may turn out to be decided already."""
     attempt, backend = call.attempt, call.attempt.backend
-    parked = None if request and request.parked else _parked(call, terms)
+    parked = None if request and request.parked else _parked(call, terms, notice)
     if request is None:
         approval = names.short_hash(attempt.opened.seed, attempt.run_id, call.id, str(attempt.stream.position))
         # The run names the approval first, so a crash in between cannot leave one that no call will ever read.
@@ -151,7 +164,7 @@ async def _ask(call: Call, terms: Terms, request: Request | None) -> Request:
     return request
 
 
-def _parked(call: Call, terms: Terms) -> Parked:
+def _parked(call: Call, terms: Terms, notice: str) -> Parked:
     attempt, boundary, values = call.attempt, terms.invocation.boundary, terms.invocation.values
     gate, parameters, summary = boundary.gate, boundary.parameters, ""
     if gate and gate.summary:
@@ -166,7 +179,7 @@ def _parked(call: Call, terms: Terms) -> Parked:
         name=call.name,
         digest=terms.asked_digest,
         values=terms.asked,
-        summary=names.storable(summary),
+        summary=names.storable(f"{notice} {summary}".strip() if notice else summary),
         agent=attempt.opened.agent,
         task=attempt.opened.task,
         metadata=attempt.opened.metadata,
@@ -177,10 +190,11 @@ def _parked(call: Call, terms: Terms) -> Parked:
     )
 
 
-def _pending(call: Call, approval_id: str) -> ApprovalPending:
+def _pending(call: Call, request: Request) -> ApprovalPending:
+    approval_id, is_again = request.id, bool(request.parked and request.parked.summary.startswith(_INTERRUPTED))
     error = ApprovalPending(
         f"{call} waits for a person. Decide with: durable approve {approval_id}, or durable deny {approval_id}. "
-        "Then run it again."
+        f"Then run it again.{f' {_INTERRUPTED}' * is_again}"
     )
     error.approval_ids = (approval_id,)
     return error

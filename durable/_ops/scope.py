@@ -87,7 +87,7 @@ def scope(name: str | int, *, independent: bool = False) -> Scope:
 
 
 def bind(function: Callable[P, T]) -> Callable[P, T]:
-    """Carry the current run into whichever thread calls the result, as in `pool.submit(durable.bind(work), item)`."""
+    """Carry the current run into a thread that it did not start, as in `jobs.put(durable.bind(work))`."""
     carried = contextvars.copy_context()
 
     @functools.wraps(function)

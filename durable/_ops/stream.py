@@ -24,6 +24,7 @@ from durable._errors import UsageError
 from durable._format.records import Chunk, Failed, Voided
 from durable._format.usage import merged, usage_of
 from durable._model.calls import Past
+from durable._ops.changes import Watch
 from durable._scheduler import host
 from durable._scheduler.barrier import Risk
 from durable._scheduler.callers import caller
@@ -48,7 +49,7 @@ class _Chunk:
 # Live
 
 
-async def pump(call: Call, source: Any, frame: Frame) -> Any:
+async def pump(call: Call, source: Any, frame: Frame, watch: Watch | None) -> Any:
     """Pass on each chunk of the user's generator, and return what the generator returns."""
     is_async = inspect.isasyncgen(source)
     inside: Frame | None = frame
@@ -58,11 +59,17 @@ async def pump(call: Call, source: Any, frame: Frame) -> Any:
         nonlocal inside
         frame.owner = caller()
         token = FRAME.set(inside)
+        if watch:
+            watch.before()
         try:
-            return True, await asynchronous() if is_async else sync()
+            if is_async:
+                return True, await (watch.through(asynchronous()) if watch else asynchronous())
+            return True, sync()
         except (StopIteration, StopAsyncIteration) as end:
             return False, getattr(end, "value", None)
         finally:
+            if watch and not is_async:
+                watch.after()
             inside = FRAME.get()  # The body may hold a scope open across a yield.
             FRAME.reset(token)
 
@@ -73,6 +80,8 @@ async def pump(call: Call, source: Any, frame: Frame) -> Any:
                 return chunk
             if frame.stopped:
                 raise call.stop()
+            if watch and not call.key:
+                watch.require_none()
             raw = call.encode(chunk, "chunk")
             if not call.key:
                 kept.clear()

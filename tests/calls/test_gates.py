@@ -350,3 +350,14 @@ def test_a_standing_grant_does_not_cover_a_gate_of_the_same_name_in_another_modu
 def test_a_gate_cannot_rest_on_an_argument_that_another_decorator_ignores(options):
     with pytest.raises(durable.UsageError, match="'amount'"):
         approval_gate(**options)(side_effect(ignore="amount")(lambda amount: None))
+
+
+def test_a_gated_body_that_suspended_is_re_entered_on_the_same_approval(journal):
+    outer = approval_gate(lambda: [durable.wait_for_signal("go") for _ in range(2)])
+    journal.approve(park(journal, outer))
+    for payload in (1, 2):
+        with pytest.raises(durable.Waiting), journal.run("r"):
+            outer()
+        journal.signal("r", "go", payload)
+    with journal.run("r"):
+        assert outer() == [1, 2]

@@ -1,7 +1,6 @@
 """Identity, lanes and divergence."""
 
 import asyncio
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
@@ -114,16 +113,6 @@ def test_threads_and_tasks_are_journalled(journal, step, ran):
             return task.result(), in_thread(step, 2)
 
     assert asyncio.run(flow()) == asyncio.run(flow()) == ((1, 1), (2, 2))
-
-
-def test_in_a_bare_pool_an_effect_refuses_and_a_step_warns_once(journal, act, ran):
-    lost = durable_step(name="a step that lost its run")(lambda: None)
-    with journal.run("r"), ThreadPoolExecutor(1) as pool, warnings.catch_warnings(record=True) as warned:
-        warnings.simplefilter("always")
-        pool.submit(lost).result(), pool.submit(lost).result()
-        with pytest.raises(durable.NoActiveRun, match="bind"):
-            pool.submit(act, 1).result()
-    assert len(warned) == 1 and ran == []
 
 
 @pytest.mark.parametrize("call", [durable.now, durable.uuid4, durable.random, side_effect(lambda: 1)])

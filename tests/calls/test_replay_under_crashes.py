@@ -197,9 +197,37 @@ def test_an_approval_for_250_pays_nothing_else(world, amount):
     assert (world.did, world.journal.approvals()) == (["email"], [])
 
 
-def test_an_approved_call_may_re_enter_after_a_kill_and_no_other_may(world):
+@pytest.mark.parametrize("define", ["def", "async def"])
+def test_a_gated_call_that_was_killed_asks_again_and_says_so(world, define):
+    world.write(
+        f"""
+        @approval_gate(summary="Act on {{x}}")
+        {define} act(x):
+            did("act")
+            die_once()
+
+        @workflow(id="r", journal=journal)
+        {define} flow():
+            {"await" * (define != "def")} act(1)
+    """.replace("             act", "            act")
+    )
+    world.call("flow()")
+    [first] = world.journal.approvals()
+    world.journal.approve(first.id)
+    assert world.call("flow()").killed
+    for _ in range(2):
+        assert "interrupted" in world.call("flow()").message
+    [second] = world.journal.approvals()
+    assert world.did == ["act"] and second.id != first.id
+    assert "interrupted" in second.summary and second.summary.endswith("Act on 1")
+    world.journal.approve(second.id)
+    assert world.call("flow()").error is None and world.did == ["act", "act"]
+
+
+def test_an_approved_step_may_re_enter_after_a_kill_and_no_other_may(world):
     world.write("""
         @approval_gate
+        @durable_step
         def act(x):
             did("act")
             die_once()

@@ -1,0 +1,89 @@
+"""Noticing that a value may have been changed in place, without digesting it again.
+
+A snapshot lists every container in the value beside a shallow copy. A copy shares its items with the original, so one
+`==` over the two lists is mostly pointer comparisons. It can raise a false alarm, which a digest then settles.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from datetime import date, time, timedelta, tzinfo
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from operator import is_
+from pathlib import PurePath
+from types import NoneType
+from typing import Any
+from uuid import UUID
+
+IMMUTABLE = (
+    str, int, float, NoneType, bytes, complex, range, Decimal, Fraction, date, time, timedelta, tzinfo, UUID, PurePath,
+    Enum, type,
+)  # fmt: skip
+_SHORTEST_KEPT = 8
+
+
+class Snapshot:
+    def __init__(self) -> None:
+        self._containers: list[Any] = []
+        self._copies: list[Any] = []
+        self._seen: set[int] = set()
+        self._is_opaque = False
+        """It holds an object whose state cannot be seen."""
+
+    def may_have_changed(self) -> bool:
+        try:
+            return self._is_opaque or self._containers != self._copies
+        except Exception:  # An item was replaced by one that refuses to be compared, such as an array.
+            return True
+
+    def add(self, value: Any) -> Snapshot:
+        pending = [value]
+        while pending:
+            each = pending.pop()
+            if not isinstance(each, IMMUTABLE) and id(each) not in self._seen:
+                pending += self._parts(each)
+        return self
+
+    def _parts(self, value: Any) -> list[Any]:
+        if isinstance(value, tuple | frozenset):
+            return list(value)
+        plain: Any
+        for plain in (dict, list, set, deque, bytearray):
+            if isinstance(value, plain):
+                self._seen.add(id(value))
+                self._containers.append(value)
+                self._copies.append(copy := plain(value))
+                return list(copy.values() if plain is dict else () if plain is bytearray else copy)
+        if hasattr(value, "__pydantic_fields_set__"):
+            return [vars(value), value.__pydantic_extra__, value.__pydantic_private__]
+        if hasattr(value, "__dataclass_fields__") and hasattr(value, "__dict__"):
+            return [vars(value)]
+        self._is_opaque = True
+        return []
+
+
+class _OfAList(Snapshot):
+    def __init__(self, items: Snapshot, value: list[Any]) -> None:
+        self._items, self._list, self._copy = items, value, list(value)
+
+    def may_have_changed(self) -> bool:
+        same = len(self._list) == len(self._copy) and all(map(is_, self._list, self._copy))
+        return not same or self._items.may_have_changed()
+
+
+class Snapshots:
+    """An attempt's snapshots. That of a list which grows from call to call, like a conversation, is extended."""
+
+    def __init__(self) -> None:
+        self._recent: dict[str, tuple[list[Any], Snapshot]] = {}
+
+    def take(self, value: object, name: str) -> Snapshot:
+        if type(value) is not list or len(value) < _SHORTEST_KEPT:
+            return Snapshot().add(value)
+        known, items = self._recent.pop(name, ([], Snapshot()))
+        if len(known) > len(value) or not all(map(is_, known, value)) or items.may_have_changed():
+            known, items = [], Snapshot()
+        self._recent[name] = (list(value), items.add(tuple(value[len(known) :])))
+        return _OfAList(items, value)
