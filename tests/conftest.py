@@ -3,6 +3,7 @@ import os
 import pytest
 
 from durable import Journal
+from durable._stores import program
 from tests.support.world import MovableClock, World
 
 pytest_plugins = ["tests.support.mongod", "tests.support.released", "pytester"]
@@ -22,6 +23,12 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.get_closest_marker("long") and not config.getoption("--long"):
             item.add_marker(pytest.mark.skip(reason="a long trial: pass --long"))
+
+
+@pytest.fixture(autouse=True)
+def own_program(monkeypatch):
+    """Each test is a program of its own, which has not yet chosen a journal."""
+    monkeypatch.setattr(program.this, "chosen", {})
 
 
 @pytest.fixture(params=["sqlite", "file", "mongodb"])

@@ -13,9 +13,14 @@ from durable._cli.options import Shared
 from durable._format.trees import describe
 from durable._journal.backend import Backend
 from durable._ops.workflow import registry
+from durable._stores import program
 
 
 def load(shared: Shared, apps: list[str]) -> Journal:
+    if file := next(filter(None, (_file_of(app.strip()) for app in apps)), None):
+        program.this.source = program.source_folder(
+            str(file)
+        )  # Its default journal is the one that it has as a script.
     if shared.url is not None:
         os.environ["DURABLE_URL"] = shared.url  # So that a bare `Journal()` in the app is this one too.
     # Opened before the import, since the app's own `Journal()` would create a journal at a mistyped URL.
@@ -46,8 +51,12 @@ def _listed(backends: list[Backend]) -> str:
     return ", ".join(dict.fromkeys(map(str, backends)))
 
 
+def _file_of(app: str) -> Path | None:
+    return Path(os.path.abspath(os.path.expanduser(app))) if app.endswith(".py") or os.sep in app else None
+
+
 def _import(app: str) -> None:
-    path = Path(os.path.abspath(os.path.expanduser(app))) if app.endswith(".py") or os.sep in app else None
+    path = _file_of(app)
     name = _put_on_path(path) if path else app
     if not all(name.split(".")) or ":" in name:
         raise UsageError(f"--app takes a module such as shop.agent, or a file such as agent.py, and not {app!r}.")

@@ -62,7 +62,7 @@ def shared_options(
     context: typer.Context,
     url: Annotated[
         str | None,
-        typer.Option("--url", metavar="URL", help="The journal. The default is DURABLE_URL, then .durable/journal.db."),
+        typer.Option("--url", metavar="URL", help="The journal. The default is DURABLE_URL, then the project's."),
     ] = None,
     namespace: Annotated[str | None, typer.Option(metavar="NAME", help='The tenant. The default is "default".')] = None,
     json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,

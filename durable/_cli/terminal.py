@@ -13,6 +13,7 @@ from datetime import datetime
 from typing import Any, TextIO
 
 from durable._cli.text import visible
+from durable._format.credentials import masked
 from durable._format.trees import describe
 
 _log = logging.getLogger("durable")
@@ -38,7 +39,7 @@ def note(*lines: str) -> None:
 
 
 def error(message: str, cause: BaseException | None = None) -> None:
-    note(*_traceback(cause), f"error: {message}")
+    note(*_traceback(cause), f"error: {masked(message)}")
 
 
 def data(found: object, *, indent: int | None = 2, file: TextIO | None = None) -> None:
@@ -83,14 +84,18 @@ class _Handler(logging.Handler):
         try:
             cause = record.exc_info[1] if record.exc_info else None
             why = f" ({describe(cause)})" if cause else ""
-            note(*_traceback(cause), f"{record.levelname.lower()}: {record.getMessage()}{why}")
+            lines = _traceback(cause)
+            if record.exc_text and not cause:  # The traceback showed a credential, so only its masked text is left.
+                shown = record.exc_text.split("\n")
+                lines, why = (shown, "") if self.level == logging.INFO else ([], f" ({shown[-1]})")
+            note(*lines, f"{record.levelname.lower()}: {masked(record.getMessage())}{why}")
         except Exception:
             self.handleError(record)
 
 
 def _traceback(cause: BaseException | None) -> list[str]:
     wanted = cause and _log.level == logging.INFO
-    return "".join(traceback.format_exception(cause)).rstrip().split("\n") if wanted else []
+    return masked("".join(traceback.format_exception(cause))).rstrip().split("\n") if wanted else []
 
 
 def _plain(found: Any) -> object:

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from durable._engine.attempt import Attempt
 from durable._engine.plan import Plan
-from durable._errors import Diverged, DurableError, RunBusy, UsageError
+from durable._errors import AlreadyDecided, Diverged, DurableError, RunBusy, UsageError
 from durable._format import identity
 from durable._format.records import Began, CancelAsked, Ended, Record, Wait
 from durable._journal import names, runs
@@ -63,13 +63,33 @@ def submit(plan: Plan) -> None:
         runs.require_not_pruned(backend, plan.run_id)
         stream, history = runs.load(backend, plan.run_id)
         _require_same_call(plan, history)
-        if history.run.began or history.run.ended:
-            return
         now = backend.clock.time()
-        records = _first_records(plan, stream, history)
         queued = Ended(at=now, attempt=0, status="suspended", detail="Submitted.", waits=[Wait("timer", until=0.0)])
+        if history.run.began or history.run.ended:
+            _submit_to_existing(plan, history, queued)
+            return
+        records = _first_records(plan, stream, history)
         if append_all(stream, [*records, (queued, _tag(history, "suspended"))]):
             return
+
+
+def _submit_to_existing(plan: Plan, history: History, queued: Ended) -> None:
+    """A repeat changes nothing. A first submit joins a run that is open, and would do nothing for one that is not."""
+    for record in plan.backend.stream(names.RUN + plan.run_id).scan():
+        if isinstance(record, tuple) and isinstance(record[0], Began | Ended):
+            if isinstance(record[0], Ended) and record[0].detail == queued.detail:
+                return
+            break
+    # Kept apart from the run, since a line there would stop the attempt that holds it.
+    joined = plan.backend.stream(names.SUBMITTED + plan.run_id)
+    if joined.records():
+        return
+    if history.run.status in runs.FINISHED:
+        advice = "To try it again: durable resume" if history.run.status == "failed" else "Use another id."
+        raise AlreadyDecided(
+            f"Run {plan.run_id!r} has ended ({history.run.status}), so submitting it would start nothing. {advice}"
+        )
+    joined.append(queued)
 
 
 def take(backend: Backend, run_id: str) -> Lease | None:

@@ -54,7 +54,7 @@ def failure(call: Call, error: BaseException, how: Literal["raised", "cancelled"
 def stored_error(error: BaseException, where: str) -> Raw:
     """An error is never refused: one that cannot be rebuilt is stored as the `NotRecordable` that says so."""
     try:
-        raw = codec.encode(error, "its error")
+        raw = codec.encode_error(error, "its error")
         codec.decode(raw, "error")
     except NotRecordable as refusal:
         return codec.encode(NotRecordable(f"{where} raised a {type(error).__qualname__}, but {refusal}"))

@@ -9,6 +9,8 @@ from msgspec import Raw
 
 from durable._errors import NotRecordable
 from durable._format.classes import Refused
+from durable._format.credentials import masked
+from durable._format.exceptions import mask_in_place
 from durable._format.trees import SIZE_LIMIT, TOO_LARGE, Walk, is_bare, value_of
 
 _to_json = msgspec.json.Encoder().encode
@@ -30,6 +32,12 @@ def encode(value: object, what: str = "value") -> Raw:
     return Raw(data)
 
 
+def encode_error(error: BaseException, what: str) -> Raw:
+    """For an error that was raised. It loses its credentials, so that its caller sees what a replay will."""
+    mask_in_place(error)
+    return encode(error, what)
+
+
 def decode(raw: Raw | bytes, what: str = "value") -> Any:
     try:
         tree = _from_json(raw)
@@ -40,7 +48,7 @@ def decode(raw: Raw | bytes, what: str = "value") -> Any:
 
 def refusal(what: str, error: Exception) -> NotRecordable:
     if not isinstance(error, Refused):
-        return NotRecordable(f"{what} cannot be converted: {error!r:.300}.")
+        return NotRecordable(f"{what} cannot be converted: {masked(repr(error)):.300}.")
     path = "".join(reversed(error.path[-_SHOWN_PATH:])) + "..." * (len(error.path) > _SHOWN_PATH)
     return NotRecordable(f"{what}{path} {error.problem}.")
 
@@ -66,7 +74,7 @@ def _plain(tree: Any) -> Any:
         return {key: _plain(item) for key, item in tree.items()}
     tag, data = tree["$"].partition(" ")[0], _plain(tree["of"])
     if tag == "exception":
-        return data.get("text") or tree["$"].rpartition(":")[2]
+        return masked(data.get("text", "")) or tree["$"].rpartition(":")[2]
     if tag == "model":
         return {name: item for name, item in data.items() if name[:1] != "$"} | data.get("$extra", {})
     if tag == "dict":

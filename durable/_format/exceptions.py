@@ -7,7 +7,9 @@ from contextlib import suppress
 from types import MemberDescriptorType
 from typing import Any
 
+from durable._errors import DurableError
 from durable._format.classes import Refused
+from durable._format.credentials import MASK, masked_value
 
 _HTTP_LIBRARIES = ("httpx", "httpx2")
 _LINE = ("type", "msg", "loc", "input", "ctx")
@@ -25,10 +27,42 @@ def take_apart(error: BaseException) -> tuple[list[object], dict[str, object]]:
     return list(error.args), {name: item for name, item in slots.items() if item is not None} | vars(error)
 
 
+def take_apart_masked(error: BaseException) -> tuple[list[object], dict[str, object]]:
+    """The same, as they may be stored. A digest is made from `take_apart`, so that it never depends on a mask."""
+    args, attributes = take_apart(error)
+    if _is_validation_error(type(error)) and "input_type=" not in str(error):  # Pydantic tells in no other way.
+        inputs = range(1 + _LINE.index("input"), len(args), len(_LINE))
+        return [MASK if place in inputs else item for place, item in enumerate(args)], {"hide_input": True}
+    if not isinstance(error, DurableError):  # Ours hold ids and keys, which must stay exact.
+        attributes = masked_value(attributes)
+    return [masked_value(item) for item in args], attributes
+
+
+def mask_in_place(error: BaseException, depth: int = 8) -> None:
+    """Make a live error read as its record will, or code that passes its text on would diverge on replay."""
+    if _is_validation_error(type(error)) or not depth:
+        return
+    args, attributes = take_apart(error)
+    masked_args, masked_attributes = take_apart_masked(error)
+    is_group = isinstance(error, BaseExceptionGroup)
+    if not is_group and any(new is not old for new, old in zip(masked_args, args, strict=True)):
+        object.__setattr__(error, "args", tuple(masked_args))
+    for name, item in masked_attributes.items():
+        if item is not attributes[name]:
+            with suppress(AttributeError):
+                object.__setattr__(error, name, item)
+    members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+    for inner in (*args, *members, error.__cause__):
+        if isinstance(inner, BaseException):
+            mask_in_place(inner, depth - 1)
+
+
 def build(cls: Any, args: list[Any], attributes: dict[str, Any]) -> Any:
     if _is_validation_error(cls):
         lines = [args[start : start + len(_LINE)] for start in range(1, len(args), len(_LINE))]
-        return cls.from_exception_data(args[0], [_validation_line(cls, *line) for line in lines])
+        return cls.from_exception_data(
+            args[0], [_validation_line(cls, *line) for line in lines], hide_input="hide_input" in attributes
+        )
     built_in = next(base for base in _layouts(cls) if base.__module__ == "builtins")
     error = built_in.__new__(cls, *args) if issubclass(cls, BaseExceptionGroup) else built_in.__new__(cls)
     object.__setattr__(error, "args", tuple(args))

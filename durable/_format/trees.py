@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from durable._format import exceptions
+from durable._format import credentials, exceptions
 from durable._format.classes import Refused, custom, custom_named, find, reference
 from durable._format.objects import kind_of, origin
 from durable._format.standard import BUILDERS, CANONICAL, FORMS, SAME_AS
@@ -19,6 +19,7 @@ ITEM_LIMIT = 10_000_000
 SIZE_LIMIT = 128 * 2**20
 TOO_LARGE = f"is larger than the limit of {SIZE_LIMIT // 2**20} MiB. Store it elsewhere and pass its address"
 _INT_LIMIT = 2**63
+_READ_OF_MESSAGE = 20_000  # More than is shown, so that the cut leaves no credential too short to recognise.
 sorted_json = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -101,14 +102,15 @@ class Walk:
     def _tagged(self, value: Any, cls: type, depth: int) -> Any:
         if entry := custom.get(cls):
             data = (entry.digest if self.canonical else entry.encode)(value)
-            return {"$": f"custom {entry.name}", "of": self._list([data], depth)[0]}
+            return {"$": f"custom {entry.name}", "of": self._list([self._masked(data)], depth)[0]}
         if self.canonical and cls in SAME_AS:
             return self.tree(SAME_AS[cls](value), depth)
         if self.canonical and isinstance(value, str) and isinstance(value, Enum):
             return self.tree(str.__str__(value), depth)  # It equals its text, and SDKs take either.
         if form := FORMS.get(cls):
             take_apart = CANONICAL.get(cls, form.take_apart) if self.canonical else form.take_apart
-            tree = self.tree(take_apart(value), depth)
+            data = take_apart(value)
+            tree = self.tree(data if cls is bytes else self._masked(data), depth)  # Bytes are already in base64.
             return {
                 "$": form.tag,
                 "of": sorted(tree, key=sorted_json) if self.canonical and cls in (set, dict) else tree,
@@ -116,7 +118,7 @@ class Walk:
         if kind := kind_of(cls):
             data = (kind.canonical if self.canonical else kind.take_apart)(value)
             try:
-                return {"$": f"{kind.tag} {self._name(origin(cls))}", "of": self.tree(data, depth)}
+                return {"$": f"{kind.tag} {self._name(origin(cls))}", "of": self.tree(self._masked(data), depth)}
             except Refused as refused:
                 if refused.path and refused.path[-1].startswith("['"):
                     refused.path[-1] = "." + refused.path[-1][2:-2]
@@ -124,9 +126,16 @@ class Walk:
         if isinstance(value, BaseException):
             return {"$": f"exception {self._name(cls)}", "of": self._error(value, self._enter(1, depth))}
         if self.in_error and (message := exceptions.http_message(value)):
-            return {"$": message[0], "of": self.tree(message[1], depth)}
+            return {"$": message[0], "of": self.tree(self._masked(message[1]), depth)}
         advice = "Await it, in an `async def`" if hasattr(cls, "__await__") else "Convert it, or use durable.register"
         raise Refused(f"is a {cls.__module__}.{cls.__qualname__}, which has no stored form. {advice}")
+
+    def _stand_in(self, item: object) -> str:
+        return f"<{type(item).__name__}>" if self.canonical else credentials.masked(str(item))
+
+    def _masked(self, data: Any) -> Any:
+        """The parts of an object, less any credential if the object is part of an error that is to be stored."""
+        return credentials.masked_value(data) if self.in_error and not self.canonical else data
 
     def _name(self, cls: type) -> str:
         return cls.__qualname__ if self.canonical else reference(cls)
@@ -134,13 +143,13 @@ class Walk:
     def _error(self, error: BaseException, depth: int) -> dict[str, Any]:
         """An error must reach its `except` on replay, so a part with no stored form is dropped and not refused."""
         outer, self.in_error = self.in_error, True
-        args, attributes = exceptions.take_apart(error)
+        args, attributes = exceptions.take_apart(error) if self.canonical else exceptions.take_apart_masked(error)
         tree: dict[str, Any] = {"args": [], "attributes": {}}
         for item in args:
             try:
                 tree["args"].append(self.tree(item, depth))
             except Refused:
-                tree["args"].append(self.tree(f"<{type(item).__name__}>" if self.canonical else str(item), depth))
+                tree["args"].append(self.tree(self._stand_in(item), depth))
         for name, item in attributes.items():
             with suppress(Refused):
                 tree["attributes"][name] = self.tree(item, depth)
@@ -190,9 +199,9 @@ def _error_of(cls: type[BaseException], tree: dict[str, Any]) -> BaseException:
 
 
 def describe(error: BaseException) -> str:
-    """One line for an operator."""
+    """One line for an operator, with no credential."""
     try:
-        text = str(error)
+        text = credentials.masked(str(error)[:_READ_OF_MESSAGE])
     except Exception:
         text = ""
     return f"{type(error).__name__}: {text:.2000}".removesuffix(": ").encode(errors="backslashreplace").decode()

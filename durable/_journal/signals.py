@@ -43,6 +43,12 @@ def send(backend: Backend, run_id: str, name: str, payload: Raw, *, signal_id: s
             return record.id
 
 
+def was_sent(backend: Backend, run_id: str, name: str, payload: Raw, signal_id: str) -> bool:
+    """Whether this very signal is stored. Nothing is written."""
+    earlier = next((sent for sent in backend.signals(run_id, name)[1] if sent.id == signal_id), None)
+    return earlier is not None and codec.plain(earlier.payload) == codec.plain(payload)
+
+
 def _where_to_search(backend: Backend, pointers: Stream, signal_id: str, end: int) -> int | None:
     """A position that is on record and not past `end`, or `None` if another sender of this id got in first."""
     start = signal_index.lowest(pointers)

@@ -6,12 +6,14 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from durable._format.credentials import mask_log_record
 from durable._format.lines import Damage, recover, to_line, whole
 from durable._format.records import Accepted, Record
 from durable._journal.writes import Write, WriteQueue
 from durable.store import Store
 
 log = logging.getLogger("durable")
+log.addFilter(mask_log_record)
 _PAGE = 2000
 
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 
 from durable._errors import StoreError
 from durable._format.records import Imported, Importing
-from durable._journal import names, upgrade
+from durable._journal import names, namespaces, upgrade
 from durable._journal.receipt import Receipt, has_history, overtaken, require_ready, turn
 from durable._stores import NoJournal, open_store
 from durable.store import UNTERMINATED, Append, Durability, Lease, Listed, Store
@@ -58,7 +58,12 @@ def import_once(
         try:
             source = open_store(source_url, namespace=namespace, create=False)
         except NoJournal as missing:
-            log.warning("There is no journal to import at %s, and one that appears later is ignored", missing.path)
+            # A target with a history of its own could take no import anyway, so it loses nothing by going on.
+            if not (has_history(target) or receipt.unfinished_import):
+                raise StoreError(
+                    f"There is no journal to import at {missing.path}, and starting without its keys would let their "
+                    "effects happen again. Correct import_from=, or drop it if there is nothing to import."
+                ) from None
             _close_empty(target, receipt, missing.path, on_server)
             return Migration(namespace, skipped=f"there is no journal at {missing.path}")
         with closing(source):
@@ -96,6 +101,8 @@ def migrate(
     if namespace is not None:
         names.checked(namespace, "namespace")
     with closing(open_store(source, namespace=namespace or "default", create=False)) as store:
+        if namespace and not has_history(store):
+            namespaces.require_meant(store, namespace)
         spaces = [namespace] if namespace else store.namespaces() or ["default"]
 
     def each(spaces: list[str]) -> Iterator[tuple[str, Store, Store]]:

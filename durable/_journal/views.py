@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from durable._format import codec
+from durable._format.credentials import masked
 from durable._format.durations import moment
 from durable._format.records import NULL, Notified, Settled, Status
 from durable._journal.approvals import Request
@@ -119,7 +120,7 @@ def run_info(summary: Summary) -> RunInfo:
         forked_from=opened.forked_from or None,
         created_at=moment(opened.at),
         updated_at=moment(summary.updated),
-        detail=ended.detail if ended and ended.status == summary.status else "",
+        detail=masked(ended.detail) if ended and ended.status == summary.status else "",
         waiting_for=tuple(WaitingFor(on=wait.on, ref=wait.ref, until=_maybe(wait.until)) for wait in waits),
         blocked=bool(ended and ended.diverged),
         set_aside=bool(ended and ended.set_aside),
@@ -168,7 +169,7 @@ def grant_info(grant: Standing) -> Grant:
 def effect_info(key: Key) -> Effect:
     assert key.state != "free"
     claim, last = key.claim, key.last
-    detail = getattr(last, "detail", "")
+    detail = masked(getattr(last, "detail", ""))
     if key.damaged:
         detail = "A record of this key is damaged."
     elif isinstance(last, Settled):

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from durable._format.lines import VERSION
-from durable._journal import names, receipt, upgrade
+from durable._journal import names, namespaces, receipt, upgrade
 from durable._operator.base import Signature
-from durable._operator.journal import configured_url, default_url
-from durable._stores import open_store
+from durable._operator.journal import configured_url
+from durable._stores import locating, open_store
 from durable.store import Store
 
 
@@ -30,9 +30,11 @@ def initialise(url: str | None, namespace: str | None, *, repair: Signature | No
     """Bring every namespace, or the one named, to today's format. With `repair`, mend damaged receipts first."""
     if namespace is not None:
         names.checked(namespace, "namespace", names.NAMESPACE_LIMIT)
-    where = configured_url(url) or default_url()
+    where = configured_url(url) or f"sqlite:///{locating.default_path(create=repair is None)}"
     # Whoever asks for a repair has a journal in mind, so a mistyped URL must not make an empty one.
     with closing(open_store(where, namespace=namespace or "default", create=repair is None)) as store:
+        if namespace and not receipt.has_history(store):
+            namespaces.require_meant(store, namespace)
         spaces = [namespace] if namespace else store.namespaces() or ["default"]
 
     def each() -> Iterator[tuple[str, Store]]:

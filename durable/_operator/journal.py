@@ -13,7 +13,7 @@ from durable._errors import UsageError
 from durable._format import codec
 from durable._format.durations import Duration, seconds
 from durable._format.records import Opened
-from durable._journal import names, upgrade
+from durable._journal import names, namespaces, upgrade
 from durable._journal.backend import Backend
 from durable._journal.clock import Clock
 from durable._journal.receipt import require_ready
@@ -25,11 +25,10 @@ from durable._operator.recovery import Recovery
 from durable._operator.runs import Runs
 from durable._operator.upkeep import Upkeep
 from durable._ops.run import Run
-from durable._stores import open_store
+from durable._stores import locating, open_store
 from durable.store import Store
 
-DEFAULT_PATH = os.path.join(".durable", "journal.db")
-_defaults: dict[tuple[str | None, str], Backend] = {}
+_defaults: dict[str | None, Backend] = {}
 _opening_default = threading.Lock()
 
 
@@ -39,7 +38,7 @@ class Journal(Runs, Approvals, Effects, Recovery, Forks, Upkeep):
     Args:
         url: `sqlite:///relative.db`, `sqlite:////absolute.db`, `file:///a/folder`, `mongodb://host/db` or
             `memory://`, or an open `durable.store.Store`. It defaults to `DURABLE_URL`, and then to SQLite at
-            `.durable/journal.db`.
+            `.durable/journal.db` in the program's project.
         namespace: A tenant. Namespaces share nothing.
         create: By default a missing journal is created on this host, and refused on a server, where `durable init`
             creates and upgrades it. `True` creates and upgrades either kind at once. `False` refuses any that is
@@ -68,6 +67,8 @@ class Journal(Runs, Approvals, Effects, Recovery, Forks, Upkeep):
             raise UsageError("The heartbeat must be above zero, and at most half of the lease.")
         store = url if isinstance(url, Store) else _open(url, namespace, create)
         try:
+            if store is not url:
+                namespaces.require_meant(store, namespace)
             if import_from is not None:
                 import_once(store, import_from, namespace=namespace, on_server=bool(create))
             if create:
@@ -129,11 +130,10 @@ class Journal(Runs, Approvals, Effects, Recovery, Forks, Upkeep):
 def default_backend() -> Backend:
     """The journal of a workflow that names none."""
     url = os.environ.get("DURABLE_URL")
-    where = (url, "" if url and not url.startswith("sqlite:") else os.getcwd())
     with _opening_default:
-        if where not in _defaults:
-            _defaults[where] = Journal()._backend
-        return _defaults[where]
+        if url not in _defaults:
+            _defaults[url] = Journal()._backend
+        return _defaults[url]
 
 
 def configured_url(url: str | None) -> str | None:
@@ -145,16 +145,12 @@ def configured_url(url: str | None) -> str | None:
     return url
 
 
-def default_url() -> str:
-    return f"sqlite:///{os.path.abspath(DEFAULT_PATH)}"
-
-
 def _open(url: str | None, namespace: str, create: bool | None) -> Store:
     if url := configured_url(url):
         return open_store(url, namespace=namespace, create=create)
-    path = os.path.abspath(DEFAULT_PATH)
+    path = locating.default_path(create=create)
     new = not os.path.exists(path)
-    store = open_store(default_url(), namespace=namespace, create=create)
+    store = open_store(f"sqlite:///{path}", namespace=namespace, create=create)
     if new:
         warnings.warn(
             f"Created a new, empty journal at {path}. If your runs are recorded elsewhere, their effects can now "

@@ -71,7 +71,10 @@ class Recovery(Operator):
     def submit(self, workflow: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
         """Record a call of a workflow without running it, for `recover` to start. Returns the run's id.
 
-        Submitting the same call again is the same run.
+        Submitting the same call again is the same run, whatever its status.
+
+        Raises:
+            AlreadyDecided: The run has ended, and this call had never been submitted.
         """
         flow = getattr(workflow, "_self_made_from", None)
         if not isinstance(flow, Workflow):
@@ -171,7 +174,13 @@ class Recovery(Operator):
         opened = runs.existing(self._backend, plan.run_id).opened
         recorded = runs.input_of(self._backend, plan.run_id)
         session = session_for(plan)
-        return session, find(plan.run_id, opened, recorded).call_again(session, recorded)
+        flow = find(plan.run_id, opened, recorded)
+        if flow.backend and not (plan.checking or flow.backend.same_as(self._backend)):
+            raise NotFound(
+                f"Run {plan.run_id!r} is in {self._backend}, but its workflow {flow.name} has a journal of its own, "
+                f"{flow.backend}. With two sets of keys it could repeat an effect. Use one journal for both."
+            )
+        return session, flow.call_again(session, recorded)
 
     def _dispatch(self, run_id: str) -> Report | None:
         """Whether the run can move is decided again under its lease, so only one of several racers calls it."""

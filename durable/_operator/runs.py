@@ -90,14 +90,26 @@ class Runs(Operator):
             payload: What that returns.
             id: Sending the same id again changes nothing, so a sender can retry.
             by: Who sent it. It defaults to the user of this process.
+
+        Raises:
+            AlreadyDecided: The run has succeeded or was cancelled, and this is not a signal that it had been sent.
         """
         names.checked(name, "name of a signal")
         signal_id = None if id is None else names.checked(id, "id of a signal")
         raw, summary = codec.encode(payload, "payload"), runs.existing(self._backend, run_id)
-        if summary.status in ("succeeded", "cancelled"):
-            log.warning("Run %r has %s, so it will never receive the signal %r", run_id, summary.status, name)
+        if _is_over(summary):
+            if signal_id and signals.was_sent(self._backend, run_id, name, raw, signal_id):
+                return signal_id
+            raise _never_received(summary, name)
         sender = signed(by, "")["by"]
         signal_id = signals.send(self._backend, run_id, name, raw, signal_id=signal_id, by=sender)
+        summary = runs.existing(self._backend, run_id)  # It may have ended while the signal was on its way.
+        if _is_over(summary) and (name, signal_id) not in runs.load(self._backend, run_id)[1].received.values():
+            raise _never_received(summary, name)
+        if summary.status == "failed":
+            log.warning(
+                "Run %r has failed. The signal %r is kept, and is received only if the run is resumed", run_id, name
+            )
         self._backend.wake(run_id)
         return signal_id
 
@@ -130,3 +142,12 @@ class Runs(Operator):
         for child in history.children:
             if child not in seen:
                 yield from self._streams_of(child, seen)
+
+
+def _is_over(summary: runs.Summary) -> bool:
+    return summary.status == "succeeded" or summary.cancelling
+
+
+def _never_received(summary: runs.Summary, name: str) -> AlreadyDecided:
+    how = "cancelled" if summary.cancelling else summary.status
+    return AlreadyDecided(f"Run {summary.id!r} has ended ({how}), so it will never receive the signal {name!r}.")

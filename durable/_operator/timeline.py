@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Raw
 
 from durable._format import codec
+from durable._format.credentials import masked
 from durable._format.durations import moment, stamp
 from durable._format.records import (
     NULL,
@@ -117,7 +118,7 @@ class Builder:
                 self._attempt.attempt, self._attempt.detail = record.attempt, "Recovered." * record.recovered
             case Ended() if self._attempt and self._attempt.status == "running":
                 began = self._attempt
-                began.status, began.detail = "diverged" if record.diverged else record.status, record.detail
+                began.status, began.detail = "diverged" if record.diverged else record.status, masked(record.detail)
                 began.seconds = None if record.status == "interrupted" else record.at - began.at.timestamp()
                 began.replayed, began.tokens_saved = record.replayed, record.tokens_saved
             case Voided():

@@ -8,9 +8,9 @@ from dataclasses import replace
 from durable._errors import NotFound
 from durable._format.durations import Duration, seconds
 from durable._format.lines import Damage
-from durable._format.records import Accepted, Pruned
+from durable._format.records import Accepted, Pruned, Settled, Started
 from durable._journal import names, runs, signal_index
-from durable._journal.stream import Stream
+from durable._journal.stream import Stream, log
 from durable._operator.base import Operator, signed
 
 _PAGE = 1000
@@ -20,7 +20,8 @@ class Upkeep(Operator):
     def prune(self, older_than: Duration, *, dry_run: bool = False, by: str | None = None) -> list[str]:
         """Delete the runs that finished longer ago than this, with their approvals and signals. Returns their ids.
 
-        Keys and standing grants are never deleted. A pruned id raises `RunPruned` from then on.
+        Keys and standing grants are never deleted. A pruned id raises `RunPruned` from then on. A failed run that
+        needs an unknown key in order to finish is kept, with its children, and a warning in the log names the key.
         """
         cutoff = self._now() - seconds(older_than, "age")
         old = [run_id for run_id in runs.listed(self._backend, runs.FINISHED) if self._prunable(run_id, cutoff)]
@@ -73,7 +74,29 @@ class Upkeep(Operator):
         # A parent that can still run may yet ask for this child's result.
         above = (runs.summary_of(self._backend, ancestor) for ancestor in summary.opened.ancestors)
         done = all(run is None or (run.status in runs.FINISHED and run.updated <= cutoff) for run in above)
-        return summary if done else None
+        if not done:
+            return None
+        if key := self._awaited_key(run_id, cutoff):
+            log.warning("Run %r is kept: it failed, and %s", run_id, key)
+            return None
+        return None if any(self._awaited_key(each, cutoff) for each in summary.opened.ancestors) else summary
+
+    def _awaited_key(self, run_id: str, cutoff: float) -> str | None:
+        """Why a failed run may yet be resumed: what stands with one of its keys, or with a failed child's."""
+        backend, pending, seen = self._backend, [run_id], set()
+        while pending:
+            seen.add(each := pending.pop())
+            summary = runs.summary_of(backend, each)
+            if summary is None or summary.status in ("succeeded", "cancelled"):
+                continue
+            calls = [record for record in backend.stream(names.RUN + each).records() if isinstance(record, Started)]
+            for key in map(backend.key, dict.fromkeys(call.key for call in calls if call.key)):
+                if key.open:
+                    return f"its key {key.key!r} is {key.state}. Settle the key and resume the run, or cancel the run"
+                if isinstance(key.last, Settled) and key.last.at > cutoff:
+                    return f"its key {key.key!r} was settled too recently. Resume the run, or cancel it"
+            pending += {call.child for call in calls if call.child} - seen
+        return None
 
     def _prune(self, run_id: str, cutoff: float, by: str | None) -> bool:
         backend = self._backend
@@ -89,6 +112,7 @@ class Upkeep(Operator):
                 Pruned(at=self._now(), status=summary.status, **signed(by, ""))
             )
             belongings = runs.belongings(backend, run_id, runs.load(backend, run_id)[1])
+            belongings.append(names.SUBMITTED + run_id)
             for name in [*belongings, *signal_index.streams_of(backend.store, run_id), names.RUN + run_id]:
                 backend.store.delete(name)
             return True

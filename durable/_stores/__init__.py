@@ -34,6 +34,11 @@ class NoJournal(StoreError):
 def open_store(url: str, *, namespace: str, create: bool | None) -> Store:
     """Open exactly the store that `url` names, or raise `StoreError`. `create=None` creates all but a server's."""
     parts = re.fullmatch(r"([A-Za-z][\w+.-]*)://(.*)", url.strip(), re.DOTALL)
+    if not parts and "://" in url:
+        raise StoreError(
+            f"The journal's URL starts with {url.strip()[0]!a}, and not with a plain scheme. Remove any quotes, name "
+            "or invisible character around it, and write it like sqlite:///relative.db."
+        )
     if not parts:
         raise StoreError(
             "The journal's URL has no scheme. Write it like sqlite:///relative.db or sqlite:////absolute.db."

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from durable._stores import privacy
 from durable.store import UNTERMINATED
 
 _CHUNK = 1 << 16
@@ -57,7 +58,7 @@ def lock(path: str, flags: int) -> tuple[int, os.stat_result]:
     """Open a file with a lock, shared if it is only to be read. No descriptor outlives one call to the store."""
     kind = (fcntl.LOCK_SH if flags == os.O_RDONLY else fcntl.LOCK_EX) | fcntl.LOCK_NB
     while True:
-        descriptor = os.open(path, flags, 0o666)
+        descriptor = os.open(path, flags, privacy.FILE)
         _locked.add(descriptor)
         try:
             try:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 from zlib import crc32
 
+from durable._stores import privacy
 from durable._stores.file_names import entries
 
 # An entry is written before its line and gets its + after. Without the +, it counts only if the line is there.
@@ -83,7 +84,7 @@ class Markers:
 
 
 def _log(base: str, data: bytes) -> None:
-    with open(f"{base}.tag", "ab") as file:
+    with open(os.open(f"{base}.tag", os.O_WRONLY | os.O_APPEND | os.O_CREAT, privacy.FILE), "ab") as file:
         file.write(data)
 
 

@@ -18,7 +18,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from durable._errors import StoreError
-from durable._stores import NoJournal, file_lines, file_tags
+from durable._stores import NoJournal, file_lines, file_tags, privacy, spelling
 from durable._stores.file_lines import Count
 from durable._stores.file_names import entries, name_of, remember, split, stem_of
 from durable._stores.flushing import flush, flush_path, make_folder, write_flushed
@@ -70,7 +70,7 @@ class FileStore(Store):
                 if append.position:
                     return False
                 remember(self._base, self._namespace)
-                os.makedirs(self._folder + file.group, exist_ok=True)
+                privacy.make_folders(self._folder + file.group)
                 self._linked.clear()
                 descriptor, status = file_lines.lock(file.path, _WRITE | os.O_CREAT)
             try:
@@ -174,11 +174,11 @@ class FileStore(Store):
 
     def _mark(self, path: str) -> None:
         try:
-            os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666))
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT, privacy.FILE))
         except FileNotFoundError:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
+            privacy.make_folders(os.path.dirname(path))
             self._linked.clear()
-            Path(path).touch()
+            Path(path).touch(privacy.FILE)
 
     def _flush_stream(self, file: _File) -> None:
         with self._locked(file, os.O_RDONLY) as found:
@@ -257,14 +257,26 @@ class FileStore(Store):
                 f"{mark} is damaged or from a newer release, which wrote {layout!r:.20}. Upgrade durable-kit."
             )
         if layout:
+            if privacy.is_public(str(mark)):
+                self._make_private()
             return
         if create:
             make_folder(self._root)
             write_flushed(str(mark), _LAYOUT)
+            self._make_private()
         elif any(entries(self._root)):
             raise StoreError(f"{self._root} is not a durable journal: it has no {_MARK}. Point the URL at one that is.")
         else:
             raise NoJournal(self._root)
+
+    def _make_private(self) -> None:
+        """A folder that holds anything else is not ours to close. The mark goes last, so that a kill repeats this."""
+        found = list(entries(self._root))
+        own = [name for name in found if name.endswith((".streams", ".tags", ".name", "durable.leases"))]
+        privacy.make_private(*(os.path.join(self._root, name) for name in own))
+        if len(found) == len(own) + 1:
+            privacy.make_private(self._root)
+        privacy.make_private(os.path.join(self._root, _MARK))
 
     def _require_journal(self) -> None:
         """A journal that was removed under us must not pass for an empty one, which would re-arm every key."""
@@ -286,7 +298,9 @@ def _folder_of(url: str) -> str:
     path = url.removeprefix("file://").removeprefix("localhost")
     if not path.startswith("/") or "\0" in unquote(path):
         raise StoreError("A file: URL needs the absolute path of a folder, with three slashes: file:///a/folder.")
-    return os.path.realpath(unquote(path, errors="surrogateescape"))
+    folder = os.path.realpath(unquote(path, errors="surrogateescape"))
+    spelling.require_meant(path, folder, lambda root: os.path.exists(os.path.join(root, _MARK)), escaped=True)
+    return folder
 
 
 def _stream_at(folder: str, group: str, stem: str) -> str | None:

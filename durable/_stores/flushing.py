@@ -6,6 +6,8 @@ import fcntl
 import os
 import sys
 
+from durable._stores import privacy
+
 
 def flush(descriptor: int) -> None:
     if sys.platform == "darwin":  # There a plain fsync stops at the drive's cache.
@@ -27,13 +29,13 @@ def make_folder(path: str) -> None:
     """Create a folder and those above it, flushing the parent of each."""
     if not os.path.isdir(path):
         make_folder(os.path.dirname(path))
-        os.makedirs(path, exist_ok=True)
+        os.makedirs(path, privacy.FOLDER, exist_ok=True)
         flush_path(os.path.dirname(path))
 
 
 def write_flushed(path: str, content: bytes) -> None:
     """Write a file that always has the same content, so that racing writers need no lock."""
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, privacy.FILE), "wb") as file:
         file.write(content)
         file.flush()
         flush(file.fileno())

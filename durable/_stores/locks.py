@@ -13,6 +13,7 @@ from contextlib import suppress
 from itertools import takewhile
 
 from durable._errors import StoreError
+from durable._stores import privacy
 from durable.store import Lease, Liveness
 
 _ISSUER = "lock:"
@@ -131,7 +132,7 @@ class LocalLeases:
             if file is None:
                 # Asking needs no right to write, so a read-only journal can be inspected and imported.
                 only_read = os.path.exists(self._path) and not os.access(self._path, os.W_OK)
-                descriptor = os.open(self._path, os.O_RDONLY if only_read else os.O_RDWR | os.O_CREAT, 0o666)
+                descriptor = os.open(self._path, os.O_RDONLY if only_read else os.O_RDWR | os.O_CREAT, privacy.FILE)
                 file = _files[_identity(os.fstat(descriptor))] = _LockFile(descriptor)
         except OSError as error:
             raise StoreError(f"Cannot open {self._path}: {error.strerror}. Make its folder writable.") from error

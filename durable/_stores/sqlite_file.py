@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 import sqlite3
+import threading
 import time
 import zlib
 
 from durable._errors import StoreError
-from durable._stores import NoJournal
+from durable._stores import NoJournal, locating, privacy, spelling
 from durable._stores.flushing import make_folder
 
 _APPLICATION_ID = 0x44555241  # "DURA"
 _SCHEMA_VERSION = 1
 _PATIENCE = 30.0
+_creating = threading.Lock()
 _SCHEMA = (
     "CREATE TABLE streams (namespace TEXT NOT NULL, name TEXT NOT NULL, id INTEGER NOT NULL, tag TEXT,"
     " PRIMARY KEY (namespace, name)) WITHOUT ROWID",
@@ -47,7 +49,10 @@ def path_of(url: str) -> str:
         raise StoreError(
             "The URL names no file. Write sqlite:///relative.db, sqlite:////absolute.db, or memory:// for no file."
         )
-    return os.path.realpath(os.path.expanduser(path))
+    typed = os.path.expanduser(path)
+    found = os.path.realpath(typed) if os.path.isabs(typed) else locating.relative_path(typed, url)
+    spelling.require_meant(typed, found, os.path.isfile)
+    return found
 
 
 def connect(path: str, *, create: bool) -> sqlite3.Connection:
@@ -58,6 +63,8 @@ def connect(path: str, *, create: bool) -> sqlite3.Connection:
     while True:
         try:
             make_folder(os.path.dirname(path))
+            if create:
+                _create_private(path)
             return _prepared(path, create)
         except (sqlite3.Error, OSError) as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
@@ -71,12 +78,21 @@ def connect(path: str, *, create: bool) -> sqlite3.Connection:
             time.sleep(0.005)
 
 
+def _create_private(path: str) -> None:
+    """SQLite would let every user read the file. It gives the file's mode to the -wal and -shm files."""
+    # Closing a descriptor drops the process's locks on that file, so no other thread may connect until it is closed.
+    with _creating:
+        if not os.path.exists(path):
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT, privacy.FILE))
+
+
 def _prepared(path: str, create: bool) -> sqlite3.Connection:
     connection = sqlite3.connect(path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False)
     try:
         blank = _is_blank(connection, path)
         if blank and not create:
             raise _not_a_journal(path)
+        privacy.make_private(path, f"{path}-wal", f"{path}-shm", f"{path}-leases")
         connection.execute("PRAGMA journal_mode = WAL").fetchall()
         connection.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
         connection.execute(f"PRAGMA journal_size_limit = {64 << 20}").fetchall()  # An import fills the log.
@@ -110,3 +126,11 @@ def _is_blank(connection: sqlite3.Connection, path: str) -> bool:
 
 def _not_a_journal(path: str) -> StoreError:
     return StoreError(f"{path} is not a durable journal. Point the URL at a journal, or at a path that is free.")
+
+
+def _forget_lock() -> None:
+    global _creating
+    _creating = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_lock)

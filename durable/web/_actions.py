@@ -74,8 +74,6 @@ def cancel(request: Request, form: Form) -> str:
 
 def signal(request: Request, form: Form) -> str:
     journal, run = journal_of(request), journal_of(request).info(_run_id(request))
-    if run.status in ("succeeded", "cancelled"):
-        raise AlreadyDecided(f"This run has ended ({run.status}), so it would never receive the signal.")
     payload = _json(form["payload"], "The payload") if form.get("payload", "").strip() else None
     name = form.get("name", "")
     name = name if any(wait.ref == name for wait in run.waiting_for) else name.strip()
@@ -88,7 +86,7 @@ def signal(request: Request, form: Form) -> str:
             "Yours could answer a later wait, so look again before you send it."
         )
     journal.signal(run.id, name, payload, id=once, by=request.scope[DECIDER])
-    return link(request, "/run", id=run.id, done="signal")
+    return link(request, "/run", id=run.id, done="kept" if run.status == "failed" else "signal")
 
 
 def fork(request: Request, form: Form) -> str:

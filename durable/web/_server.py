@@ -1,4 +1,8 @@
-"""The console on this machine, behind a token."""
+"""The console on this machine, behind a token.
+
+Browsers send a cookie to every port of a host, but only under the cookie's path. So the console is served under a
+random path, which no other server on this machine knows.
+"""
 
 from __future__ import annotations
 
@@ -19,19 +23,21 @@ from durable._operator.journal import Journal
 from durable.web._guard import Guard
 from durable.web._routes import console
 
+_COOKIE = "durable-console"
+
 
 def serve(journal: Journal, port: int | None, hosts: tuple[str, ...]) -> None:
     with _listen(0 if port is None else port) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio does not, on a socket made this way.
         port = listener.getsockname()[1]
-        door = _Door(journal, f"durable-console-{port}")  # Browsers share cookies between the ports of a host.
+        door = _Door(journal)
         app = Guard(door, door.decider, hosts, "Open the link that `durable ui` printed. It changes at each start.")
         # No access log, since the first request holds the token; and the application's logging is left as it is.
         config = uvicorn.Config(
             app, log_config=None, access_log=False, proxy_headers=False, ws="none", timeout_graceful_shutdown=5
         )
         with suppress(KeyboardInterrupt):
-            print(f"The console is at http://127.0.0.1:{port}/?token={door.token}", flush=True)
+            print(f"The console is at http://127.0.0.1:{port}{door.path}/?token={door.token}", flush=True)
             uvicorn.Server(config).run([listener])
 
 
@@ -48,24 +54,27 @@ def _listen(port: int) -> socket.socket:
 class _Door:
     """Trades the token in a link for a cookie, so that it stays out of the address bar and the history."""
 
-    def __init__(self, journal: Journal, cookie: str) -> None:
+    def __init__(self, journal: Journal) -> None:
+        self.path = f"/{secrets.token_hex(16)}"
         self.token = secrets.token_hex(24)
         self._session = secrets.token_hex(24)
-        self._cookie = cookie
         self._name = signed(None, "")["by"]
         self._console = console(journal)
 
     async def decider(self, request: Request) -> str | None:
-        known = _same(request.cookies.get(self._cookie, ""), self._session) or self._has_token(request)
+        first = request.scope["path"].removeprefix("/").partition("/")[0]
+        if not _same(f"/{first}", self.path):
+            return None
+        known = _same(request.cookies.get(_COOKIE, ""), self._session) or self._has_token(request)
         return self._name if known else None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or not self._has_token(request := Request(scope)):
-            await self._console(scope, receive, send)
+            await self._console({**scope, "root_path": self.path}, receive, send)
             return
         rest = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
-        response = RedirectResponse("/" + quote(scope["path"].lstrip("/")) + (rest and f"?{rest}"), 303)
-        response.set_cookie(self._cookie, self._session, httponly=True, samesite="lax")
+        response = RedirectResponse(quote(scope["path"]) + (rest and f"?{rest}"), 303)
+        response.set_cookie(_COOKIE, self._session, path=self.path, httponly=True, samesite="lax")
         await response(scope, receive, send)
 
     def _has_token(self, request: Request) -> bool:

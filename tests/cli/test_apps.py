@@ -69,3 +69,9 @@ def test_an_app_that_cannot_be_imported_is_bad_input(shell, tmp_path, journal, n
     ran = shell("check", "--app", name, "--url", journal.url)
     assert ran.code == 2
     assert cause in ran.err
+
+
+def test_a_traceback_shows_no_credential(shell, tmp_path, journal):
+    write(tmp_path, "app.py", "raise OSError('https://h/?api_key=' + 'tea' * 2)")
+    ran = shell("check", "--app", "app.py", "--url", journal.url, "-v")
+    assert "Traceback" in ran.err and "api_key=***" in ran.err and "teatea" not in ran.err

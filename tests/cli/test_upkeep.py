@@ -87,3 +87,11 @@ def test_ui_without_its_extra_names_the_install_command(cli, monkeypatch):
     ran = cli("ui")
     assert ran.code == 2
     assert "pip install 'durable-kit[ui]'" in ran.err
+
+
+def test_prune_says_why_it_keeps_a_run_until_that_is_cancelled(cli, unknown):
+    unknown()
+    ran = cli("prune", "--older-than", "0s", "--yes", "--json")
+    assert ran.json == [] and "'refund:A-1' is unknown" in ran.err
+    cli("cancel", "ticket:1")
+    assert cli("prune", "--older-than", "0s", "--yes", "--json").json == [{"id": "ticket:1"}]

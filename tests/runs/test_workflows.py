@@ -47,18 +47,6 @@ def test_resume_needs_a_provider_for_what_was_not_stored(journal):
     assert journal.resume("r") == ("billing", "r r", 1)
 
 
-def test_the_default_journal_warns_with_its_path_and_is_opened_only_when_needed(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    flow = workflow(id="r")(lambda: 1)
-    durable_step(lambda: 1)()
-    with pytest.raises(durable.StoreError, match="no journal"):
-        durable.Journal(create=False)
-    assert os.listdir() == []
-    with pytest.warns(UserWarning, match=str(tmp_path)):
-        flow()
-    assert durable.Journal(create=False).info("r").status == "succeeded"
-
-
 @pytest.mark.parametrize(
     ("url", "cause"),
     [

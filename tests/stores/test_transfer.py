@@ -140,15 +140,21 @@ def test_processes_that_start_together_import_once(fresh, kind):
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "files"])
-def test_a_source_that_turns_up_later_is_ignored(fresh, kind):
+def test_a_missing_source_is_refused_and_imported_once_it_is_there(fresh, kind):
     source, target = fresh(kind), fresh("sqlite")
     with opened(target) as store:
-        assert "no journal" in import_once(store, source, namespace="default").skipped
+        with pytest.raises(StoreError, match="no journal to import"):
+            import_once(store, source, namespace="default")
         stocked(source)
-        assert "already imported" in import_once(store, source, namespace="default").skipped
-        assert store.read("key/a") == []
+        assert import_once(store, source, namespace="default").lines == 6
+
+
+def test_a_target_whose_source_held_nothing_has_had_its_import(fresh):
+    source, target = fresh("sqlite"), fresh("sqlite")
+    with opened(source), opened(target) as store:
+        assert "holds nothing" in import_once(store, source, namespace="default").skipped
     with pytest.raises(StoreError, match="has had its one import"):
-        migrate(source, target)
+        migrate(stocked(source), target)
 
 
 def test_an_invalid_or_unreachable_source_is_fatal_and_leaves_the_gate_open(fresh, tmp_path):

@@ -2,9 +2,10 @@
 
 import pytest
 from playwright.sync_api import expect
+from starlette.responses import PlainTextResponse
 
 import durable
-from tests.web.rig import AWKWARD, start_console
+from tests.web.rig import AWKWARD, serving, start_console
 
 pytestmark = pytest.mark.xdist_group("browser")
 
@@ -232,3 +233,20 @@ def test_the_theme_follows_the_system_until_one_is_chosen(new_page, console):
     button(page, "Switch between light and dark").click()
     page.reload()
     expect(page.locator("body")).to_have_css("background-color", "rgb(246, 247, 249)")
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+def test_another_server_on_this_machine_is_not_sent_the_cookie(world, page):
+    headers = []
+
+    async def other(scope, receive, send):
+        if scope["type"] == "http":
+            headers.extend(name for name, _ in scope["headers"])
+            await PlainTextResponse("Another server")(scope, receive, send)
+
+    world.journal.runs()
+    page.goto(start_console(world)[1])
+    expect(page.get_by_text("Nothing is waiting for you")).to_be_visible()
+    with serving(other) as address:
+        page.goto(address)
+    assert b"host" in headers and b"cookie" not in headers

@@ -28,16 +28,20 @@ def test_without_the_token_or_its_cookie_every_page_asset_and_action_is_refused(
     approval_id = Shop(world.journal).refund("r")
     child, link = start_console(world)
     address, token = link.split("/?token=")
-    assert address.startswith("http://127.0.0.1:")
-    with httpx.Client(base_url=address, headers={"Origin": address}, trust_env=False) as client:
-        name = f"durable-console-{address.rpartition(':')[2]}"
+    assert re.fullmatch(r"http://127.0.0.1:\d+/[0-9a-f]{32}", address)
+    origin, _, secret_path = address.rpartition("/")
+    with httpx.Client(base_url=address, headers={"Origin": origin}, trust_env=False) as client:
+        name = "durable-console"
         for method, path in [*every_request(world.journal, approval_id), ("GET", "/nowhere")]:
             for query, cookie in (("", ""), ("?token=", f"{name}="), (f"?token={token[:-1]}é", f"{name}={token}")):
                 assert client.request(method, path + query, headers={"Cookie": cookie}).status_code == 403, path
         assert client.get(link, headers={"Host": "rebound.example"}).status_code == 403
 
         traded = client.get(f"/runs?status=failed&token={token}")
-        assert traded.headers["location"] == "/runs?status=failed"
+        assert traded.headers["location"] == f"/{secret_path}/runs?status=failed"
+        for outside in (f"{origin}/", f"{origin}/?token={token}", f"{address}0/?token={token}"):
+            refused = client.get(outside)
+            assert refused.status_code == 403 and secret_path not in refused.text
         assert "HttpOnly" in traded.headers["set-cookie"]
         assert client.get("/static/base.css").status_code == 200
         policy = client.get("/").raise_for_status().headers["content-security-policy"]
