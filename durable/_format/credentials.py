@@ -32,7 +32,9 @@ _FIELD = re.compile(
     rf"""(?P<name>{_STRONG}|{_WEAK})(?P<joint>\\?['"]\s?[:,=]\s?|\s?=\s?|:\s?)(?:{_QUOTED}|(?P<bare>[^\s'"\\&,;<>()\[\]{{}}]+))""",
     re.IGNORECASE,
 )
-_HEADER_LINE = re.compile(r"""((?:authorization|cookie): ?)(?!b?\\?['"])[^\r\n'"\\]*=[^\r\n'"\\]*""", re.IGNORECASE)
+_HEADER_LINE = re.compile(
+    r"""((?:authorization|cookie): ?)(?!b?\\?['"])[^\r\n'"\\=]{0,100}=[^\r\n'"\\]*""", re.IGNORECASE
+)
 _AUTHORIZATION = re.compile(r"(authorization: ?(?:bearer|basic|token|bot|api-?key|key) +)[\w.~+/=:-]+", re.IGNORECASE)
 _SCHEME = re.compile(r"\b((?:Bearer|Basic) +)([\w.~+/=-]{8,})", re.IGNORECASE)
 _REFUSED_HEADER = re.compile(rf"header value:? {_QUOTED}", re.IGNORECASE)

@@ -86,7 +86,8 @@ def test_a_timeout_is_decided_by_when_the_signal_was_sent_and_replays(journal, c
     journal.signal("r", "go", "late")
     clock.skipped = 120
     assert flow() == expected
-    journal.signal("r", "go", "later")
+    with pytest.raises(durable.AlreadyDecided):
+        journal.signal("r", "go", "later")
     assert flow() == expected
 
 

@@ -121,3 +121,9 @@ def test_the_value_of_a_secret_variable_is_masked_anywhere(monkeypatch):
 def test_results_and_digests_are_not_masked():
     assert codec.decode(codec.encode({"password": KEY})) == {"password": KEY}
     assert identity.digest(ValueError("password=a")) != identity.digest(ValueError("password=b"))
+
+
+@pytest.mark.timeout(20)
+def test_a_long_and_repetitive_message_is_masked_in_linear_time():
+    for piece in ("authorization: ", "?a", "://a:", "password='", "eyJ", "x-", "Bearer "):
+        masked(piece * 50_000)
