@@ -110,9 +110,7 @@ def require_place(call: Call) -> None:
     for each in (call, *call.frame.calls()):
         if each is not call and not (each.kind in SCOPE_KINDS and each.inner):
             return
-        # A timeout that is tried again may stand after the calls inside it, if those were recorded without it.
-        has_place = each.ordered and not (each.kind == "timeout" and each.past)
-        expected = each.frame.lane.expected(each.id) if has_place else None
+        expected = each.frame.lane.expected(each.id) if each.ordered else None
         if expected and expected.id not in history.after_loss:
             problem = divergence.mismatch(each.name, each.kind, each.digests, expected, history)
             could_time_out = call.io is not SYNC and (expected.name != each.name)

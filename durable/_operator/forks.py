@@ -84,6 +84,8 @@ def _step(events: list[Event], at: str, run_id: str) -> Event:
     if len({event.id for event in found}) > 1:
         numbers = ", ".join(str(event.number) for event in found[:10])
         raise UsageError(f"Run {run_id!r} has several steps called {at!r} ({numbers}). Give a number from: {show}")
+    if found[0].kind == "timeout":  # The calls inside it follow its first try, and must not be copied without it.
+        return next(event for event in calls if event.id == found[0].id)
     return found[0]
 
 
