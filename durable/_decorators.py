@@ -9,11 +9,11 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, Literal, TypeVar, overload
 
-import wrapt
-
+from durable._declare.above import Above
 from durable._declare.boundary import Boundary, EffectOptions, GateOptions, Options
 from durable._declare.invocation import Invocation
 from durable._declare.parameters import Ignore, names_in
+from durable._declare.proxy import Arguments, Keywords, Proxy, made_from
 from durable._declare.retry import Errors, Retry
 from durable._declare.templates import Template
 from durable._engine import context
@@ -22,33 +22,16 @@ from durable._engine.context import FRAME
 from durable._errors import UsageError
 from durable._format.durations import Duration
 from durable._operator.journal import Journal, default_backend
-from durable._ops import run, step, stream
+from durable._ops import foreign_retries, recall, run, step, stream
 from durable._ops.child import call_child
 from durable._ops.workflow import Launch, Workflow
 from durable._scheduler.drivers import SYNC, AsyncDriver, Driver, drive
 
 F = TypeVar("F", bound=Callable[..., Any])
 _WEEK = timedelta(days=7)
-Arguments = tuple[Any, ...]
-Keywords = dict[str, Any]
 _NO_KEY: Any = type("NoKey", (), {"__repr__": lambda self: "..."})()
 
-
-class _Wrapper(wrapt.FunctionWrapper):  # type: ignore[type-arg]
-    """Copied and pickled as a function is: by name. An annotation in this body would hide the function's own."""
-
-    def __init__(self, function: Any, wrapper: Callable[..., Any], made_from: Boundary | Workflow) -> None:
-        super().__init__(function, wrapper)
-        self._self_made_from = made_from
-
-    def __copy__(self) -> _Wrapper:
-        return self
-
-    def __deepcopy__(self, memo: object) -> _Wrapper:
-        return self
-
-    def __reduce_ex__(self, protocol: object) -> str:
-        return str(self.__qualname__)
+foreign_retries.install()
 
 
 @overload
@@ -191,16 +174,23 @@ def workflow(
 
         async def start(io: Driver, wrapped: Any, instance: object, args: Arguments, kwargs: Keywords) -> Any:
             values = flow.parameters.bind(instance, args, kwargs)
-            launch = Launch(flow, wrapped, values, as_called=partial(wrapped, *args, **kwargs))
+            passed = flow.parameters.passed(instance, args, kwargs)
+            launch = Launch(flow, wrapped, values, passed, as_called=partial(wrapped, *args, **kwargs))
             if frame := context.running():
                 return await call_child(io, frame, launch)
+            if recalled := recall.awaiting(launch):
+                return await recalled.arrive(io, launch)
             run_id = flow.run_id(values)
-            plan = flow.plan(flow.backend or await io.blocking(default_backend), run_id, values)
+            plan = flow.plan(flow.backend or await io.blocking(default_backend), run_id, values, passed)
             return await launch.run(io, run.session(plan))
 
-        if flow.is_async:
-            return _Wrapper(function, lambda *call: start(AsyncDriver(), *call), flow)
-        return _Wrapper(function, lambda *call: drive(start(SYNC, *call)), flow)
+        def call(*received: Any) -> Any:
+            flow.above.outermost()  # Once it has looked, it lets go of the scope that defined the workflow.
+            return start(AsyncDriver(), *received) if flow.is_async else drive(start(SYNC, *received))
+
+        proxy = Proxy(function, call, flow)
+        flow.above = Above(proxy)
+        return proxy
 
     made: Callable[[F], F] = _decorator(None, decorate)
     return made
@@ -219,7 +209,7 @@ class Description:
 
 def describe(function: object) -> Description | None:
     """What `function` is decorated as, under any other decorators too, or `None` if it is not."""
-    layers = _layers(function)
+    layers: list[Boundary | Workflow] = made_from(function)
     if not layers:
         return None
     boundaries = [layer for layer in layers if isinstance(layer, Boundary)]
@@ -230,18 +220,6 @@ def describe(function: object) -> Description | None:
         workflow=len(boundaries) < len(layers),
         ignored=frozenset.intersection(*(layer.parameters.ignored for layer in layers)),
     )
-
-
-def _layers(function: object) -> list[Boundary | Workflow]:
-    layers: list[Boundary | Workflow] = []
-    for _ in range(100):
-        made = getattr(function, "_self_made_from", None)
-        if isinstance(made, Boundary | Workflow) and made not in layers:
-            layers.append(made)
-        function = function.func if isinstance(function, partial) else getattr(function, "__wrapped__", None)
-        if function is None:
-            break
-    return layers
 
 
 def _decorator(function: Any, decorate: Callable[[Any], Any]) -> Any:
@@ -259,8 +237,8 @@ def _decorator(function: Any, decorate: Callable[[Any], Any]) -> Any:
 
 
 def _boundary(options: Options, function: Any) -> Any:
-    if type(function) is _Wrapper and isinstance(inner := function._self_made_from, Boundary):
-        function, options = inner.function, options.stacked_on(inner.options, inner.name)
+    if type(function) is Proxy and isinstance(inner := function._self_made_from, Boundary):
+        function, options = function.__wrapped__, options.stacked_on(inner.options, inner.name)
     boundary = Boundary(function, options)
     name, guarded = boundary.name, boundary.guarded
     if boundary.effect and (below := describe(function)) and (below.gate or below.workflow):
@@ -304,4 +282,4 @@ def _boundary(options: Options, function: Any) -> Any:
         return stream.as_async_generator(begin) if boundary.is_async else stream.as_generator(begin)
 
     wrapper = call_generator if boundary.streams else call_async if boundary.is_async else call_sync
-    return _Wrapper(function, wrapper, boundary)
+    return Proxy(function, wrapper, boundary)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import warnings
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -67,6 +68,23 @@ class ToolResult:
         return f"{self.value}\n\n{self.note}"
 
 
+@dataclass(frozen=True)
+class _Defaults:
+    """Those of a tool. Frameworks fill them in, and one that is new must not make a recorded call look like another."""
+
+    text: str = "{}"
+    values: Arguments = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def of(cls, function: Any) -> _Defaults:
+        try:
+            parameters = inspect.signature(function).parameters.values()
+        except (TypeError, ValueError):
+            return cls()
+        values = {each.name: each.default for each in parameters if each.default is not each.empty}
+        return cls(repr(values), values)
+
+
 class Toolbox:
     """Runs each tool call as one boundary, in an ordered lane of its own.
 
@@ -91,7 +109,7 @@ class Toolbox:
         for name, rules in self._rules.items():
             if not rules:
                 raise _not_a_rule(name, rules)
-            self._boundary(name, False, False)
+            self._boundary(name, False, False, _Defaults())
 
     def protects(self, name: str) -> bool:
         """Whether more was asked for this tool than a plain step."""
@@ -145,7 +163,7 @@ class Toolbox:
     ) -> Iterator[tuple[Callable[..., Any] | None, ToolResult]]:
         found = describe(function)
         self._require_effect(name, found)
-        boundary = self._boundary(name, found is not None, is_async)
+        boundary = self._boundary(name, found is not None, is_async, _Defaults.of(function))
         result, token = ToolResult(), _RUN.set(run)
         try:
             with scope(f"{name} {lane}"):
@@ -166,11 +184,13 @@ class Toolbox:
                 f"crash. Add @side_effect to it. If it is safe to repeat, pass tools={{{name!r}: durable_step()}}."
             )
 
-    def _make_boundary(self, name: str, decorated: bool, is_async: bool) -> Callable[..., Any] | None:
+    def _make_boundary(
+        self, name: str, decorated: bool, is_async: bool, defaults: _Defaults
+    ) -> Callable[..., Any] | None:
         rules = self._rules.get(name, [])
         if decorated and not rules:
             return None  # A step around a gate could not start once a sibling had suspended, so it would not park.
-        made = _stand_in(name, is_async)
+        made = _stand_in(name, is_async, defaults.values)
         for rule in reversed(rules):
             inner, made = made, rule(made) if callable(rule) and not describe(rule) else None
             if made is inner or not describe(made):
@@ -201,7 +221,7 @@ def _not_a_rule(name: str, rule: object) -> UsageError:
     )
 
 
-def _stand_in(name: str, is_async: bool) -> Any:
+def _stand_in(name: str, is_async: bool, defaults: Arguments) -> Any:
     def called(**arguments: Any) -> Any:
         return _with_amendments(_RUN.get()(arguments))
 
@@ -210,6 +230,7 @@ def _stand_in(name: str, is_async: bool) -> Any:
 
     function = awaited if is_async else called
     function.__name__ = function.__qualname__ = name
+    function.__kwdefaults__ = defaults
     return function
 
 

@@ -46,8 +46,7 @@ def accepted_types(parameters: Parameters, names: Iterable[str]) -> dict[str, li
 
 def checked(parked: Parked, changes: dict[str, Any]) -> Raw:
     """The amendment as it is stored, with each value of the type that the function was called with."""
-    asked = codec.stored_tree(parked.values)
-    asked = dict(asked["of"]) if "$" in asked else asked
+    asked = codec.stored_fields(parked.values)
     pairs = []
     for name, value in sorted(changes.items()):
         if name not in asked:

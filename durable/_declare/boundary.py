@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from durable._declare import forwarding, namesakes
 from durable._declare.parameters import Parameters
 from durable._declare.retry import Errors, Retry, error_classes
 from durable._declare.templates import Callback, Template, Text, immediate
@@ -92,16 +92,17 @@ class Boundary:
         self.function = function
         self.options = options
         self.name = name_of(function, options.name)
-        self.parameters = Parameters(function, self.name, options.ignore)
+        self.guarded = bool(options.effect or options.gate)
+        self.parameters = Parameters(function, self.name, options.ignore, names_matter=self.guarded)
         self.effect = Effect(options.effect, self.parameters) if options.effect else None
         self.gate = Gate(options.gate, self.parameters) if options.gate else None
         self.retry = options.retry
         self.module = "" if options.name else module_of(function)
         """A standing grant is bound to this too, unless the name was chosen."""
+        self.home = namesakes.home_of(function) if self.effect and not options.name else ""
+        """The module that its claims name, to tell it from a namesake."""
         self.kind = "effect" if self.effect else options.kind or ("tool" if self.gate else "step")
-        self.streams = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
-        self.is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
-        self.guarded = bool(self.effect or self.gate)
+        self.is_async, self.streams = forwarding.nature(function)
         self.drifts = options.on_drift == "replay"
         self.announces = bool(self.kind == "tool" or self.guarded or self.retry or self.streams)
         """Its start is recorded before it runs."""

@@ -29,5 +29,7 @@ class Invocation:
 
     def changed(self, changes: Values) -> Invocation:
         """The same call with other values for these arguments."""
-        args, kwargs = self.boundary.parameters.unbind(self.values | changes, skip_first=self.instance is not None)
+        parameters = self.boundary.parameters
+        passed = parameters.passed(self.instance, self.args, self.kwargs)
+        args, kwargs = parameters.unbind(self.values | changes, passed, skip_first=self.instance is not None)
         return Invocation(self.boundary, self.wrapped, self.instance, args, kwargs)

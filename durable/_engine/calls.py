@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 
 from msgspec import Raw
 
+from durable._declare.forms import Forms
+from durable._engine import earlier
 from durable._engine.attempt import Attempt
 from durable._errors import NotRecordable, Suspended
 from durable._format import codec, identity
@@ -106,7 +108,9 @@ class Frame:
 
 
 class Call(Ticket):
-    __slots__ = ("attempt", "digests", "frame", "id", "kind", "name", "ordered", "past", "started", "unasked")
+    __slots__ = (
+        "attempt", "digests", "form", "forms", "frame", "id", "kind", "name", "ordered", "past", "started", "unasked",
+    )  # fmt: skip
 
     label = ""
     """What a scope is shown as."""
@@ -128,7 +132,15 @@ class Call(Ticket):
     _inner_lane: Lane | None = None
 
     def __init__(
-        self, io: Driver, frame: Frame, name: str, kind: str, digests: dict[str, str], *, independent: bool = False
+        self,
+        io: Driver,
+        frame: Frame,
+        name: str,
+        kind: str,
+        digests: dict[str, str],
+        forms: Forms | None = None,
+        *,
+        independent: bool = False,
     ) -> None:
         super().__init__(io, caller(), frame.call)
         self.frame = frame
@@ -136,6 +148,9 @@ class Call(Ticket):
         self.name = name
         self.kind = kind
         self.digests = digests
+        self.forms = forms
+        self.form = digests
+        """The digests that its id is made from. They differ if it was recorded before its function changed."""
         self.unasked = (*frame.unasked, Unasked()) if independent else frame.unasked
         self.ordered = frame.in_lane(self.who)
         """It is in its frame's lane."""
@@ -147,7 +162,7 @@ class Call(Ticket):
             self._require_going()
         for precondition in PRECONDITIONS.get():
             precondition(self)
-        self.id = self._identify(identity.call_id(frame.lane.id, name, digests))
+        self.id = self._identify()
         if self.id in frame.lane.pending:
             self.take(self.id)
         else:
@@ -170,11 +185,18 @@ class Call(Ticket):
             log.warning("%s was refused: the run has ended, and had not waited for this thread or task", self)
             raise Stop(f"Run {self.attempt.run_id!r} has ended. Let this exception pass.")
 
-    def _identify(self, first: str) -> str:
+    def _first_id(self) -> str:
+        lane = self.frame.lane
+        if self.forms and lane.pending:
+            self.form = earlier.form_on_record(lane, self.attempt.history, self.name, self.forms)
+        return identity.call_id(lane.id, self.name, self.form)
+
+    def _identify(self) -> str:
         frame = self.frame
         if self.ordered and not frame.callers:
-            return frame.lane.next_id(first)
+            return frame.lane.next_id(self._first_id())
         with self.attempt.scheduler.lock:
+            first = self._first_id()
             found = frame.lane.next_id(first)
             if not self.ordered:
                 _PREVIOUS.set((frame.lane, found))
@@ -221,6 +243,11 @@ class Call(Ticket):
     @property
     def in_a_branch(self) -> bool:
         return not all(each.ordered for each in (self, *self.frame.calls()))
+
+    def repeats(self, record: CallRecord) -> bool:
+        """Whether the record is of a call with this name and these arguments."""
+        forms = self.forms.among(record.args) if self.forms else [self.digests]
+        return record.name == self.name and record.args in map(identity.shortened, forms)
 
     # Its body
 
@@ -319,7 +346,7 @@ class Call(Ticket):
             name=self.name,
             scope=self.frame.lane.id,
             kind=self.kind,
-            args=identity.shortened(self.digests),
+            args=identity.shortened(self.form),
             unordered=not self.ordered,
             identical=self.identical,
             optional=self.optional,

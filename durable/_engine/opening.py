@@ -6,11 +6,12 @@ import secrets
 
 from msgspec import structs
 
+from durable._declare import captured
 from durable._engine.attempt import Attempt
 from durable._engine.plan import Plan
 from durable._errors import Diverged, DurableError, RunBusy, UsageError
 from durable._format import identity
-from durable._format.records import Began, CancelAsked, Ended, Record, Wait
+from durable._format.records import Began, CancelAsked, Ended, Input, Record, Wait
 from durable._journal import names, runs
 from durable._journal.backend import Backend
 from durable._journal.receipt import require_ready
@@ -188,19 +189,28 @@ def _require_same_call(plan: Plan, history: History) -> None:
             f"Run {plan.run_id!r} belongs to the workflow {was}, and {now} now claims its id. Give each workflow ids "
             f"of its own or, if it was renamed, pass name={was!r}."
         )
-    if history.run.input and plan.input:
-        # A parameter that was added since, and is left at its default, is no other input.
-        recorded = history.run.input.args
-        given = {
-            name: digest for name, digest in plan.digests.items() if name in recorded or name not in plan.defaulted
-        }
-        if identity.combined(given) == history.run.input.digest:
-            return
-        changed = identity.changed(recorded, given)
-        raise Diverged(
-            f"Run {plan.run_id!r} was started with another value for {', '.join(map(repr, changed))}. Pass the same "
-            "input to carry it on, or use another id for another run."
+    if plan.if_new and not (history.run.opened or history.run.began):
+        raise plan.if_new
+    if history.run.input and (other := other_input(plan, history.run.input)):
+        raise Diverged(f"Run {plan.run_id!r} was started {other}")
+
+
+def other_input(plan: Plan, recorded: Input) -> str:
+    """How the plan's call differs from the recorded one, and what to do about it. Nothing, if it is the same."""
+    if not (plan.input and plan.forms):
+        return ""
+    if not plan.forms.match(recorded.digest, recorded.args):
+        changed = min((identity.changed(recorded.args, form) for form in plan.forms.among(recorded.args)), key=len)
+        return (
+            f"with another value for {', '.join(map(repr, changed))}. Pass the same input to carry it on, or use "
+            "another id for another run."
         )
+    if name := captured.differing(recorded.captured, plan.input.captured):
+        return (
+            f"by a closure or a partial with another value for {name!r}. Use another id for another run. If that value "
+            f"makes no difference, pass ignore={name!r}."
+        )
+    return ""
 
 
 def _busy(run_id: str) -> RunBusy:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from durable._declare.forms import Forms
+from durable._errors import UsageError
 from durable._format.records import Input, Opened
 from durable._journal.backend import Backend
 
@@ -14,8 +16,10 @@ class Plan:
     run_id: str
     opened: Opened = field(default_factory=lambda: Opened(at=0.0, root="", seed=""))
     input: Input | None = None
-    digests: dict[str, str] = field(default_factory=dict)
-    defaulted: frozenset[str] = frozenset()
+    forms: Forms | None = None
+    """Those of its input."""
+    if_new: UsageError | None = None
+    """Why this call may only carry on a run that is on record."""
     recovering: bool = False
     checking: bool = False
     """It only replays: it runs no body, and writes nothing."""

@@ -49,6 +49,12 @@ def stored_tree(raw: Raw) -> Any:
     return _from_json(raw)
 
 
+def stored_fields(raw: Raw) -> dict[str, Any]:
+    """Stored arguments by name, each still as its tree."""
+    tree = _from_json(raw) or {}
+    return dict(tree["of"]) if "$" in tree else tree
+
+
 def plain(raw: Raw | bytes) -> Any:
     """A stored value as ordinary JSON for a person to read. It needs none of the user's classes."""
     try:

@@ -68,6 +68,11 @@ class Input(Record, tag="input", kw_only=True):
     """Parameters that were passed and not stored."""
     receiver: Raw = NULL
     """The `__durable_id__` of `self`."""
+    captured: dict[str, str] = {}
+    """A short digest of each value that tells one closure or partial from another."""
+    by_position: list[str] | None = None
+    by_keyword: list[str] = []
+    """With the one above, how the arguments were passed. Format 1 does not say."""
 
 
 class Began(Record, tag="began", kw_only=True):
@@ -222,6 +227,13 @@ class Drifted(Record, tag="drifted", kw_only=True):
     changed: list[str]
 
 
+class Disowned(Record, tag="disowned", kw_only=True):
+    """Two objects or closures made the call `id`, and nothing says which of them its records belong to."""
+
+    id: str
+    scope: str = ""
+
+
 class Marked(Record, tag="marked", kw_only=True):
     """An iteration, or the answer to `patched`. Neither takes part in the order of calls."""
 
@@ -283,6 +295,9 @@ class Claimed(HostRecord, tag="claimed", kw_only=True):
     run: str
     call: str
     holder: str
+    module: str = ""
+    """That of the function, unless its name was chosen."""
+    captured: dict[str, str] = {}
 
 
 class Stopped(Record, tag="stopped", kw_only=True):

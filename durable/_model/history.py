@@ -19,6 +19,7 @@ from durable._format.records import (
     CallRecord,
     Chunk,
     Compensating,
+    Disowned,
     Drifted,
     Ended,
     Failed,
@@ -52,6 +53,7 @@ class History:
         self.scopes: dict[str, dict[str, Entry]] = {}
         """The calls of each scope, in the order of their first records."""
         self.drifted: dict[str, str] = {}
+        self.disowned: set[str] = set()
         self.marks: dict[str, Marked] = {}
         self.compensating: dict[str, Compensating] = {}
         self.abandoned: dict[str, Abandoned] = {}
@@ -94,6 +96,9 @@ class History:
             self.marks[record.id] = record
         elif isinstance(record, Drifted):
             self.drifted[record.id] = record.recorded
+        elif isinstance(record, Disowned):
+            self.disowned.add(record.id)
+            self._let_go((record.scope, record.id))
         elif isinstance(record, Compensating):
             self.compensating[record.id] = record
             self.abandoned.pop(record.id, None)
@@ -180,6 +185,14 @@ class History:
             self._finished(record)
         if past.started and past.started.keyless:
             self._note_keyless(past.started, record)
+        if call in self.disowned:  # It was in flight when it was disowned.
+            self._let_go((record.scope, call))
+
+    def _let_go(self, ref: Ref) -> None:
+        """A disowned step is made again. One that holds an effect stays required, so that the effect is not."""
+        past = self.past(ref)
+        if past and not self.holds_effect(past):
+            self._put(replace(past, optional=True))
 
     def _started(self, record: Started) -> None:
         self._scope_of[record.id] = record.scope

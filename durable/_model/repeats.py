@@ -18,7 +18,7 @@ def repeats(call: Started, earlier: Started) -> bool:
         return False
     if _digests(call) & _digests(earlier):
         return True
-    was, now = codec.stored_tree(earlier.values), codec.stored_tree(call.values)
+    was, now = codec.stored_fields(earlier.values), codec.stored_fields(call.values)
     changed = (name for name in earlier.args | call.args if earlier.args.get(name) != call.args.get(name))
     return all(name in was and name in now and was[name] == now[name] for name in changed)
 
@@ -28,11 +28,14 @@ class Repeats:
 
     def __init__(self) -> None:
         self.calls: dict[str, Started] = {}
+        self.parameters: dict[str, set[frozenset[str]]] = {}
+        """By name, each set of parameters that calls were recorded with."""
         self._unindexed: list[str] = []
         self._index: dict[Hashable, dict[str, None]] = {}
 
     def add(self, label: str, call: Started) -> None:
         self.calls[label] = call
+        self.parameters.setdefault(call.name, set()).add(frozenset(call.args))
         self._unindexed.append(label)
 
     def discard(self, label: str) -> None:

@@ -10,6 +10,7 @@ from durable._format.records import (
     CallRecord,
     Chunk,
     Compensating,
+    Disowned,
     Drifted,
     Ended,
     Failed,
@@ -25,7 +26,7 @@ from durable._journal.views import RunInfo, run_info
 from durable._operator.base import Operator
 from durable._operator.timeline import Builder, Event
 
-_COPIED = (Input, CallRecord, Chunk, Voided, Drifted, Marked, Compensating)
+_COPIED = (Input, CallRecord, Chunk, Voided, Drifted, Disowned, Marked, Compensating)
 
 
 class Forks(Operator):

@@ -32,8 +32,9 @@ from durable._journal import names, runs
 from durable._journal.stream import log
 from durable._journal.views import RunInfo, notify, run_info
 from durable._operator.base import Operator
+from durable._ops import recall
 from durable._ops.run import session as session_for
-from durable._ops.workflow import NeedsCaller, Workflow, find
+from durable._ops.workflow import NeedsCaller, find
 from durable._scheduler.drivers import SYNC, drive
 from durable._scheduler.stops import Stop
 
@@ -73,17 +74,14 @@ class Recovery(Operator):
 
         Submitting the same call again is the same run.
         """
-        flow = getattr(workflow, "_self_made_from", None)
-        if not isinstance(flow, Workflow):
-            raise UsageError(f"Only a @workflow can be submitted, and {workflow!r:.80} is not one.")
+        flow, values, passed = recall.submitted(workflow, args, kwargs)
         if flow.backend and not flow.backend.same_as(self._backend):
             raise UsageError(
                 f"The workflow {flow.name} has a journal of its own, {flow.backend}. Submitted to {self._backend}, it "
                 "would have two sets of keys and could repeat an effect. Use one journal for both."
             )
-        values = flow.parameters.bind(getattr(workflow, "__self__", None), args, kwargs)
         run_id = flow.run_id(values)
-        opening.submit(flow.plan(self._backend, run_id, values))
+        opening.submit(flow.plan(self._backend, run_id, values, passed))
         return run_id
 
     def resume(self, run_id: str, *, accept_drift: bool = False) -> Any:
@@ -171,7 +169,7 @@ class Recovery(Operator):
         opened = runs.existing(self._backend, plan.run_id).opened
         recorded = runs.input_of(self._backend, plan.run_id)
         session = session_for(plan)
-        return session, find(plan.run_id, opened, recorded).call_again(session, recorded)
+        return session, recall.prepare(find(plan.run_id, opened, recorded), session, recorded)
 
     def _dispatch(self, run_id: str) -> Report | None:
         """Whether the run can move is decided again under its lease, so only one of several racers calls it."""

@@ -8,17 +8,24 @@ from __future__ import annotations
 
 from contextlib import suppress
 from functools import partial
+from types import CoroutineType
 from typing import Any
 
+from durable._declare import forwarding
 from durable._declare.invocation import Invocation
 from durable._engine import live, seams
 from durable._engine.calls import Call, Frame
 from durable._engine.context import FRAME
 from durable._engine.live import Result
+from durable._errors import UsageError
 from durable._format.usage import usage_of
 from durable._ops import stream
 from durable._scheduler import deadlines
 from durable._scheduler.callers import caller
+
+
+class NeverBegan(UsageError):
+    """No line of the body has run, so an effect's key can be released."""
 
 
 async def run_step(call: Call, invocation: Invocation) -> Result:
@@ -54,7 +61,15 @@ async def _run_in(frame: Frame, call: Call, invocation: Invocation) -> Any:
     token = FRAME.set(frame)
     try:
         value = invocation.wrapped(*invocation.args, **invocation.kwargs)
-        return await value if boundary.is_async else value
+        if boundary.is_async:
+            return await value
+        if type(value) is CoroutineType and forwarding.is_unstarted_body(value, boundary.function):
+            value.close()
+            raise NeverBegan(
+                f"{call} did not run: it is async, and a plain wrapper under the kit's decorator hides that. Make the "
+                "wrapper an `async def` that awaits it, or put that decorator above the kit's."
+            )
+        return value
     finally:
         with suppress(ValueError):  # The collector closes an abandoned task from whatever context it runs in.
             FRAME.reset(token)

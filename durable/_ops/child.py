@@ -40,7 +40,8 @@ async def call_child(io: Driver, frame: Frame, launch: Launch) -> Any:
             f"The workflow {workflow.name} has a journal of its own, so it cannot be a child of run "
             f"{parent.run_id!r}. Use one journal for both."
         )
-    call = Call(io, frame, workflow.name, "child", workflow.parameters.digests(launch.values))
+    forms = workflow.forms(launch.values)
+    call = Call(io, frame, workflow.name, "child", forms.digests, forms)
     if call.past and call.past.outcome:
         value = await outcomes.replay(call, call.past)
         if value is not outcomes.NOT_REPLAYED:
@@ -73,7 +74,9 @@ async def _answering_for_effects(call: Call, launch: Launch, child_id: str) -> R
 
 def _plan(call: Call, launch: Launch, child_id: str) -> Plan:
     parent, workflow = call.attempt, launch.workflow
-    plan = workflow.plan(parent.backend, child_id, launch.values, (parent.run_id, *parent.opened.ancestors))
+    plan = workflow.plan(
+        parent.backend, child_id, launch.values, launch.passed, (parent.run_id, *parent.opened.ancestors)
+    )
     # The child of a fork is a new run with the root and the seed of the original's child, so it re-arms no key.
     is_fork = parent.opened.root != parent.run_id
     plan.opened.root = workflow.run_id(launch.values, run_id=parent.opened.root) if is_fork else child_id

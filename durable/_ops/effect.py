@@ -23,14 +23,13 @@ from durable._engine import live
 from durable._engine.calls import Call
 from durable._engine.context import outside_the_run
 from durable._engine.live import Result
-from durable._errors import EffectUndone, KeyConflict, StoreError, UsageError, Waiting
-from durable._format import identity
+from durable._errors import EffectUndone, StoreError, UsageError, Waiting
 from durable._format.records import NULL, Claimed, Finished, Released, Started, Stopped, Touched, Wait
 from durable._format.trees import describe
 from durable._journal import names
 from durable._journal.keys import Key
 from durable._journal.stream import log
-from durable._ops import body, stream, unknown
+from durable._ops import body, claims, stream, unknown
 from durable._ops.terms import Terms
 from durable._ops.unknown import Asker
 
@@ -64,7 +63,7 @@ async def run_once(call: Call, terms: Terms, key: Key, start: dict[str, Any]) ->
         has_returned = True
         raw = call.encode(value, "result")
     except BaseException as error:
-        if isinstance(error, effect.not_applied) and not (has_returned or call.chunks):
+        if isinstance(error, (*effect.not_applied, body.NeverBegan)) and not (has_returned or call.chunks):
             await _close(call, key, claim, Released(at=now(), detail=describe(error)))
         else:
             call.touch(_touched(call, effect))
@@ -90,6 +89,8 @@ async def _claim(call: Call, terms: Terms, key: Key) -> Claimed | None:
         run=attempt.run_id,
         call=call.id,
         holder=attempt.lease.holder,
+        module=terms.invocation.boundary.home,
+        captured=terms.invocation.boundary.parameters.captured,
     )
     if await writer.finish(call.io, key.stream.queue, key.prepare(claim, attempt.lineage)):
         key.apply(claim)
@@ -117,18 +118,16 @@ async def _close(call: Call, key: Key, claim: Claimed, record: Finished | Stoppe
 
 def asker(call: Call, terms: Terms) -> Asker:
     reconcile = _effect(terms).reconcile
-    return Asker(str(call), terms.digest, reconcile and partial(reconcile, terms.invocation.values))
+    conflict = partial(claims.conflict, call, terms)
+    return Asker(str(call), conflict, reconcile and partial(reconcile, terms.invocation.values))
 
 
 async def has_outcome(call: Call, asking: Asker, key: Key) -> bool:
     """Wait for a live sender and settle an unknown key, until the key is either finished or free."""
     pauses = iter(_PAUSES_FOR_A_SENDER)
     while key.state not in ("free", "released"):
-        if asking.digest and key.claim and key.claim.digest != asking.digest and not key.damaged:
-            raise KeyConflict(
-                f"{asking.what} uses the key {key.key!r}, which run {key.claim.run!r} used with other arguments. If "
-                "this is another action, put what tells them apart in the key. To compare: durable effects"
-            )
+        if asking.conflict and key.claim and not key.damaged and (conflict := await asking.conflict(key.claim)):
+            raise conflict
         if not key.open:
             return True
         if key.state == "unknown":
@@ -180,6 +179,7 @@ async def find_key(call: Call, terms: Terms) -> Key:
         raise UsageError(f"{call} uses the key {call.key!r} of an effect that it is inside. Give it a key of its own.")
     remember_for_undo(call, terms.invocation)
     key = Key(attempt.backend.stream(names.KEY + call.key))
+    await claims.require_identity(call, terms, key)
     # Most keys are new, and then the claim itself finds that out.
     needs_reading = call.past or boundary.retry or boundary.gate or attempt.stream.losses
     return await call.ask(key.refresh) if needs_reading else key
@@ -188,12 +188,11 @@ async def find_key(call: Call, terms: Terms) -> Key:
 async def _key_for_keyless(call: Call, terms: Terms) -> str:
     """A call that repeats one which gave the run no result is that same effect, asked for again."""
     attempt, history = call.attempt, call.attempt.history
-    around = [(outer.name, identity.shortened(outer.digests)) for outer in call.frame.calls()]
     with attempt.scheduler.lock:
-        repeated = history.keyless.repeated_by(terms.as_record(call)) if history.keyless.calls else []
+        repeated = terms.repeated(call, history.keyless)
     for earlier in repeated:
         failed, step = history.unanswered[earlier]
-        if step and (step.name, step.args) not in around:
+        if step and not any(outer.repeats(step) for outer in call.frame.calls()):
             continue
         if failed:
             return earlier

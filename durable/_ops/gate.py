@@ -11,7 +11,7 @@ from typing import Any
 
 from durable._declare import amendments
 from durable._declare.boundary import Gate
-from durable._declare.parameters import durable_id
+from durable._declare.captured import durable_id
 from durable._engine import live
 from durable._engine.calls import Call
 from durable._engine.context import outside_the_run
@@ -22,7 +22,7 @@ from durable._journal import names
 from durable._journal.approvals import Request
 from durable._journal.backend import Backend
 from durable._journal.views import notify
-from durable._ops import effect
+from durable._ops import claims, effect
 from durable._ops.terms import Terms
 
 
@@ -72,9 +72,8 @@ def _is_used_up(call: Call, terms: Terms, request: Request) -> bool:
 
 
 async def _earlier_denial(call: Call, terms: Terms) -> ApprovalDenied | None:
-    approvals = call.attempt.history.approvals
     with call.attempt.scheduler.lock:
-        repeated = approvals.repeated_by(terms.as_record(call)) if approvals.calls else []
+        repeated = terms.repeated(call, call.attempt.history.approvals)
     for earlier in repeated:
         decided = (await call.ask(_read, call.attempt.backend, earlier)).decided
         if decided and decided.verdict == "denied":
@@ -91,7 +90,8 @@ async def _without_asking(call: Call, terms: Terms, *, is_parked: bool, was_park
     if terms.invocation.boundary.effect:
         key = await effect.find_key(call, terms)
         if is_parked or call.is_late:
-            is_done = key.state in ("done", "undone") and bool(key.claim and key.claim.digest == terms.digest)
+            claim = key.claim if key.state in ("done", "undone") else None
+            is_done = claim is not None and await claims.conflict(call, terms, claim) is None
         else:
             is_done = await effect.has_outcome(call, effect.asker(call, terms), key)
         if is_done:
@@ -195,8 +195,9 @@ async def _spend(call: Call, terms: Terms, request: Request, decided: Decided) -
     call.require_no_fault()
     call.io.deliver()
     mine = Spent(at=attempt.now(), run=attempt.run_id, call=call.id)
-    bound = request.parked and (request.parked.run, request.parked.call, request.parked.digest)
-    if bound != (mine.run, mine.call, terms.asked_digest):
+    parked = request.parked
+    is_for_this_call = parked and (parked.run, parked.call) == (mine.run, mine.call)
+    if not (parked and is_for_this_call and terms.is_recorded_as(parked.digest, parked.values)):
         raise call.diverge(f"the approval {request.id} was given for another call than this one to {call.name}")
     terms = replace(terms, approval=request.id)
     if decided.amended != NULL:

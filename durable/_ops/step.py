@@ -11,6 +11,7 @@ from itertools import count
 from typing import Any
 
 from durable._declare.boundary import Boundary
+from durable._declare.forms import Forms
 from durable._declare.invocation import Invocation
 from durable._engine import live, outcomes, seams
 from durable._engine.calls import Call, Frame
@@ -18,7 +19,7 @@ from durable._engine.live import Result
 from durable._errors import DurableError
 from durable._format import identity
 from durable._format.records import Drifted
-from durable._ops import body, effect, gate, stream
+from durable._ops import body, effect, gate, lookalikes, stream
 from durable._ops.terms import Terms
 from durable._replay import divergence
 from durable._scheduler.barrier import Risk
@@ -33,7 +34,14 @@ def make(io: Driver, frame: Frame, invocation: Invocation) -> Call:
     if boundary.effect and not boundary.effect.key:
         boundary.parameters.require_identity(invocation.values, "an effect with no key")
     digests = boundary.parameters.digests(invocation.values, frame.attempt.prefixes.digest)
-    return Call(io, frame, boundary.name, boundary.kind, digests)
+    if not boundary.parameters.has_forms:
+        return Call(io, frame, boundary.name, boundary.kind, digests)
+    call = Call(
+        io, frame, boundary.name, boundary.kind, digests, Forms(boundary.parameters, invocation.values, digests)
+    )
+    if not (call.ordered or boundary.effect):
+        lookalikes.require_told_apart(call, invocation)
+    return call
 
 
 async def perform(call: Call, invocation: Invocation, risk: Risk | None = None) -> Any:

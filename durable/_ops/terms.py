@@ -5,20 +5,23 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from msgspec import Raw
+from msgspec import Raw, structs
 
+from durable._declare.forms import Forms
 from durable._declare.invocation import Invocation
 from durable._declare.parameters import Values
 from durable._engine.calls import Call
-from durable._format import identity
+from durable._format import codec, identity
 from durable._format.records import Started
 from durable._journal.keys import Key
+from durable._model.repeats import Repeats
 
 
 @dataclass(frozen=True)
 class Terms:
     invocation: Invocation
     """What is to run, with any amendment."""
+    forms: Forms
     digest: str
     stored: Raw
     asked_digest: str
@@ -33,15 +36,23 @@ class Terms:
     def asked_for(cls, call: Call, invocation: Invocation) -> Terms:
         """Freeze the arguments, before a callback or the body can change one in place."""
         digest = identity.combined(call.digests)
-        stored = call.encode(invocation.boundary.parameters.visible(invocation.values, call.digests), "arguments")
-        return cls(invocation, digest, stored, digest, stored)
+        parameters = invocation.boundary.parameters
+        stored = call.encode(parameters.visible(invocation.values, call.digests), "arguments")
+        return cls(
+            invocation, call.forms or Forms(parameters, invocation.values, call.digests), digest, stored, digest, stored
+        )
 
     def amend(self, call: Call, changes: Values, raw: Raw) -> Terms:
         invocation = self.invocation.changed(changes)
         parameters = invocation.boundary.parameters
         digests = parameters.digests(invocation.values)
         stored = call.encode(parameters.visible(invocation.values, digests), "arguments")
-        return replace(self, invocation=invocation, digest=identity.combined(digests), stored=stored, amended=raw)
+        forms, digest = Forms(parameters, invocation.values, digests), identity.combined(digests)
+        return replace(self, invocation=invocation, forms=forms, digest=digest, stored=stored, amended=raw)
+
+    def is_recorded_as(self, digest: str, values: Raw) -> bool:
+        """Whether a claim or an approval with this digest and these values is for these arguments."""
+        return digest == self.digest or self.forms.match(digest, codec.stored_fields(values))
 
     def start_fields(self) -> dict[str, Any]:
         fields = {"digest": self.asked_digest, "values": self.asked, "approval": self.approval, "grant": self.grant}
@@ -51,9 +62,28 @@ class Terms:
         """For comparing with earlier calls."""
         return call.record(Started, **self.start_fields())
 
+    def repeated(self, call: Call, earlier: Repeats) -> list[str]:
+        """The labels of the earlier calls that this one repeats, whichever form they were recorded in."""
+        if not earlier.calls:
+            return []
+        record = structs.replace(self.as_record(call), args=identity.shortened(call.digests))
+        found = earlier.repeated_by(record)
+        asked = call.forms or self.forms
+        for names in earlier.parameters.get(call.name, ()):
+            for form in asked.among(names):
+                if form not in (call.digests, self.forms.digests):
+                    found += earlier.repeated_by(_in_form(record, form))
+        return list(dict.fromkeys(found))
+
     def require_unchanged(self, call: Call) -> None:
         """Another thread or task can change a list or a dict in place while the call waits."""
         if not (self.approval or self.grant):
             return
         if identity.combined(self.invocation.boundary.parameters.digests(self.invocation.values)) != self.digest:
             raise call.diverge(f"an argument of {call.name} was changed in place after the call was approved")
+
+
+def _in_form(record: Started, form: dict[str, str]) -> Started:
+    pairs = [[name, tree] for name, tree in codec.stored_fields(record.values).items() if name in form]
+    values = codec.from_tree({"$": "dict", "of": pairs})
+    return structs.replace(record, args=identity.shortened(form), digest=identity.combined(form), values=values)

@@ -115,7 +115,7 @@ class Undoing:
         key = await self.call.ask(self._attempt.backend.key, touched.key)
         if key.open and self._attempt.lease and (key.claim is None or key.claim.run == touched.run):
             what = f"{touched.name} in run {touched.run!r}"
-            await effect.has_outcome(self.call, Asker(what, "", await self._callback(touched, key, "reconcile")), key)
+            await effect.has_outcome(self.call, Asker(what, None, await self._callback(touched, key, "reconcile")), key)
         return key
 
     async def _undo(self, touched: Touched, key: Key) -> None:
@@ -166,7 +166,7 @@ class Undoing:
         if callback is None or key.claim is None:
             return None
         stored: Values = self.call.decode(key.claim.values, "arguments")
-        values = (seen.values if seen else {}) | stored
+        values = candidates[0].parameters.defaults() | (seen.values if seen else {}) | stored
         for name in callback.needs:
             if name in candidates[0].parameters.all and name not in values:
                 provider = providers.find(name, candidates[0].name)

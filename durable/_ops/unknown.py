@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 from durable._declare.answers import Done, NotDone
 from durable._engine.calls import Call
 from durable._engine.context import outside_the_run
-from durable._errors import OutcomeUnknown, Waiting
+from durable._errors import KeyConflict, OutcomeUnknown, Waiting
 from durable._format.durations import moment, seconds, stamp
-from durable._format.records import Record, Settled, Stopped, Wait
+from durable._format.records import Claimed, Record, Settled, Stopped, Wait
 from durable._format.trees import describe
 from durable._journal import names
 from durable._journal.keys import Key
@@ -23,8 +23,8 @@ class Asker(NamedTuple):
     """Who wants a key's outcome."""
 
     what: str
-    digest: str
-    """Its arguments, if they must be those of the key's claim."""
+    conflict: Callable[[Claimed], Awaitable[KeyConflict | None]] | None
+    """Says why a claim is not its own, if it must be."""
     reconcile: Callable[..., Any] | None
 
 

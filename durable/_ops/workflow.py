@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
-import asyncio
-import contextvars
 import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from durable._declare import providers
+from durable._declare import forwarding
+from durable._declare.above import Above
 from durable._declare.boundary import name_of
-from durable._declare.parameters import Ignore, Parameters, Values, durable_id
+from durable._declare.captured import durable_id
+from durable._declare.forms import Forms
+from durable._declare.parameters import Ignore, Parameters, Passed, Values
 from durable._declare.templates import Template, Text
 from durable._engine import outcomes, seams
 from durable._engine.calls import Frame
 from durable._engine.context import outside_the_run
 from durable._engine.plan import Plan
 from durable._engine.session import Session
-from durable._errors import NotFound, NotRecordable, UsageError
+from durable._errors import NotFound, UsageError
 from durable._format import codec, identity
 from durable._format.classes import module_of, same_module
 from durable._format.records import Input, Opened
 from durable._format.trees import describe
 from durable._journal import names
 from durable._journal.backend import Backend
-from durable._scheduler.drivers import SYNC, AsyncDriver, Driver, drive, outside_loop
+from durable._scheduler.drivers import Driver
 
 registry: dict[str, dict[str, Workflow]] = {}
 """Every workflow that this process has defined, by name and module."""
@@ -36,27 +37,35 @@ class NeedsCaller(UsageError):
 
 
 class Workflow:
+    above: Above
+    """Set by the decorator, once there is a proxy for others to wrap."""
+
     def __init__(
         self, function: Callable[..., Any], id: Template, name: str | None, ignore: Ignore, backend: Backend | None
     ) -> None:
         self.function = function
         self.name = name_of(function, name)
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        self.is_async, streams = forwarding.nature(function)
+        if streams:
             raise UsageError(f"The workflow {self.name} is a generator. Use `with journal.run(...)` around the loop.")
         self.parameters = Parameters(function, self.name, ignore)
         self.id = Text(id, self.parameters, "id=")
         self.backend = backend
         self.module = module_of(function)
-        self.is_async = inspect.iscoroutinefunction(function)
         registry.setdefault(self.name, {})[self.module] = self
 
     def run_id(self, values: Values, **extras: str) -> str:
         with outside_the_run(None):
             return names.checked(self.id(values, **extras), f"run id of {self.name}")
 
-    def plan(self, backend: Backend, run_id: str, values: Values, ancestors: tuple[str, ...] = ()) -> Plan:
-        parameters = self.parameters
-        digests = parameters.digests(values)
+    def forms(self, values: Values) -> Forms:
+        return Forms(self.parameters, values, self.parameters.digests(values))
+
+    def plan(
+        self, backend: Backend, run_id: str, values: Values, passed: Passed | None, ancestors: tuple[str, ...] = ()
+    ) -> Plan:
+        parameters, forms = self.parameters, self.forms(values)
+        digests = forms.digests
         stored = parameters.visible(values, digests)
         receiver = values[parameters.receiver] if parameters.receiver else None
         recorded = Input(
@@ -68,23 +77,13 @@ class Workflow:
                 name for name, value in values.items() if name not in stored and not parameters.is_default(name, value)
             ],
             receiver=codec.encode(durable_id(receiver), "__durable_id__"),
+            captured=parameters.captured,
+            by_position=list(passed.by_position) if passed else None,
+            by_keyword=list(passed.by_keyword) if passed else [],
         )
         opened = Opened(at=0.0, root="", seed="", workflow=self.name, module=self.module, ancestors=list(ancestors))
-        defaulted = frozenset(name for name in digests if parameters.is_default(name, values[name]))
-        return Plan(backend, run_id, opened, recorded, digests, defaulted)
-
-    def call_again(self, session: Session, recorded: Input | None) -> Callable[[], Any]:
-        """Prepare a call with the stored input. It runs apart from any run that the caller is in."""
-        values, makers = self._recalled(session.plan.run_id, recorded)
-        launch = Launch(self, self.function, values, makers=makers)
-
-        def run() -> Any:
-            with outside_the_run(None):
-                if self.is_async:
-                    return outside_loop(lambda: asyncio.run(launch.run(AsyncDriver(), session)))
-                return drive(launch.run(SYNC, session))
-
-        return partial(contextvars.copy_context().run, run)
+        if_new = parameters.missing_identity(values, "a workflow", self.id.needs)
+        return Plan(backend, run_id, opened, recorded, forms, if_new)
 
     def would_start(self, run_id: str, opened: Opened, recorded: Input | None) -> bool:
         """Whether a call with the stored input would be this run, or the one that it was forked from.
@@ -98,33 +97,6 @@ class Workflow:
         except Exception:
             return same_module(self.module, opened.module)
 
-    def _recalled(self, run_id: str, recorded: Input | None) -> tuple[Values, dict[str, Callable[[], object]]]:
-        """The stored arguments, and how to make each of the others."""
-        if recorded is None:
-            raise NeedsCaller(f"Run {run_id!r} needs its caller: its input was never stored. Call {self.name} again.")
-        try:
-            values: Values = codec.decode(recorded.values, "input")
-            known = values | {"run_id": run_id, "durable_id": codec.decode(recorded.receiver, "__durable_id__")}
-        except NotRecordable as error:
-            raise NeedsCaller(f"Run {run_id!r} needs its caller: {error}") from error
-        makers: dict[str, Callable[[], object]] = {}
-        for name in recorded.needs:
-            provider = providers.find(name, self.name)
-            if name == self.parameters.receiver and inspect.ismethod(self.function):
-                values[name] = self.function.__self__
-            elif provider:
-                makers[name] = partial(provider, known)
-            else:
-                raise NeedsCaller(
-                    f"Run {run_id!r} needs its caller: {name!r} of {self.name} is not stored. Call the workflow again "
-                    f"yourself, or say how to make it with durable.provide({name!r}, ...)."
-                )
-        if unfit := self.parameters.unfit(values | makers):
-            raise NeedsCaller(
-                f"Run {run_id!r} needs its caller: its stored input no longer fits {self.name} ({unfit})."
-            )
-        return values, makers
-
 
 class Launch:
     """A workflow's function, with the arguments for one call of it."""
@@ -134,12 +106,14 @@ class Launch:
         workflow: Workflow,
         function: Callable[..., Any],
         values: Values,
+        passed: Passed | None,
         *,
         as_called: Callable[[], Any] | None = None,
         makers: Mapping[str, Callable[[], object]] = {},
     ) -> None:
         self.workflow = workflow
         self.values = values
+        self.passed = passed
         self._function = function
         self._as_called = as_called
         self._makers = makers
@@ -179,18 +153,24 @@ class Launch:
         recorded = attempt.found.input or attempt.plan.input
         values = self.values | (codec.decode(recorded.values, "input") if recorded else {})
         # Inside the attempt, so that a provider which kills the process counts as a crash of the run.
-        for name, make in self._makers.items():
-            try:
-                with outside_the_run(None):
-                    values[name] = await io.callback(make)
-            except Exception as error:
-                failed = NeedsCaller(
-                    f"Run {attempt.run_id!r} stopped: the provider of {name!r} raised {describe(error)}"
-                )
-                failed.__cause__ = error
-                raise attempt.halt(failed) from error
-        args, kwargs = self.workflow.parameters.unbind(values, skip_first=inspect.ismethod(self._function))
+        try:
+            values |= await provided(io, attempt.run_id, self._makers)
+        except NeedsCaller as error:
+            raise attempt.halt(error) from error
+        is_bound = inspect.ismethod(self._function)
+        args, kwargs = self.workflow.parameters.unbind(values, self.passed, skip_first=is_bound)
         return partial(self._function, *args, **kwargs)
+
+
+async def provided(io: Driver, run_id: str, makers: Mapping[str, Callable[[], object]]) -> Values:
+    values = {}
+    for name, make in makers.items():
+        try:
+            with outside_the_run(None):
+                values[name] = await io.callback(make)
+        except Exception as error:
+            raise NeedsCaller(f"Run {run_id!r} stopped: the provider of {name!r} raised {describe(error)}") from error
+    return values
 
 
 def find(run_id: str, opened: Opened, recorded: Input | None) -> Workflow:

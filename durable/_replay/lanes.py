@@ -17,7 +17,8 @@ from durable._model.history import History
 
 class Lane:
     __slots__ = (
-        "_counts", "_history", "_in_order", "_pinned", "closed", "id", "inner_scopes", "outer", "pending",
+        "_counts", "_history", "_in_order", "_parameters", "_pinned", "closed", "id", "inner_scopes", "outer",
+        "pending",
     )  # fmt: skip
 
     def __init__(self, scope: str, outer: Lane | None, history: History, pinned: set[str]) -> None:
@@ -29,6 +30,7 @@ class Lane:
         """The scopes with records that were opened in it."""
         self._history = history
         self._pinned = pinned
+        self._parameters: dict[str, set[frozenset[str]]] | None = None
         recorded = history.scopes.get(scope)
         self.pending: dict[str, Entry] = dict(recorded) if recorded else {}
         self._in_order: deque[str] | None = deque(self.pending) if recorded else None
@@ -44,6 +46,19 @@ class Lane:
         count = self._counts.get(first, 0)
         self._counts[first] = count + 1
         return identity.occurrence(first, count) if count else first
+
+    def peek_id(self, first: str) -> str:
+        """What `next_id` would give."""
+        return identity.occurrence(first, self._counts.get(first, 0))
+
+    def parameters_of(self, name: str) -> set[frozenset[str]]:
+        """Each set of parameters that its records of this name have. They are read once, when first asked about."""
+        if self._parameters is None:
+            found: dict[str, set[frozenset[str]]] = {}
+            for past in map(unpacked, list(self.pending.values())):
+                found.setdefault(past.name, set()).add(frozenset(past.latest.args))
+            self._parameters = found
+        return self._parameters.get(name, set())
 
     def outward(self) -> Iterator[Lane]:
         lane: Lane | None = self

@@ -17,10 +17,10 @@ def test_outside_a_run_an_effect_and_a_gate_refuse_and_a_step_is_plain():
     assert calls == [2, 2]
 
 
-def test_a_key_is_literal_across_runs_and_names_and_conflicts_on_other_arguments(journal):
+def test_a_key_is_literal_across_runs_and_renames_and_conflicts_on_other_arguments(journal):
     sent = []
     old = side_effect(key="pay:{order}", name="old")(lambda order, amount: sent.append(amount) or amount)
-    new = side_effect(key="pay:{order}", name="new")(lambda order, amount: sent.append(amount) or amount)
+    new = side_effect(key="pay:{order}", name="old")(lambda order, amount: sent.append(amount) or amount)
     with journal.run("a"):
         old(1, 5)
     with journal.run("b"):
