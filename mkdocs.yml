@@ -46,6 +46,7 @@ nav:
       - approvals.md
       - recovery.md
       - code-changes.md
+      - decorators.md
       - testing.md
   - Patterns:
       - patterns/timers.md

@@ -164,7 +164,7 @@ def workflow(
         id: The run's id: a format template over the parameters, or a callable.
         name: What `resume` and `recover` find it by. It defaults to the function's `__qualname__`.
         journal: It defaults to `Journal()`, opened at the first call.
-        ignore: Parameters that are not stored. See `provide`.
+        ignore: Parameters that are not stored (see `provide`), and captured variables that make no difference.
     """
     if not isinstance(journal, Journal | None):
         raise UsageError(f"journal= takes a Journal, such as Journal(url), and not a {type(journal).__name__}.")

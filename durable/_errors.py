@@ -69,7 +69,7 @@ class ApprovalDenied(DurableError):
 
 
 class KeyConflict(DurableError):
-    """The key was already used with other arguments."""
+    """The key was already used by another function, or with other arguments."""
 
 
 class EffectUndone(DurableError):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from durable._declare.parameters import Parameters, Values, receiver_digest
+from durable._declare.parameters import Parameters, Values, anonymous_digest
 from durable._format import identity
 
 Digests = dict[str, str]
@@ -41,7 +41,11 @@ class Forms:
     def anonymous(self, digests: Digests) -> Digests:
         """These digests, as an object with no id would give them."""
         receiver = self._parameters.receiver
-        return digests | {receiver: receiver_digest(self._class)} if receiver and self._class else digests
+        return (
+            digests | {receiver: anonymous_digest(self._class.__qualname__)}
+            if receiver and self._class is not None
+            else digests
+        )
 
     def match(self, digest: str, names: Collection[str]) -> bool:
         """Whether a record with this digest, of the parameters `names`, is of this call."""

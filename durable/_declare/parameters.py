@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from durable._declare import forwarding
@@ -208,8 +209,10 @@ class Parameters:
             raise refusal
 
 
-def receiver_digest(receiver: object) -> str:
-    return identity.digest(_known_as(receiver))
+@lru_cache(1024)
+def anonymous_digest(class_name: str) -> str:
+    """That of a `self` with no id."""
+    return identity.digest([class_name, None])
 
 
 def _known_as(receiver: object) -> list[object]:

@@ -61,8 +61,13 @@ class Proxy(wrapt.BaseObjectProxy):  # type: ignore[type-arg]
             "with no record, gate or key. Put that decorator above the kit's."
         )
 
-    def __getattribute__(self, name: str) -> Any:
-        return _attributes(self) if name == "__dict__" else super().__getattribute__(name)
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+        """`functools.wraps` copies these onto a wrapper above, where they would be a way round too."""
+        attributes: dict[str, Any] = self.__wrapped__.__dict__
+        if not any(_is_a_way_round(self, name, value) for name, value in attributes.items()):
+            return attributes
+        return {name: getattr(self, name) for name in attributes if hasattr(self, name)}
 
     # It is copied and pickled as a function is: by name.
 
@@ -85,15 +90,6 @@ def _is_a_way_round(proxy: Proxy, name: str, value: object) -> bool:
     if name.startswith(("__", "_self_")) or name in _NEVER_CALL_THE_BODY:
         return False
     return holds(value, layers(proxy.__wrapped__), not_through=proxy)
-
-
-def _attributes(proxy: Proxy) -> dict[str, Any]:
-    """`functools.wraps` copies these onto a wrapper above, where they would be a way round too."""
-    attributes: dict[str, Any] = proxy.__wrapped__.__dict__
-    unsafe = [name for name, value in attributes.items() if _is_a_way_round(proxy, name, value)]
-    if not unsafe:
-        return attributes
-    return {name: getattr(proxy, name) for name in attributes if hasattr(proxy, name)}
 
 
 def _retry_with(proxy: Proxy, /, *args: Any, **kwargs: Any) -> Proxy:

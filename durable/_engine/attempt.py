@@ -39,6 +39,8 @@ class Attempt:
         self.found = history.run
         """How the run stood when the attempt began."""
         self.opened = history.run.opened or runs.stand_in(plan.run_id)
+        self.original: History | None = None
+        """In a fork or its child, that of the run whose keys it shares."""
         self.lineage = (stream.name, *(names.RUN + ancestor for ancestor in self.opened.ancestors))
         self.lease = lease
         """There is none while a run that has succeeded is replayed, or any run is checked."""

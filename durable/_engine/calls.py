@@ -187,8 +187,8 @@ class Call(Ticket):
 
     def _first_id(self) -> str:
         lane = self.frame.lane
-        if self.forms and lane.pending:
-            self.form = earlier.form_on_record(lane, self.attempt.history, self.name, self.forms)
+        if self.forms and (lane.pending or self.attempt.original):
+            self.form = earlier.form_on_record(self.attempt, lane, self.name, self.forms)
         return identity.call_id(lane.id, self.name, self.form)
 
     def _identify(self) -> str:

@@ -173,6 +173,8 @@ def _tag(history: History, status: str) -> str:
 def _attempt(plan: Plan, stream: Stream, history: History, lease: Lease | None) -> Attempt:
     attempt = Attempt(plan, stream, history, lease)
     attempt.pin_failures("")
+    if attempt.opened.root != plan.run_id:
+        attempt.original = runs.load(plan.backend, attempt.opened.root)[1]
     return attempt
 
 

@@ -97,6 +97,36 @@ def test_a_repeat_of_a_keyless_effect_that_failed_is_not_sent_again(journal, mod
     assert ran == ["a"]
 
 
+def test_a_fork_does_not_send_a_keyless_effect_again(journal, mode, act, ran):
+    first = durable_step(mode.function("async def first(): ..."))
+    mode.run(journal, "r", first, lambda: side_effect(act())("a"))
+    journal.fork("r", at="first", new_id="fork")
+    assert mode.run(journal, "fork", first, lambda: side_effect(act(ADDED))("a")) == 1
+
+
+def test_an_undo_is_given_the_default_that_its_record_lacks(journal, mode, act):
+    undone = []
+    source = """
+        async def book():
+            async with durable.compensating():
+                await step()
+                await wait()
+                1 / 0
+    """
+
+    def attempt(effect):
+        step = durable_step(mode.function("async def step(): await effect('a')", effect=effect))
+        wait = approval_gate(mode.function("async def wait(): ..."))
+        mode.run(journal, "r", mode.function(source, durable=durable, step=step, wait=wait))
+
+    with pytest.raises(ApprovalPending) as pending:
+        attempt(side_effect(key="k", undo=lambda: None)(act()))
+    journal.approve(pending.value.approval_id)
+    with pytest.raises(ZeroDivisionError):
+        attempt(side_effect(key="k", undo=lambda urgent: undone.append(urgent))(act(ADDED)))
+    assert undone == ["no"]
+
+
 def test_a_waiting_child_is_carried_on(journal, mode):
     def parent(added):
         wait = approval_gate(mode.function("async def wait(): return 'done'"))
