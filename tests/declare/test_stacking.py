@@ -80,7 +80,12 @@ def approve(journal, **options):
     journal.approve(journal.approvals()[0].id, **options)
 
 
-RETRY = tenacity.retry(retry=tenacity.retry_if_not_exception_type(KeyError))
+def not_for_ever(state):
+    """tenacity would retry pytest's timeout too."""
+    assert state.attempt_number < 5
+
+
+RETRY = tenacity.retry(retry=tenacity.retry_if_not_exception_type(KeyError), before=not_for_ever)
 OTHERS = {"tenacity": RETRY, "wrapt": traced, "plain": logged}
 
 
@@ -181,8 +186,9 @@ def test_no_other_attribute_leads_to_the_body():
 
 @both_modes
 def test_a_policy_with_no_end_retries_neither_a_suspension_nor_a_denial(journal, mode):
-    pay = tenacity.retry(approval_gate(mode.function("async def pay(): ...")))
-    flow = tenacity.retry(workflow(id="r", journal=journal)(mode.function("async def flow(): await pay()", pay=pay)))
+    endless = tenacity.retry(before=not_for_ever)
+    pay = endless(approval_gate(mode.function("async def pay(): ...")))
+    flow = endless(workflow(id="r", journal=journal)(mode.function("async def flow(): await pay()", pay=pay)))
     with pytest.raises(ApprovalPending):
         mode.finish(flow())
     journal.deny(journal.approvals()[0].id)
@@ -192,7 +198,7 @@ def test_a_policy_with_no_end_retries_neither_a_suspension_nor_a_denial(journal,
 
 def test_a_block_of_attempts_lets_a_suspension_pass(journal):
     with pytest.raises(durable.Waiting), journal.run("r"):
-        for attempt in tenacity.Retrying(retry=tenacity.retry_always):
+        for attempt in tenacity.Retrying(retry=tenacity.retry_always, before=not_for_ever):
             with attempt:
                 durable.wait_for_signal("go")
 
