@@ -201,6 +201,15 @@ def test_a_block_of_attempts_lets_a_suspension_pass(journal):
         for attempt in tenacity.Retrying(retry=tenacity.retry_always, before=not_for_ever):
             with attempt:
                 durable.wait_for_signal("go")
+    assert attempt.retry_state.attempt_number == 1
+
+
+@both_modes
+def test_a_policy_above_a_gate_does_not_retry_its_suspension(journal, mode):
+    pay = RETRY(approval_gate(mode.function("async def pay(): ...")))
+    with pytest.raises(ApprovalPending):
+        mode.run(journal, "r", pay)
+    assert pay.statistics["attempt_number"] == 1
 
 
 def test_a_policy_that_names_a_suspension_may_poll_for_it(journal):
