@@ -47,6 +47,7 @@ nav:
       - approvals.md
       - recovery.md
       - code-changes.md
+      - decorators.md
       - testing.md
   - Patterns:
       - patterns/timers.md
