@@ -68,6 +68,7 @@ class History:
         self.has_identical_calls = False
         self.has_branches = False
         self.has_reopened = False
+        self.began_in_format_1 = False
         self.first_retry: int | None = None
         """The position of the earliest failure that ended an attempt and was reopened."""
         self.gone_past: set[str] = set()
@@ -219,6 +220,7 @@ class History:
 
     def _old_start(self, past: Past, record: Started) -> Past:
         """Format 1 let branches go on past a waiting call, even those queued behind it, as they do past a failure."""
+        self.began_in_format_1 = True
         if not (self.has_branches and (record.approval or record.kind in ("sleep", "signal", "child"))):
             return past
         if self._first_old_wait is None:

@@ -134,8 +134,8 @@ class Undoing:
     async def _record_its_end(self) -> None:
         call, scheduler = self.call, self._attempt.scheduler
         with scheduler.lock:
-            if not self._has_worked and scheduler.unasked.next_in_order():
-                return  # The run has gone on from here already, so a line at its end would be out of place.
+            if self._attempt.history.began_in_format_1 and not self._has_worked and scheduler.unasked.next_in_order():
+                return  # Format 1 has no such line, and the run has gone on from here, so it would be out of place.
         if not (self._held or call.io.cancelled):
             await outcomes.hand_out(call, call.post(outcomes.outcome(call, Returned)))
         if cut := self._held or call.io.cancelled:
