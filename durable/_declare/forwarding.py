@@ -16,11 +16,13 @@ from typing import Any, NamedTuple
 
 import wrapt
 
-from durable._declare.layers import closure_of, layers
+from durable._declare.callees import Callees, only_looks, passes_on
+from durable._declare.layers import closure_of, holds, layers
 
-_KEEP_POSITIONS = ("functools", "pydantic")
+_KEEP_POSITIONS = ("functools", "pydantic", "tenacity")
 """Packages whose wrappers pass arguments on as they came, by a route that cannot be read."""
 _ANY_ARGUMENTS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+_DEEPEST_HELPER = 3
 
 
 class Positions(IntEnum):
@@ -95,36 +97,101 @@ def _read(layer: Any, inner: object) -> Reading:
     if home.partition(".")[0] in _KEEP_POSITIONS:
         return Reading(Positions.KEPT)
     if kind is FunctionType:
-        names = frozenset(name for name, value in closure_of(layer).items() if value is inner)
-        return _read_source(layer.__code__, names, None)
-    if issubclass(kind, wrapt.FunctionWrapper | wrapt.BoundFunctionWrapper):
-        wrapper = layer._self_wrapper
-        code = getattr(wrapper if inspect.isroutine(wrapper) else type(wrapper).__call__, "__code__", None)
-        if code and code.co_argcount >= 4:
-            wrapped, _, args, _ = code.co_varnames[code.co_argcount - 4 : code.co_argcount]
-            return _read_source(code, frozenset([wrapped]), args)
+        captured = closure_of(layer)
+        names = frozenset(name for name, value in captured.items() if value is inner)
+        others = frozenset(name for name, value in captured.items() if value is not inner and holds(value, [inner]))
+        return _Source(layer, names).reading(others)
+    if wrapper := _wrapt_wrapper(layer):
+        wrapped, _, args, _ = inspect.getargs(wrapper.__code__).args[: wrapper.__code__.co_argcount][-4:]
+        return _Source(wrapper, frozenset([wrapped]), wrapt_args=args).reading()
     return Reading()
 
 
+def _wrapt_wrapper(layer: Any) -> FunctionType | None:
+    """The function whose last parameters are `wrapped, instance, args, kwargs`."""
+    if not issubclass(type(layer), wrapt.FunctionWrapper | wrapt.BoundFunctionWrapper):
+        return None
+    wrapper = layer._self_wrapper
+    function = layers(wrapper if inspect.isroutine(wrapper) else type(wrapper).__call__)
+    first = next((each for each in function if type(each) is FunctionType), None)
+    return first if first and first.__code__.co_argcount >= 4 else None
+
+
+class _Source:
+    """A function that is given the layer below, which it calls `inner`. Each use of that name must be accounted for.
+
+    A wrapt wrapper gets all its arguments in `wrapt_args`. A helper's first `skip` parameters are not passed on.
+    """
+
+    def __init__(
+        self, function: FunctionType, inner: frozenset[str], *, wrapt_args: str = "", skip: int = 0, depth: int = 0
+    ) -> None:
+        self._inner, self._depth = inner, depth
+        definition = _definition(function.__code__)
+        self._is_readable = definition is not None
+        self._nodes = [node for statement in definition.body for node in ast.walk(statement)] if definition else []
+        self._calls = [node for node in self._nodes if isinstance(node, ast.Call)]
+        self._callees = Callees(function, self._nodes)
+        arguments = inspect.getargs(function.__code__)
+        self._named = [] if wrapt_args else arguments.args[skip : function.__code__.co_argcount]
+        self._rest = wrapt_args or arguments.varargs
+
+    def reading(self, other_routes: frozenset[str] = frozenset()) -> Reading:
+        """`other_routes` are captured values that can call the layer below too, such as a partial of it."""
+        verdicts = self._verdicts()
+        if any(_is_one_of(call.func, other_routes) and call.args for call in self._calls):
+            verdicts.append(Positions.UNKNOWN)
+        direct = [call for call in self._calls if _is_one_of(call.func, self._inner)]
+        return Reading(max(verdicts, default=Positions.UNKNOWN), _hands_back(self._nodes, direct))
+
+    def _verdicts(self) -> list[Positions]:
+        """One for each use that could lead to a call of the layer below."""
+        if not self._is_readable:
+            return [Positions.UNKNOWN]
+        verdicts = [
+            verdict
+            for parent in self._nodes
+            for use in ast.iter_child_nodes(parent)
+            if _is_one_of(use, self._inner) and (verdict := self._verdict(use, parent)) is not None
+        ]
+        stored = {node.id for node in self._nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+        return [*verdicts, Positions.UNKNOWN] if verdicts and self._rest in stored else verdicts
+
+    def _verdict(self, use: ast.AST, parent: ast.AST) -> Positions | None:
+        if isinstance(parent, ast.Attribute):
+            is_called = any(call.func is parent and call.args for call in self._calls)
+            return Positions.UNKNOWN if is_called else None
+        if isinstance(parent, ast.FormattedValue | ast.Compare | ast.Subscript):
+            return None
+        if not isinstance(parent, ast.Call):
+            return Positions.UNKNOWN
+        keywords = {each.arg for each in parent.keywords}
+        if use is parent.func:
+            return _compare(parent.args, keywords, self._named, self._rest)
+        callee = self._callees.find(parent.func)
+        if only_looks(callee):
+            return None
+        place = next(place for place, argument in enumerate(parent.args) if argument is use)
+        inside = [Positions.KEPT] if passes_on(callee) else self._inside(callee, parent, place)
+        if not inside:
+            return None
+        if max(inside) is not Positions.KEPT:
+            return Positions.UNKNOWN
+        after = parent.args[place + 1 :]
+        # With nothing after it, as in `partial(inner, db=db)`, the arguments come by a route that is not followed.
+        return _compare(after, keywords, self._named, self._rest) if after else Positions.UNKNOWN
+
+    def _inside(self, helper: object, call: ast.Call, place: int) -> list[Positions]:
+        """What a plain function does with the layer below, which is its argument at `place`."""
+        if not isinstance(call.func, ast.Name) or type(helper) is not FunctionType or self._depth >= _DEEPEST_HELPER:
+            return [Positions.UNKNOWN]
+        code = helper.__code__
+        if place >= code.co_argcount or any(isinstance(each, ast.Starred) for each in call.args[:place]):
+            return [Positions.UNKNOWN]
+        return _Source(helper, frozenset([code.co_varnames[place]]), skip=place + 1, depth=self._depth + 1)._verdicts()
+
+
 @lru_cache(1024)
-def _read_source(code: CodeType, inner: frozenset[str], wrapt_args: str | None) -> Reading:
-    """`inner` is what the wrapper calls the layer below. A wrapt wrapper gets all its arguments in `wrapt_args`."""
-    definition = _definition(code)
-    if definition is None:
-        return Reading()
-    signature = definition.args
-    named = [] if wrapt_args else [each.arg for each in (*signature.posonlyargs, *signature.args)]
-    rest = wrapt_args or (signature.vararg.arg if signature.vararg else None)
-    nodes = [node for statement in definition.body for node in ast.walk(statement)]
-    calls = [node for node in nodes if isinstance(node, ast.Call)]
-    passed = [(arguments, call) for call in calls if (arguments := _passed_on(call, inner)) is not None]
-    verdicts = [_compare(arguments, {each.arg for each in call.keywords}, named, rest) for arguments, call in passed]
-    found = max(verdicts, default=Positions.UNKNOWN)
-    if any(isinstance(node, ast.Name) and node.id == rest and isinstance(node.ctx, ast.Store) for node in nodes):
-        found = max(found, Positions.UNKNOWN)
-    return Reading(found, _hands_back(nodes, [call for call in calls if _is_one_of(call.func, inner)]))
-
-
 def _definition(code: CodeType) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
     try:
         source = inspect.getsource(code)
@@ -134,17 +201,6 @@ def _definition(code: CodeType) -> ast.FunctionDef | ast.AsyncFunctionDef | None
     statement = statement.body[0] if isinstance(statement, ast.If) else statement
     if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef) and statement.name == code.co_name:
         return statement
-    return None
-
-
-def _passed_on(call: ast.Call, inner: frozenset[str]) -> list[ast.expr] | None:
-    """The positional arguments for the layer below, in `inner(...)` or in the likes of `run(inner, *args)`."""
-    if _is_one_of(call.func, inner):
-        return call.args
-    for place, argument in enumerate(call.args):
-        after = call.args[place + 1 :]
-        if _is_one_of(argument, inner) and any(isinstance(each, ast.Starred) for each in after):
-            return after
     return None
 
 
