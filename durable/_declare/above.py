@@ -13,6 +13,7 @@ from functools import partial
 from types import FrameType, MethodType
 from typing import Any
 
+from durable._declare import forwarding
 from durable._declare.layers import holds, layers
 
 
@@ -29,6 +30,10 @@ class Above:
             self._found = self._look([each.f_locals if isinstance(each, FrameType) else each for each in scopes])
             self._scopes = []
         return self._found
+
+    def own_parameters(self, by_position: int) -> list[str]:
+        """The parameters of the decorators above, less those that only stand for the first `by_position` below."""
+        return forwarding.own_parameters(self.outermost()[0], self._proxy, by_position)
 
     def _look(self, scopes: list[Mapping[str, Any]]) -> list[Any]:
         proxy = self._proxy

@@ -17,12 +17,13 @@ from typing import Any, NamedTuple
 import wrapt
 
 from durable._declare.callees import Callees, only_looks, passes_on
-from durable._declare.layers import closure_of, holds, layers
+from durable._declare.layers import below, closure_of, holds, layers
 
 _KEEP_POSITIONS = ("functools", "pydantic", "tenacity")
 """Packages whose wrappers pass arguments on as they came, by a route that cannot be read."""
 _ANY_ARGUMENTS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _DEEPEST_HELPER = 3
+_MOST_ABOVE = 100
 
 
 class Positions(IntEnum):
@@ -64,6 +65,41 @@ def nature(function: object) -> Nature:
         if inner is None or not any(any(_declared(each)) for each in stack) or not _read(layer, inner).hands_back:
             break
     return Nature(is_async=False, streams=False)
+
+
+def own_parameters(outermost: object, proxy: object, by_position: int) -> list[str]:
+    """What the layers above `proxy`, which takes `by_position` positional arguments, may keep for themselves."""
+    names: list[str] = []
+    layer = outermost
+    for _ in range(_MOST_ABOVE):
+        if layer is proxy or layer is None:
+            break
+        inner = below(layer) or next((each for each in closure_of(layer).values() if holds(each, [proxy])), None)
+        if wrapper := _wrapt_wrapper(layer):
+            names += _popped(wrapper.__code__, wrapper.__code__.co_varnames[wrapper.__code__.co_argcount - 1])
+        elif type(layer) is FunctionType:
+            code = layer.__code__
+            arguments = inspect.getargs(code)
+            # One that is required, and is passed on in its place, is a parameter of the body under another name.
+            required = code.co_argcount - len(layer.__defaults__ or ())
+            renamed = min(required, by_position) if _read(layer, inner).positions is Positions.KEPT else 0
+            names += [*arguments.args[renamed:], *_popped(code, arguments.varkw)]
+        elif type(call := inspect.getattr_static(type(layer), "__call__", None)) is FunctionType:
+            arguments = inspect.getargs(call.__code__)
+            names += [*arguments.args[1:], *_popped(call.__code__, arguments.varkw)]
+        layer = inner
+    return names
+
+
+def _popped(code: CodeType, keywords: str | None) -> list[str]:
+    """The names in each `kwargs.pop("name")`."""
+    definition = _definition(code)
+    return [
+        str(node.args[0].value)
+        for node in (ast.walk(definition) if definition and keywords else ())
+        if isinstance(node, ast.Call) and node.args and isinstance(node.args[0], ast.Constant)
+        if ast.unparse(node.func) == f"{keywords}.pop"
+    ]
 
 
 def is_unstarted_body(value: object, function: object) -> bool:

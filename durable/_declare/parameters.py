@@ -48,6 +48,7 @@ class Parameters:
                 self.require(ignored, "ignore=")
         self.captured = captured.digests(self.ignored)
         self._by_position = tuple(name for name, each in self.all.items() if each.kind in _POSITIONAL)
+        self.positional_count = len(self._by_position)
         self._variadic = next((each.name for each in self.all.values() if each.kind is _Kind.VAR_POSITIONAL), None)
         self._is_simple = len(self._by_position) == len(self.all)
         self._is_wrapped = len(layers(function)) > 1 + bound

@@ -46,6 +46,8 @@ def prepare(flow: Workflow, session: Session, recorded: Input | None) -> Callabl
     outermost = _outermost(flow)
     if outermost is None:
         raise _needs_caller(run_id, _cannot_call(flow))
+    if problem := _unstored_above(flow):
+        raise _needs_caller(run_id, f"{problem} Until then, call it again yourself.")
     is_bare = _is_bare(outermost, flow)
     values, makers = _recalled(flow, run_id, recorded, is_bare=is_bare)
     passed = None if recorded.by_position is None else Passed(recorded.by_position, recorded.by_keyword)
@@ -75,6 +77,8 @@ def submitted(function: Any, args: Arguments, kwargs: Keywords) -> tuple[Workflo
     outermost = _outermost(flow)
     if outermost is None or any(isinstance(each, Boundary) for each in made_from(outermost)[:1]):
         raise UsageError(f"{flow.name} cannot be submitted: {_cannot_call(flow)}")
+    if problem := _unstored_above(flow):
+        raise UsageError(f"{flow.name} cannot be submitted: {problem}")
     recovered_through = layers(outermost)
     if not any(layer is each for layer in _as_defined(function) for each in recovered_through):
         raise UsageError(
@@ -166,6 +170,18 @@ def _outermost(flow: Workflow) -> Any:
     first, *others = flow.above.outermost()
     is_wrapper = type(first) is FunctionType or flow in made_from(first)
     return first if is_wrapper and callable(first) and not others else None
+
+
+def _unstored_above(flow: Workflow) -> str:
+    """Why a decorator above could not be given what its caller gave it, or nothing."""
+    parameters = flow.parameters
+    for name in flow.above.own_parameters(parameters.positional_count):
+        if name not in parameters.all:
+            return (
+                f"a decorator above {flow.name} takes {name!r}, which is not a parameter of the workflow and so is not "
+                "stored. Make it one, and have the decorator pass it on."
+            )
+    return ""
 
 
 def _is_bare(outermost: Any, flow: Workflow) -> bool:

@@ -459,3 +459,45 @@ def test_an_amendment_passes_keywords_as_keywords(journal, mode):
         mode.run(journal, "r", lambda: ship("A", to="Oslo"))
     approve(journal, set={"express": True})
     assert mode.run(journal, "r", lambda: ship("A", to="Oslo")) == ("Oslo", True)
+
+
+def with_payer(function):
+    @functools.wraps(function)
+    def wrapper(*args, payer="house", **kwargs):
+        ACCOUNT.set(payer)
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+def with_payer_and_no_wraps(function):
+    def wrapper(customer, payer="house"):
+        ACCOUNT.set(payer)
+        return function(customer)
+
+    return wrapper
+
+
+@wrapt.decorator
+def with_payer_by_wrapt(wrapped, instance, args, kwargs):
+    ACCOUNT.set(kwargs.pop("payer", "house"))
+    return wrapped(*args, **kwargs)
+
+
+@both_modes
+@pytest.mark.parametrize("chooser", [with_payer, with_payer_and_no_wraps, with_payer_by_wrapt])
+@pytest.mark.parametrize("top", [lambda function: function, logged, unnamed], ids=["none", "plain", "no wraps"])
+def test_a_decorator_above_with_a_parameter_of_its_own_needs_the_caller(journal, mode, chooser, top):
+    settle = top(chooser(workflow(id="{customer}", journal=journal)(waiting(mode))))
+    with pytest.raises(durable.Waiting):
+        mode.finish(settle("A", payer="acme"))
+    [(outcome, detail)] = recovered(journal, "A")
+    assert outcome == "needs caller" and "'payer'" in detail
+    assert mode.finish(settle("A", payer="acme")) == (1, "acme")
+    with pytest.raises(UsageError, match=r"'payer'|Only a @workflow"):
+        journal.submit(settle, "B")
+
+
+def test_a_decorator_above_may_have_its_own_name_for_a_parameter(journal):
+    settle = on_own_account(workflow(id="{who}", journal=journal)(lambda who: ACCOUNT.get()))
+    assert journal.resume(journal.submit(settle, "acme")) == "acme"
