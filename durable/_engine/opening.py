@@ -211,6 +211,12 @@ def _require_same_call(plan: Plan, history: History) -> None:
             f"Run {plan.run_id!r} belongs to the workflow {was}, and {now} now claims its id. Give each workflow ids "
             f"of its own or, if it was renamed, pass name={was!r}."
         )
+    module = history.run.opened.module if history.run.opened else ""
+    if was and plan.has_namesake_in and plan.has_namesake_in(module):
+        raise Diverged(
+            f"Run {plan.run_id!r} belongs to the workflow {was} in {module}, and the one in {plan.opened.module} now "
+            f"claims its id. Give each workflow ids of its own or, if they are one workflow, pass name={was!r}."
+        )
     if plan.if_new and not (history.run.opened or history.run.began):
         raise plan.if_new
     if history.run.input and (other := other_input(plan, history.run.input)):

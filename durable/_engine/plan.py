@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from durable._declare.forms import Forms
@@ -20,6 +21,8 @@ class Plan:
     """Those of its input."""
     if_new: UsageError | None = None
     """Why this call may only carry on a run that is on record."""
+    has_namesake_in: Callable[[str], bool] | None = None
+    """Whether that module has another workflow with the name of this one."""
     recovering: bool = False
     checking: bool = False
     """It only replays: it runs no body, and writes nothing."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from durable._declare import forwarding
+from durable._declare import forwarding, namesakes
 from durable._declare.above import Above
 from durable._declare.boundary import name_of
 from durable._declare.captured import durable_id
@@ -52,11 +52,17 @@ class Workflow:
         self.id = Text(id, self.parameters, "id=")
         self.backend = backend
         self.module = module_of(function)
+        self._goes_by_its_def = not name and bool(namesakes.home_of(function))
         registry.setdefault(self.name, {})[self.module] = self
 
     def run_id(self, values: Values, **extras: str) -> str:
         with outside_the_run(None):
             return names.checked(self.id(values, **extras), f"run id of {self.name}")
+
+    def has_namesake_in(self, module: str) -> bool:
+        """Whether a run that `module` recorded under this name is another workflow's. This may read a file."""
+        is_from_elsewhere = bool(module) and module != self.module
+        return is_from_elsewhere and self._goes_by_its_def and namesakes.has_namesake_in(module, self.function)
 
     def forms(self, values: Values) -> Forms:
         return Forms(self.parameters, values, self.parameters.digests(values))
@@ -83,7 +89,7 @@ class Workflow:
         )
         opened = Opened(at=0.0, root="", seed="", workflow=self.name, module=self.module, ancestors=list(ancestors))
         if_new = parameters.missing_identity(values, "a workflow", self.id.needs)
-        return Plan(backend, run_id, opened, recorded, forms, if_new)
+        return Plan(backend, run_id, opened, recorded, forms, if_new, has_namesake_in=self.has_namesake_in)
 
     def would_start(self, run_id: str, opened: Opened, recorded: Input | None) -> bool:
         """Whether a call with the stored input would be this run, or the one that it was forked from.
@@ -184,6 +190,7 @@ def find(run_id: str, opened: Opened, recorded: Input | None) -> Workflow:
     if opened.module in defined:
         return defined[opened.module]
     found = [flow for flow in defined.values() if flow.would_start(run_id, opened, recorded)]
+    found = [flow for flow in found if not flow.has_namesake_in(opened.module)]
     found = [flow for flow in found if same_module(flow.module, opened.module)] or found
     if len(found) != 1:
         moved = f" If it has moved to {' or '.join(defined)}, call it again yourself." if defined else ""

@@ -11,6 +11,7 @@ import pytest
 
 import durable
 from durable import KeyConflict, UsageError, approval_gate, durable_step, side_effect, workflow
+from durable._ops import workflow as workflows
 from durable.tools import Toolbox
 from tests.support.modes import both_modes
 
@@ -68,6 +69,43 @@ def test_a_function_that_has_moved_keeps_its_keys(journal, mode, modules, left):
     assert mode.run(journal, "2", moved.send) == "mailing"
     del sys.modules["mailing"]
     assert mode.run(journal, "3", moved.send) == "mailing"
+
+
+def handler(mode, options=""):
+    return f"import durable\n@durable.workflow(id='r'{options})\n{mode.pick('', 'async ')}def handle(): return __name__"
+
+
+@pytest.fixture
+def flows(journal, modules, monkeypatch):
+    """Imports a module whose workflows use this test's journal."""
+    monkeypatch.setattr(workflows, "registry", {})
+    monkeypatch.setattr(durable, "workflow", functools.partial(workflow, journal=journal))
+    return modules
+
+
+@both_modes
+@pytest.mark.parametrize("is_loaded", [True, False])
+def test_a_namesake_in_another_module_does_not_take_a_run(journal, mode, flows, is_loaded):
+    mode.finish(flows("mailing", handler(mode)).handle())
+    if not is_loaded:
+        del sys.modules["mailing"]
+    namesake = flows("texting", handler(mode)).handle
+    with pytest.raises(durable.Diverged, match="in mailing"):
+        mode.finish(namesake())
+    with pytest.raises(durable.Diverged, match="in mailing"):
+        journal.submit(namesake)
+    assert mode.finish(flows("texting", handler(mode, ", name='handle'")).handle()) == "mailing"
+
+
+@both_modes
+def test_recovery_gives_a_run_to_a_workflow_that_has_moved_and_not_to_a_namesake(journal, mode, flows):
+    journal.submit(flows("mailing", handler(mode)).handle)
+    del sys.modules["mailing"], workflows.registry["handle"]
+    moved = flows("texting", handler(mode)).handle
+    assert [report.outcome for report in journal.recover()] == ["unknown workflow"]
+    flows("mailing", "from texting import handle")
+    assert [report.outcome for report in journal.recover()] == ["succeeded"]
+    assert mode.finish(moved()) == "texting"
 
 
 def test_two_tools_do_not_share_a_key_and_one_keeps_it_when_its_rule_moves_out_of_its_source(journal, modules):
