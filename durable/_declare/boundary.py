@@ -95,7 +95,9 @@ class Boundary:
         self.options = options
         self.name = name_of(function, options.name)
         self.guarded = bool(options.effect or options.gate)
-        self.parameters = Parameters(function, self.name, options.ignore, names_matter=self.guarded)
+        self.parameters = Parameters(
+            function, self.name, options.ignore, is_named=bool(options.name), names_matter=self.guarded
+        )
         self.effect = Effect(options.effect, self.parameters) if options.effect else None
         self.gate = Gate(options.gate, self.parameters) if options.gate else None
         self.retry = options.retry

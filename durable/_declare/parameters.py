@@ -30,7 +30,9 @@ class Passed(NamedTuple):
 
 
 class Parameters:
-    def __init__(self, function: Callable[..., Any], name: str, ignore: Ignore, *, names_matter: bool = True) -> None:
+    def __init__(
+        self, function: Callable[..., Any], name: str, ignore: Ignore, *, is_named: bool, names_matter: bool = True
+    ) -> None:
         self.name = name
         self.function = function
         bound = inspect.ismethod(function)
@@ -42,11 +44,11 @@ class Parameters:
         in_class = owner and not owner.endswith("<locals>") and first in ("self", "cls")
         self.receiver = first if bound or in_class else None
         self.ignored = names_in(ignore)
-        captured = Captured(function)
+        self.closure = Captured(function, self.ignored, is_named=is_named)
         for ignored in self.ignored:
-            if ignored not in captured:
+            if ignored not in self.closure:
                 self.require(ignored, "ignore=")
-        self.captured = captured.digests(self.ignored)
+        self.captured = self.closure.at_decoration
         self._by_position = tuple(name for name, each in self.all.items() if each.kind in _POSITIONAL)
         self.positional_count = len(self._by_position)
         self._variadic = next((each.name for each in self.all.values() if each.kind is _Kind.VAR_POSITIONAL), None)

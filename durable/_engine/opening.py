@@ -235,8 +235,8 @@ def other_input(plan: Plan, recorded: Input) -> str:
         )
     if name := captured.differing(recorded.captured, plan.input.captured):
         return (
-            f"by a closure or a partial with another value for {name!r}. Use another id for another run. If that value "
-            f"makes no difference, pass ignore={name!r}."
+            f"by a closure or a partial with another value for {name!r}. Use another id for another run. "
+            f"{captured.remedy(name)}"
         )
     return ""
 

@@ -29,7 +29,7 @@ async def conflict(call: Call, terms: Terms, claim: Claimed) -> KeyConflict | No
     if name := captured.differing(claim.captured, boundary.parameters.captured):
         return KeyConflict(
             f"{used} through a closure or a partial with another value for {name!r}. If this is another action, put "
-            f"that value in the key. If it makes no difference, pass ignore={name!r}."
+            f"that value in the key. {captured.remedy(name)}"
         )
     is_from_elsewhere = claim.module and boundary.home and claim.module != boundary.home
     if is_from_elsewhere and await call.ask(namesakes.has_namesake_in, claim.module, boundary.function):

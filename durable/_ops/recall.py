@@ -202,7 +202,7 @@ def _recalled(flow: Workflow, run_id: str, recorded: Input, *, is_bare: bool) ->
         raise _needs_caller(
             run_id,
             f"it was started by a closure or a partial of {flow.name} with another value for {name!r}. Call that one "
-            f"again or, if the value makes no difference, pass ignore={name!r}.",
+            f"again. {captured.remedy(name)}",
         )
     try:
         values: Values = codec.decode(recorded.values, "input")

@@ -48,7 +48,7 @@ class Workflow:
         self.is_async, streams = forwarding.nature(function)
         if streams:
             raise UsageError(f"The workflow {self.name} is a generator. Use `with journal.run(...)` around the loop.")
-        self.parameters = Parameters(function, self.name, ignore)
+        self.parameters = Parameters(function, self.name, ignore, is_named=bool(name))
         self.id = Text(id, self.parameters, "id=")
         self.backend = backend
         self.module = module_of(function)

@@ -309,3 +309,58 @@ def test_two_closures_in_parallel_are_refused(journal):
 
     with pytest.raises(UsageError, match="closures"), journal.run("r"), ThreadPoolExecutor(1) as pool:
         list(pool.map(durable.bind(ask_as), ["optimist", "critic"]))
+
+
+def email():
+    return "email"
+
+
+def sms():
+    return "sms"
+
+
+def around(mode, send):
+    """A factory, or a decorator with no `functools.wraps`."""
+
+    def notify():
+        return send()
+
+    async def anotify():
+        return send()
+
+    return mode.pick(notify, anotify)
+
+
+def saying(word):
+    return lambda: word
+
+
+SENDERS = {
+    "functions": lambda: (email, sms),
+    "lambdas": lambda: (lambda: 3 + len(""), lambda: 3 - len("")),
+    "closures": lambda: (saying("email"), saying("sms")),
+    "partials": lambda: (functools.partial(str, "email"), functools.partial(str, "sms")),
+    "steps": lambda: (durable_step(email), durable_step(sms)),
+    "methods": lambda: (Customer("alice").__repr__, Customer("bob").__repr__),
+}
+
+
+@both_modes
+@pytest.mark.parametrize("senders", SENDERS.values(), ids=SENDERS)
+def test_a_closure_over_another_function_does_not_take_a_key(journal, mode, senders):
+    def call(run_id, which, **options):
+        return mode.run(journal, run_id, side_effect(key="k", **options)(around(mode, senders()[which])))
+
+    assert call("1", 0) == call("2", 0) == call("3", 1, ignore="send")
+    with pytest.raises(KeyConflict, match="'send'"):
+        call("4", 1)
+
+
+def test_another_lambda_does_not_take_a_key_unless_it_has_the_name(journal):
+    first, second = (lambda: "email"), (lambda: "sms")
+    with journal.run("1"):
+        side_effect(key="k")(first)()
+    with pytest.raises(KeyConflict, match="name="), journal.run("2"):
+        side_effect(key="k")(second)()
+    with journal.run("3"):
+        assert side_effect(key="k")(first)() == side_effect(key="k", name=first.__qualname__)(second)() == "email"
