@@ -2,6 +2,7 @@
 
 They are no part of a call's id. They are recorded beside it, so that one closure is never given another's result. A
 closure also captures clients, counters and flags, so only what could name somebody counts, as it was at decoration.
+An object may still be unfinished then, so its id is read at each call, and the fields that `self` gains at the first.
 """
 
 from __future__ import annotations
@@ -14,15 +15,16 @@ from contextlib import suppress
 from datetime import date
 from decimal import Decimal
 from functools import partial
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
+from pathlib import PurePath
+from types import BuiltinFunctionType, CodeType, FunctionType, MemberDescriptorType, MethodType
 from typing import Any
 from uuid import UUID
 
-from durable._declare.layers import closure_of, layers
+from durable._declare.layers import below, closure_of, layers
 from durable._errors import NotRecordable
 from durable._format import identity
 from durable._format.classes import module_of
-from durable._format.objects import kind_of
+from durable._format.objects import URL, kind_of
 
 _DEEPEST = 6
 _LAMBDA = "<lambda>"
@@ -46,14 +48,37 @@ class Captured:
             if type(layer) is partial:
                 self._supplied |= _supplied_by(layer)
         self.at_decoration: dict[str, str] = {}
+        self._objects: dict[str, object] = {}
+        """Those that have an id, or may yet be given one."""
         for variable, value in (self._closed_over | self._supplied).items():
             if variable not in ignored:
                 self.at_decoration |= self._entries(variable, value)
+                if variable in self._closed_over and (variable == "self" or _may_have_id(value)):
+                    self._objects[variable] = value
+        self._early_fields = set(_fields(self._objects.get("self")))
+        self._late_fields: dict[str, str] | None = None
         if not is_named and _is_lambda(self._body):
             self.at_decoration |= _digests({f"{_LAMBDA} {_PYTHON}": _instructions(self._body.__code__)})
 
     def __contains__(self, name: str) -> bool:
         return name in self._closed_over or name in self._supplied
+
+    def __bool__(self) -> bool:
+        return bool(self.at_decoration or self._objects)
+
+    def digests(self) -> dict[str, str]:
+        """A short digest of each value that counts, for a call that is being made."""
+        if not self._objects:
+            return self.at_decoration
+        if self._late_fields is None:
+            fields, naming = _fields(self._objects.get("self")), _Naming(self._body)
+            late = sorted(fields.keys() - self._early_fields)
+            self._late_fields = _digests({f"self .{name}": naming.part(fields[name]) for name in late})
+        ids = {name: found for name, value in self._objects.items() if (found := _id_if_any(value)) is not None}
+        entries = self.at_decoration | self._late_fields
+        # An id says all that there is to say of its object.
+        others = {name: digest for name, digest in entries.items() if name.partition(" ")[0] not in ids}
+        return others | _digests({f"{name} id": found for name, found in ids.items()})
 
     def _entries(self, name: str, value: object) -> dict[str, str]:
         # What a partial supplies is an argument, so all of it counts if it can be digested.
@@ -128,12 +153,18 @@ class _Naming:
             return [module_of(value), value.__qualname__]
         if type(body := layers(value)[-1]) is FunctionType:
             return self._function(body)
-        if _has_id(value):
-            with suppress(AttributeError):  # An object that is still being built may not know its id yet.
-                return durable_id(value)
-        if is_self or kind_of(kind):
-            return {field: item for field, item in getattr(value, "__dict__", {}).items() if _is_plain(item)} or None
-        return None
+        return self._data(value, is_self=is_self)
+
+    def _data(self, value: Any, *, is_self: bool) -> object:
+        kind: Any = type(value)
+        if (found := _id_if_any(value)) is not None:
+            return found
+        if issubclass(kind, PurePath) or kind_of(kind) is URL:
+            return str(value)
+        if issubclass(kind, tuple):
+            parts = [*map(self.part, value)]
+            return parts if any(part is not None for part in parts) else None
+        return (self._named(_fields(value)) or None) if is_self or kind_of(kind) else None
 
     def _decorated(self, proxy: Any) -> object:
         """One of the kit's own has said what it is called, and which of its values count."""
@@ -173,6 +204,28 @@ def _constant(value: Any) -> object:
     if type(value) is CodeType:
         return _instructions(value)
     return sorted(map(repr, value)) if type(value) is frozenset else repr(value)
+
+
+def _fields(value: object) -> dict[str, object]:
+    """Its attributes, those in slots too. No property is run."""
+    fields = dict(getattr(value, "__dict__", {}))
+    for owner in type(value).__mro__:
+        for name, slot in vars(owner).items():
+            if type(slot) is MemberDescriptorType and not name.startswith("__"):
+                with suppress(AttributeError):
+                    fields[name] = slot.__get__(value)
+    return fields
+
+
+def _may_have_id(value: object) -> bool:
+    takes_attributes = type(value).__dictoffset__ != 0 and below(value) is None and type(value) is not FunctionType
+    return not _is_plain(value) and (takes_attributes or _has_id(value))
+
+
+def _id_if_any(value: object) -> object:
+    with suppress(AttributeError):  # An object that is still being built may not know its id yet.
+        return durable_id(value) if _has_id(value) else None
+    return None
 
 
 def _has_id(value: object) -> bool:

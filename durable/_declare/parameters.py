@@ -48,7 +48,6 @@ class Parameters:
         for ignored in self.ignored:
             if ignored not in self.closure:
                 self.require(ignored, "ignore=")
-        self.captured = self.closure.at_decoration
         self._by_position = tuple(name for name, each in self.all.items() if each.kind in _POSITIONAL)
         self.positional_count = len(self._by_position)
         self._variadic = next((each.name for each in self.all.values() if each.kind is _Kind.VAR_POSITIONAL), None)
@@ -60,8 +59,12 @@ class Parameters:
         self._defaults: Values = dict(getattr(function, "__kwdefaults__", None) or {}) if self.rest else {}
         self._defaults |= {name: each.default for name, each in self.all.items() if each.default is not each.empty}
         self._defaults |= {self._variadic: ()} if self._variadic else {}
-        self.has_forms = bool(self._defaults or self.receiver or self.captured)
+        self.has_forms = bool(self._defaults or self.receiver or self.closure)
         """Whether there is more to knowing a call again than its digests."""
+
+    @property
+    def captured(self) -> dict[str, str]:
+        return self.closure.digests()
 
     def require(self, name: str, where: str) -> None:
         if name not in self.all and self.rest is None:

@@ -6,6 +6,8 @@ import importlib
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -259,6 +261,21 @@ class Customer:
     name: str
 
 
+@dataclass(frozen=True, slots=True)
+class Slotted:
+    name: str
+
+
+@dataclass
+class Order:
+    customer: Customer
+
+
+class Rate(NamedTuple):
+    name: str
+    rate: float
+
+
 def closure(mode, owner):
     calls = []
 
@@ -274,6 +291,11 @@ def closure(mode, owner):
 MAKERS = {
     "closure": closure,
     "closure over a dataclass": lambda mode, owner: closure(mode, Customer(owner)),
+    "closure over slots": lambda mode, owner: closure(mode, Slotted(owner)),
+    "closure over a nested dataclass": lambda mode, owner: closure(mode, Order(Customer(owner))),
+    "closure over a named tuple": lambda mode, owner: closure(mode, Rate(owner, 0.5)),
+    "closure over a tuple": lambda mode, owner: closure(mode, (Customer(owner), 0.5)),
+    "closure over a path": lambda mode, owner: closure(mode, Path(owner)),
     "partial": lambda mode, owner: functools.partial(mode.function("async def f(owner): return owner"), owner),
 }
 
@@ -301,6 +323,33 @@ def test_one_closure_does_not_get_anothers_run(journal, mode, make):
     assert "alice" in mode.finish(alice())
     with pytest.raises(durable.Diverged, match="'owner'"):
         mode.finish(bob())
+
+
+class Clerk:
+    """It learns whose it is only after it has decorated its closure."""
+
+    def __init__(self, mode, owner, has_id):
+        def invoice():
+            return self.owner
+
+        async def ainvoice():
+            return self.owner
+
+        self.invoice = side_effect(key="k")(mode.pick(invoice, ainvoice))
+        self.owner, self.turns = owner, 0
+        if has_id:
+            self.__durable_id__ = owner
+
+
+@both_modes
+@pytest.mark.parametrize("has_id", [True, False])
+def test_a_captured_self_counts_though_it_was_unfinished_at_decoration(journal, mode, has_id):
+    alice = Clerk(mode, "alice", has_id)
+    assert mode.run(journal, "1", alice.invoice) == "alice"
+    alice.turns += 1
+    assert mode.run(journal, "2", alice.invoice) == mode.run(journal, "3", Clerk(mode, "alice", True).invoice)
+    with pytest.raises(KeyConflict, match="'self'"):
+        mode.run(journal, "4", Clerk(mode, "bob", has_id).invoice)
 
 
 def test_two_closures_in_parallel_are_refused(journal):
