@@ -71,6 +71,8 @@ class Key:
         return self._known.last
 
     def refresh(self) -> Key:
+        if self.damaged:  # If the loss has since been accepted, the records that it outweighed count again.
+            self.stream, self._known = Stream(self.stream.store, self.stream.name, self.stream.queue), table.KeyState()
         self._read()
         while (claim := self.claim) and self._known.phase in ("running", "silent"):
             self.sender = self.stream.store.liveness(claim.holder)

@@ -52,6 +52,18 @@ def test_no_seeded_schedule_of_concurrent_code_breaks_an_invariant():
     play(range(600))
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(1083, id="a fork in the middle of a race"),
+        pytest.param(4666, id="a retry that finds no undo left to do"),
+        pytest.param(8402, id="a key whose damage is accepted while a call is parked on it"),
+    ],
+)
+def test_a_rare_schedule_of_concurrent_code_breaks_no_invariant(seed):
+    assert simulate(scenario_of(seed)).story()
+
+
 def story_of(seed):
     """A schedule that breaks an invariant must be repeatable too."""
     try:

@@ -54,7 +54,8 @@ class Oracle(oracle.Oracle):
     def may_stop_short(self, run, detail):
         # A fork and its original share keys, so either can undo an effect on which the other rests.
         undone = self.world.forks and "undone" in detail
-        return bool(self.damaged or undone or self.world.excuses.cover(run, detail))
+        half_copied = self.world.struck and "cut short while it was copied" in detail
+        return bool(self.damaged or undone or half_copied or self.world.excuses.cover(run, detail))
 
     def _run_in_hand(self):
         """The caller's run, unless the caller has lost it or is a leftover of an attempt that has ended."""
