@@ -162,3 +162,24 @@ def test_a_sync_call_that_a_base_exception_cut_replays_by_waiting_for_it(journal
     finally:
         signal.signal(signal.SIGALRM, previous)
     assert ran == ["stuck", "fallback"]
+
+
+def test_a_cancellation_that_an_idle_replay_put_off_stops_the_next_new_call(rig):
+    async def body():
+        beside = asyncio.ensure_future(rig.after(delay, rig.step, "beside"))
+        if delay:
+            asyncio.get_running_loop().call_later(delay / 4, asyncio.current_task().cancel)
+        await rig.step("main", 0.05)
+        await beside
+        await rig.gated("pay")
+        await rig.act("paid")
+
+    delay = 0
+    rig.park(body), rig.approve_all()
+    delay = 0.4
+    with pytest.raises(asyncio.CancelledError):
+        rig.run(body)
+    assert rig.did == []
+    delay = 0
+    rig.run(body)
+    assert rig.did == ["paid"]

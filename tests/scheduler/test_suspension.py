@@ -135,3 +135,20 @@ def test_nobody_is_asked_about_a_gate_that_has_lost_a_race(rig):
 
     rig.park(body)
     assert rig.journal.approvals() == []
+
+
+def test_a_run_suspends_though_its_own_task_waits_on_a_queue_that_a_parked_branch_feeds(rig, monkeypatch):
+    monkeypatch.setattr("durable._scheduler.owner.UNWIND", 0.1)
+
+    async def body():
+        queue = asyncio.Queue()
+
+        async def listen():
+            await queue.put(await durable.wait_for_signal("message"))
+
+        listener = asyncio.ensure_future(listen())
+        return await queue.get(), await listener
+
+    rig.park(body)
+    rig.journal.signal("r", "message", "hello")
+    assert rig.run(body) == ("hello", None)

@@ -1,25 +1,28 @@
-"""Deliberate breaks of the kit, each of which the simulation must catch. `scripts/breaks` runs them.
+"""Deliberate breaks of the kit, each of which a simulation must catch. `scripts/breaks` runs them.
 
 A break replaces one attribute for a while. If that attribute is gone, or is no longer reached, it fails loudly.
 """
 
 import sys
+from asyncio import CancelledError
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from unittest.mock import patch
 
 from durable import NotDone
-from durable._engine import outcomes
+from durable._engine import attempt, outcomes
 from durable._format import records
 from durable._journal import approvals, grants, keys, runs, stream, writes
 from durable._model import approvals as approval_table
 from durable._model import grants as grant_table
+from durable._model import history
 from durable._model import keys as key_table
-from durable._ops import effect, gate, inbox, terms, undo, unknown
-from durable._scheduler import stops
+from durable._ops import effect, gate, inbox, terms, timeout, undo, unknown
+from durable._replay import lanes
+from durable._scheduler import barrier, order, scheduler, stops
 from durable.store import Durability, Liveness
-from tests.simulation import program
-from tests.simulation.world import scenario_of, simulate, simulating
+from tests.simulation import program, world
+from tests.simulation.concurrency import world as concurrent
 
 PATIENCE = 20_000
 BREAKS = {}
@@ -29,11 +32,13 @@ BREAKS = {}
 class Break:
     invariants: tuple
     patches: object
+    played_in: object
+    """The module of the simulation that should catch it."""
 
 
-def breaks(*invariants):
+def breaks(*invariants, played_in=world):
     """Registers a function that yields (owner, attribute, replacement), with the invariants that should catch it."""
-    return lambda patches: BREAKS.setdefault(patches.__name__.replace("_", " "), Break(invariants, patches))
+    return lambda patches: BREAKS.setdefault(patches.__name__.replace("_", " "), Break(invariants, patches, played_in))
 
 
 async def _nothing(*args, **kwargs):
@@ -211,26 +216,87 @@ def a_failed_block_undoes_nothing():
     yield undo.Undoing, "_undo", _nothing
 
 
+# One for each rule of the scheduler
+
+
+@breaks(4, played_in=concurrent)
+def outcomes_are_handed_out_as_they_are_asked_for():
+    yield order.Order, "_push", lambda self, turn, push=order.Order._push: push(self, _first_in_line(turn))
+
+
+def _first_in_line(turn):
+    turn.position = 0 if turn.recorded else turn.position
+    return turn
+
+
+@breaks(1, 4, played_in=concurrent)
+def there_is_no_barrier():
+    yield scheduler.Scheduler, "pass_barrier", _nothing
+
+
+@breaks(1, 4, played_in=concurrent)
+def after_a_stall_an_effect_goes_ahead():
+    yield barrier, "in_the_way", lambda *claim: None
+
+
+@breaks(4, played_in=concurrent)
+def a_retry_waits_for_what_is_queued_behind_it():
+    yield history.History, "follows_a_failure", lambda *past: False
+
+
+@breaks(4, 5, played_in=concurrent)
+def a_cut_call_does_not_wait_to_be_cut_again():
+    async def at_once(*call):
+        raise CancelledError
+
+    yield outcomes, "_be_cut_again", at_once
+
+
+@breaks(1, 4, played_in=concurrent)
+def the_firing_of_a_timeout_is_not_recorded():
+    async def unrecorded(self):
+        self._fired = outcomes.failure(self._call, self._error(), "raised"), 0
+
+    yield timeout._Recorded, "_record_firing", unrecorded
+
+
+@breaks(4, 5, played_in=concurrent)
+def a_run_whose_branches_are_all_parked_never_suspends():
+    yield scheduler.Scheduler, "_suspend_if_quiet", lambda *now: None
+
+
+@breaks(4, 5, played_in=concurrent)
+def the_end_does_not_wait_for_calls_in_flight():
+    yield scheduler.Scheduler, "wait_for_calls", _nothing
+    yield attempt.Attempt, "refuse_more_records", lambda self: None
+
+
+@breaks(1, 4, played_in=concurrent)
+def identical_calls_share_one_record():
+    yield lanes.Lane, "next_id", lambda self, first: first
+
+
 def catch(name):
     """The first seed whose schedule breaks an invariant that it should, and passes without the break."""
+    played_in = BREAKS[name].played_in
     for seed in range(PATIENCE):
         try:
-            with ExitStack() as applied, simulating():
+            with ExitStack() as applied, world.simulating():
                 for replacement in BREAKS[name].patches():
                     applied.enter_context(patch.object(*replacement))
-                simulate(scenario_of(seed))
+                played_in.simulate(played_in.scenario_of(seed))
         except AssertionError as error:
             if error.invariant is None:
                 raise AssertionError(f"The break '{name}' no longer fits the code: {error!s:.300}") from error
-            if error.invariant in BREAKS[name].invariants and _passes(seed):
+            if error.invariant in BREAKS[name].invariants and _passes(played_in, seed):
                 return seed, str(error).partition("\n")[0]
     raise AssertionError(f"The break '{name}' was not caught in {PATIENCE:,} schedules, or is no longer reached.")
 
 
-def _passes(seed):
+def _passes(played_in, seed):
     try:
-        with simulating():
-            return simulate(scenario_of(seed))
+        with world.simulating():
+            return played_in.simulate(played_in.scenario_of(seed))
     except AssertionError:
         return None
 
@@ -241,10 +307,10 @@ def main(wanted):
     for name in names:
         try:
             seed, violation = catch(name)
-            print(f"caught  {name:42} seed {seed:<6} {violation:.90}", flush=True)
+            print(f"caught  {name:48} seed {seed:<6} {violation:.90}", flush=True)
         except (AssertionError, AttributeError) as error:
             missed += 1
-            print(f"MISSED  {name:42} {error}", flush=True)
+            print(f"MISSED  {name:48} {error}", flush=True)
     print(f"{len(names) - missed} of {len(names)} breaks were caught.")
     return 1 if missed or not names else 0
 

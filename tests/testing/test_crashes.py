@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import uuid
+from contextlib import suppress
 from datetime import date, datetime
 
 import pytest
@@ -115,6 +116,38 @@ def test_async_tasks_signals_and_timers_are_seen_through(outbox):
 
     report = crash_test(lambda: flow(), reset=outbox.reset, check=check, policy=Policy(signals={"paid": {"amount": 5}}))
     assert report.killed == len(report.points)
+
+
+def test_a_race_beside_a_block_that_times_out_survives_a_kill_at_every_point(outbox):
+    @durable_step
+    async def quote(vendor, takes):
+        await asyncio.sleep(takes)
+        return vendor
+
+    @side_effect(key="{what}", undo=lambda what: outbox.send(f"undo {what}"))
+    async def book(what):
+        return outbox.send(what)
+
+    async def order():
+        tasks = [asyncio.create_task(quote("quick", 0)), asyncio.create_task(quote("slow", 60))]
+        done, (loser,) = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        loser.cancel()
+        await book(done.pop().result())
+
+    async def hold():
+        with durable.scope("hold"), suppress(TimeoutError):
+            async with durable.timeout(0.3), durable.compensating():
+                await book("seat")
+                await quote("never", 60)
+
+    async def both():
+        await asyncio.gather(order(), hold())
+
+    def check(result):
+        assert sorted(outbox.sent) in (["quick"], ["quick", "seat", "undo seat"])
+
+    report = crash_test(flow_of(both), reset=outbox.reset, check=check)
+    assert report.killed > 20
 
 
 def test_no_real_journal_is_touched(outbox, tmp_path, monkeypatch):

@@ -1,0 +1,73 @@
+"""Trying a run again changes nothing that its other branches had settled."""
+
+import asyncio
+from contextlib import suppress
+
+import pytest
+
+import durable
+from durable import durable_step, side_effect, workflow
+
+
+def test_the_winner_of_a_close_race_stays_when_a_failed_sibling_is_tried_again(rig):
+    @durable_step
+    async def enrich():
+        await asyncio.sleep(0.02)
+        if is_down:
+            raise ConnectionError
+
+    async def body():
+        sibling = asyncio.ensure_future(enrich())
+        await rig.act(await rig.race(rig.step("a", 0.1), rig.step("b", 0.1)))
+        await sibling
+
+    is_down = True
+    with pytest.raises(ConnectionError):
+        rig.run(body)
+    is_down = False
+    rig.run(body)
+    assert rig.did == ["a"]
+
+
+def test_a_key_of_a_block_that_timed_out_does_not_pass_for_done(rig):
+    @side_effect(key="flight", undo=lambda: rig.did.append("cancelled"))
+    async def book():
+        rig.did.append("booked")
+
+    async def body():
+        for takes in (60, 0):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None) as limit, durable.compensating():
+                    await book()
+                    if takes:
+                        limit.reschedule(asyncio.get_running_loop().time() + 0.05)
+                    await rig.step("confirm", takes)
+
+    with pytest.raises(durable.EffectUndone, match="is to be undone"):
+        rig.run(body)
+    assert rig.did == ["booked", "cancelled"]
+
+
+@pytest.mark.parametrize("company", ["inside a timeout", "beside a sleep"])
+def test_a_fork_goes_on_from_a_point_where_a_timer_was_open(rig, company):
+    @durable_step(name="write")
+    async def write():
+        rig.ran.append("write")
+
+    async def work():
+        await rig.step("ask", 0.02)
+        await write()
+
+    @workflow(id="r", journal=rig.journal)
+    async def flow():
+        if company == "beside a sleep":
+            await asyncio.gather(durable.sleep(0.2), work())
+        else:
+            async with durable.timeout(60):
+                await work()
+
+    asyncio.run(flow())
+    rig.journal.fork("r", at="write", new_id="fork")
+    rig.journal.resume("fork")
+    assert rig.journal.info("fork").status == "succeeded"
+    assert rig.ran == ["ask", "write", "write"]
