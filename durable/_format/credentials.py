@@ -40,6 +40,7 @@ _SCHEME = re.compile(r"\b((?:Bearer|Basic) +)([\w.~+/=-]{8,})", re.IGNORECASE)
 _REFUSED_HEADER = re.compile(rf"header value:? {_QUOTED}", re.IGNORECASE)
 _USER = re.compile(r"""(?<=://)(?:[^\s/?#'"<>]+|[\w.%-]*:(?!\d+[/?#])[^\s@'"<>]{1,200})(?=@)""")
 _QUERY = re.compile(r"""([?&](?:amp;)?([\w.%\[\]-]{1,64})=)([^\s&#'"\\<>)]+)""")
+_WORD_OR_NUMBER = re.compile(r"[A-Z]{1,10}|[A-Z]?[a-z]{1,10}|\d{1,10}")
 _WEBHOOK = re.compile(r"(hooks\.slack\.com/\w+/|/api/webhooks/|/bot(?=\d+(?::|%3A)))[\w/:%-]+")
 _ISSUED = re.compile(
     r"(?<![\w+-])(?:(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|hf_|gsk_|AIza)[\w-]{16,}"
@@ -116,7 +117,13 @@ def _mask_after_scheme(found: re.Match[str]) -> str:
 
 
 def _mask_in_query(found: re.Match[str]) -> str:
-    return found[1] + MASK if _IN_QUERY.search(found[2]) or _is_random(found[3]) else found[0]
+    may_be_a_key = _is_random(found[3]) and not _is_reference(found[3])
+    return found[1] + MASK if _IN_QUERY.search(found[2]) or may_be_a_key else found[0]
+
+
+def _is_reference(value: str) -> bool:
+    """Short words and numbers, like ORD-2026-000123. A generated key mixes letters and digits within one part."""
+    return all(map(_WORD_OR_NUMBER.fullmatch, re.split(r"[-_.]", value)))
 
 
 def _mask_field(found: re.Match[str]) -> str:

@@ -27,6 +27,7 @@ KEY = "made0up1key2value3"
         ("Cookie: a=1; b=2\nHost: h", "Cookie: ***\nHost: h"),
         ("for url 'https://h/a?q=tea&key=abc'", "for url 'https://h/a?q=tea&key=***'"),
         (f"with url: /v1?k={KEY} (Caused", "with url: /v1?k=*** (Caused"),
+        ("/a?key=ORD-2026-000123&k=a1b2-c3d4-e5f6&j=xKqPzR-48213-mWvB", "/a?key=***&k=***&j=***"),
         ("postgres://ann:p@ss@db/x redis://:p/w@db", "postgres://***@db/x redis://***@db"),
         ("https://api.telegram.org/bot12:AbC/send", "https://api.telegram.org/bot***"),
         ("host=db password=tea user=ann", "host=db password=*** user=ann"),
@@ -47,6 +48,7 @@ def test_a_credential_is_masked_and_the_rest_is_kept(text, expected):
         "missing 'api_key', 'region'",
         "The key 'refund:0123456789abcdef' is unknown",
         "http://h:80/users/ann@example.com?page=2",
+        "https://shop.test/confirm?order=ORD-2026-000123&model=claude-sonnet-4-20250514",
     ],
 )
 def test_ordinary_text_is_left_alone(text):
