@@ -1,9 +1,10 @@
 import os
+import uuid
 
 import pytest
 
 from durable import Journal
-from durable._stores import program
+from durable._stores import locating, program
 from tests.support.world import MovableClock, World
 
 pytest_plugins = ["tests.support.mongod", "tests.support.released", "pytester"]
@@ -26,9 +27,12 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(autouse=True)
-def own_program(monkeypatch):
+def own_program(monkeypatch, tmp_path_factory):
     """Each test is a program of its own, which has not yet chosen a journal."""
     monkeypatch.setattr(program.this, "chosen", {})
+    # Its notes of relative URLs go neither into this repository nor to the next test.
+    notes = tmp_path_factory.getbasetemp() / "notes" / uuid.uuid4().hex
+    monkeypatch.setattr(locating, "_RELATIVE", str(notes))
 
 
 @pytest.fixture(params=["sqlite", "file", "mongodb"])

@@ -20,6 +20,8 @@ from durable._stores.flushing import make_folder, write_flushed
 _DEFAULT = os.path.join(".durable", "journal.db")
 _ELSEWHERE = os.path.join(".durable", "elsewhere")
 """A folder of files, each with the path of a journal that this project has used outside its own root."""
+_RELATIVE = os.path.join(".durable", "relative")
+"""A folder of such notes for each relative path that this project has used."""
 _PROJECT_MARKS = (".git", "pyproject.toml")
 _NO_URL = ""
 
@@ -34,13 +36,14 @@ def default_path(*, create: bool | None) -> str:
     # A journal in the folder that the program is run from may hold its keys, even outside the project.
     places = [*folders, this.start, program.current_folder()]
     found = _only(_existing(places, _DEFAULT), "The default journal")
-    found = found or _only(_noted(folders[-1]), "The default journal")
+    found = found or _only(_still_there(folders[-1], _ELSEWHERE, own), "The default journal")
     if found is None and create is False:
         return own
     if found is None and create is None and not (this.source or _is_project(folders[-1])):
         _refuse_if_installed(own)
     if found and found != own and create is not False:
-        _note(folders[-1], found)
+        with suppress(OSError):  # A project that is read-only cannot make a second one.
+            _note(folders[-1] / _ELSEWHERE, found)
     return this.choose(_NO_URL, found or own)
 
 
@@ -52,9 +55,42 @@ def relative_path(relative: str, url: str) -> str:
     current = program.current_folder()
     # Whoever sets the variable means the folder that they start the program in. Code means the one that it is in.
     base = this.start if url == (this.url or "").strip() else current
-    places = [base, current, this.start, this.source, _up_to_project()[-1]]
-    found = _only(_existing(places, relative), f"The relative path {relative!r}")
-    return this.choose(relative, found or os.path.realpath(os.path.join(_required(base), relative)))
+    root, notes = _up_to_project()[-1], _notes_of(relative)
+    existing = _existing([base, current, this.start, this.source, root], relative)
+    existing |= set(filter(os.path.isfile, _noted(root, notes)))
+    if found := _only(existing, f"The relative path {relative!r}"):
+        return this.choose(relative, found)
+    new = os.path.realpath(os.path.join(_required(base), relative))
+    if new not in _noted(root, notes):  # One that was deleted may be started afresh in the same place.
+        _still_there(root, notes, new)
+    return this.choose(relative, new)
+
+
+def note_relative(relative: str, path: str) -> None:
+    """Note where a relative path has led. This comes before the journal is made, so that no crash leaves it unnoted."""
+    root, relative = _up_to_project()[-1], os.path.normpath(relative)
+    notes = _notes_of(relative)
+    noted = _noted(root, notes)
+    # Every start looks in the root.
+    if path in noted or (path == os.path.realpath(root / relative) and not noted):
+        return
+    try:
+        # A path inside the project is noted from its root, so that the project can be moved or copied.
+        _note(root / notes, os.path.relpath(path, root) if Path(path).is_relative_to(root) else path)
+    except OSError as error:
+        if not os.path.isfile(path):
+            raise StoreError(
+                f"No journal was made at {path}: its place cannot be noted in {root / _RELATIVE} ({error.strerror}), "
+                "so a start from another folder would not find it. Give its absolute path, as in sqlite:////absolute.db."
+            ) from error
+
+
+def _notes_of(relative: str) -> str:
+    return os.path.join(_RELATIVE, _short_name(relative))
+
+
+def _short_name(path: str) -> str:
+    return sha256(os.fsencode(path)).hexdigest()[:16]
 
 
 def _up_to_project() -> list[Path]:
@@ -106,21 +142,31 @@ def _only(paths: set[str], what: str) -> str | None:
     return next(iter(paths), None)
 
 
-def _note(root: Path, path: str) -> None:
-    """Let a start from another folder find this journal too. A project that is read-only cannot make a second one."""
-    note = root / _ELSEWHERE / sha256(os.fsencode(path)).hexdigest()[:16]
-    with suppress(OSError):
-        make_folder(str(note.parent))
-        write_flushed(str(note), os.fsencode(path))
+def _note(notes: Path, path: str) -> None:
+    """Let a start from another folder find this journal too."""
+    make_folder(str(notes))
+    write_flushed(str(notes / _short_name(path)), os.fsencode(path))
 
 
-def _noted(root: Path) -> set[str]:
-    paths = {os.fsdecode(note.read_bytes()) for note in (root / _ELSEWHERE).glob("[!.]*")} - {""}
+def _noted(root: Path, notes: str) -> set[str]:
+    try:
+        paths = {os.fsdecode(note.read_bytes()) for note in (root / notes).glob("[!.]*")} - {""}
+    except OSError as error:
+        raise StoreError(
+            f"The notes of where this project's journal is, in {root / notes}, cannot be read ({error.strerror}). "
+            "Run as their owner, or give the journal's absolute path."
+        ) from error
+    return {os.path.realpath(root / path) for path in paths}
+
+
+def _still_there(root: Path, notes: str, new: str) -> set[str]:
+    """The noted journals that exist. If all have gone, an empty one at `new` must not take their place."""
+    paths = _noted(root, notes)
     found = set(filter(os.path.isfile, paths))
     if paths and not found:
         raise StoreError(
-            f"This project's journal was at {' or '.join(sorted(paths))}, and has gone. Move it to {root / _DEFAULT} "
-            f"or, to start with an empty one, delete {root / _ELSEWHERE}."
+            f"This project's journal was at {' or '.join(sorted(paths))}, and has gone. Move it to {new} "
+            f"or, to start with an empty one, delete {root / notes}."
         )
     return found
 

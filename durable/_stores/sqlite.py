@@ -41,7 +41,7 @@ class SqliteStore(Store):
     batches = True
 
     def __init__(self, url: str, *, namespace: str, create: bool) -> None:
-        self._path = path_of(url)
+        self._path = path_of(url, create=create)
         self.location = f"sqlite:///{self._path}"
         self._namespace = namespace
         self._lock = threading.RLock()

@@ -43,7 +43,7 @@ def unpacked(blob: bytes) -> bytes:
         return blob[1:].replace(PACKED, b" ")  # The journal above sees that it is damaged.
 
 
-def path_of(url: str) -> str:
+def path_of(url: str, *, create: bool) -> str:
     """The real path that a `sqlite:` URL names, so that every spelling of one file shares its leases."""
     path = url.removeprefix("sqlite:///")
     if path in (url, "", ":memory:") or "\0" in path:
@@ -53,6 +53,8 @@ def path_of(url: str) -> str:
     typed = os.path.expanduser(path)
     found = os.path.realpath(typed) if os.path.isabs(typed) else locating.relative_path(typed, url)
     spelling.require_meant(typed, found, os.path.isfile)
+    if create and not os.path.isabs(typed):
+        locating.note_relative(typed, found)
     return found
 
 

@@ -143,3 +143,22 @@ def test_an_installed_program_outside_any_project_makes_no_journal_unasked(run, 
 def test_code_with_no_file_needs_no_set_up(run, tmp_path):
     assert run("third", python=["-c", APP, "os.chdir('../elsewhere'); handle()"]).sent == 1
     assert journals(tmp_path) == ["third/.durable/journal.db"]
+
+
+@pytest.mark.parametrize(
+    ("call", "environment"), [("by_url()", {}), ("handle()", {"DURABLE_URL": "sqlite:///data/j.db"})]
+)
+def test_a_relative_url_has_one_journal_wherever_it_was_first_used(run, tmp_path, call, environment):
+    (tmp_path / "shop/.git").mkdir()
+    assert [run(folder, call, **environment).sent for folder in ("shop/docs", "shop", "third")] == [1, 0, 0]
+    Journal(f"sqlite:///{tmp_path}/third/data/j.db").close()
+    assert "could be" in run("third", call, **environment).sent
+    (tmp_path / "shop/docs/data").rename(tmp_path / "moved")
+    assert "has gone" in run("shop", call, **environment).sent
+    assert run("shop/docs", call, **environment).sent == 1
+
+
+def test_a_relative_url_makes_no_journal_that_another_start_could_not_find(run, tmp_path):
+    (tmp_path / "shop/jobs/.durable").touch()
+    assert "absolute path" in run("third", "by_url()").sent
+    assert not journals(tmp_path)

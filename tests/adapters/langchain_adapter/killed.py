@@ -120,7 +120,7 @@ def child(job, call):
     os.chdir(job["folder"])
     boundaries, kill_at = count(1), job["kill_at"]
     try:
-        journal = Journal(Store("sqlite:///journal.db", namespace="default", create=True))
+        journal = Journal(Store(f"sqlite:///{os.getcwd()}/journal.db", namespace="default", create=True))
         return {"answer": to_the_end(journal, call)}
     except BaseException:
         return {"error": traceback.format_exc()}

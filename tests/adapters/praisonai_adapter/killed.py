@@ -90,7 +90,7 @@ def attempt(path, mode, url, wrapped=True, **options):
     gated = durable.approval_gate(durable.side_effect(key="refund:{order}")(refund))
     agent = durable_agent(make_agent(path, url, [look_up, durable.side_effect(send_email), gated], **options))
     die_at_new_boundaries()
-    with durable.Journal("sqlite:///journal.db") as journal, journal.run("ticket"):
+    with durable.Journal(f"sqlite:///{os.getcwd()}/journal.db") as journal, journal.run("ticket"):
         return MODES[mode](agent, PROMPT)
 
 
