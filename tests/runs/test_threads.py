@@ -84,3 +84,47 @@ def test_there_a_step_warns_once(journal):
         with journal.run("r"), pytest.warns(RuntimeWarning, match="bind") as warned:
             jobs.put(lost), jobs.put(lost), done.result()
     assert len(warned) == 1
+
+
+def when_a_future_is_done(callback):
+    added = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(added.wait)
+        future.add_done_callback(callback)
+        added.set()
+    return future
+
+
+def when_a_job_returns(callback):
+    with ThreadPool(1) as pool:
+        result = pool.apply_async(int, callback=callback, error_callback=print)
+        result.wait(10)
+    return result
+
+
+def when_a_job_fails(callback):
+    with ThreadPool(1) as pool:
+        pool.map_async(int, ["x"], None, print, callback).wait(10)  # Not kept, as its traceback holds the job's frames.
+
+
+@pytest.mark.parametrize("when", [when_a_future_is_done, when_a_job_returns, when_a_job_fails])
+def test_a_step_in_a_pools_callback_is_recorded_and_the_result_keeps_none_of_the_run(journal, when):
+    prices, seen, results = iter([10, 99]), [], []
+    quote = durable_step(name="quote")(lambda: next(prices))
+    for _ in range(2):
+        with journal.run("r"):
+            attempt = weakref.ref(durable._engine.context.FRAME.get().attempt)
+            results.append(when(lambda _: seen.append(quote())))
+    gc.collect()
+    assert seen == [10, 10] and attempt() is None
+
+
+def test_a_callback_that_its_run_left_behind_is_refused_and_the_pool_goes_on(journal):
+    ended, ran = threading.Event(), []
+    late = durable_step(name="late")(lambda _: ran.append(1))
+    with ThreadPool(1) as pool:
+        with journal.run("r"):
+            pool.apply_async(ended.wait, callback=late)
+        ended.set()
+        assert pool.apply_async(int).get(10) == 0
+    assert not ran
