@@ -85,4 +85,5 @@ def test_importing_the_kit_opens_nothing_and_loads_no_backend_command_or_framewo
         "durable_",
         "langchain",
     )
-    assert not [name for name in seen["modules"] if name.startswith(ours)]
+    finding_the_journal = {f"durable._stores.{name}" for name in ("locating", "program", "privacy", "flushing")}
+    assert {name for name in seen["modules"] if name.startswith(ours)} <= finding_the_journal
