@@ -133,7 +133,7 @@ class _Naming:
     def part(self, value: Any, *, is_self: bool = False) -> object:
         if _is_plain(value):
             return value
-        if id(value) in self._path or len(self._path) > _DEEPEST:
+        if value is None or id(value) in self._path or len(self._path) > _DEEPEST:
             return None
         self._path.append(id(value))
         try:

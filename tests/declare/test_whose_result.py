@@ -295,6 +295,7 @@ MAKERS = {
     "closure over a nested dataclass": lambda mode, owner: closure(mode, Order(Customer(owner))),
     "closure over a named tuple": lambda mode, owner: closure(mode, Rate(owner, 0.5)),
     "closure over a tuple": lambda mode, owner: closure(mode, (Customer(owner), 0.5)),
+    "closure over None too": lambda mode, owner: closure(mode, (owner, None)),
     "closure over a path": lambda mode, owner: closure(mode, Path(owner)),
     "partial": lambda mode, owner: functools.partial(mode.function("async def f(owner): return owner"), owner),
 }

@@ -95,7 +95,7 @@ def fuzz_templates(random):
     ]
     template = "".join(random.choices(pieces, k=random.randrange(9)))
     with suppress(UsageError):
-        text = Text(template, Parameters(lambda a: None, "f", ()), "key=")(
+        text = Text(template, Parameters(lambda a: None, "f", (), is_named=False), "key=")(
             {"a": random.choice([1, "x", [2.5]])}, run_id="r"
         )
         assert len(text) < 100_000
