@@ -45,7 +45,7 @@ class Attempt:
         self.lease = lease
         """There is none while a run that has succeeded is replayed, or any run is checked."""
         self.began_at = host.monotonic()
-        self.scheduler = Scheduler(plan.run_id)
+        self.scheduler = Scheduler(plan.run_id, history)
         self.stops = self.scheduler.stops
         self.writer = Writer(stream, history, lease, self.stops)
         self.prefixes = Prefixes()

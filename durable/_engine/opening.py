@@ -191,6 +191,7 @@ def _tag(history: History, status: str) -> str:
 
 
 def _attempt(plan: Plan, stream: Stream, history: History, lease: Lease | None) -> Attempt:
+    history.reopen_cut_streams()
     attempt = Attempt(plan, stream, history, lease)
     attempt.pin_failures("")
     if attempt.opened.root != plan.run_id:

@@ -72,8 +72,10 @@ class History:
         self.first_retry: int | None = None
         """The position of the earliest failure that ended an attempt and was reopened."""
         self.gone_past: set[str] = set()
-        """The abandoned blocks after which the run has made another call."""
-        self._abandoned_at: dict[str, int] = {}
+        """The abandoned blocks and cut streams after which the run has made another call."""
+        self._left_at: dict[str, int] = {}
+        """The position of each abandoned block and cut stream, until the run makes another call."""
+        self._cut_streams: set[Ref] = set()
         self._after_failures: list[range] = []
         self._first_old_wait: int | None = None
         self.last_call = ""
@@ -113,7 +115,7 @@ class History:
         elif isinstance(record, Abandoned) and record.carried_on:
             self.abandoned.pop(record.id, None)
         elif isinstance(record, Abandoned):
-            self.abandoned[record.id], self._abandoned_at[record.id] = record, self.outcomes
+            self.abandoned[record.id], self._left_at[record.id] = record, self.outcomes
         else:
             self._bracket(record)
 
@@ -168,8 +170,20 @@ class History:
         if isinstance(record, Ended) and self._first_old_wait is not None:
             self._after_failures.append(range(self._first_old_wait, self.outcomes + 1))
             self._first_old_wait = None
+        if isinstance(record, Ended) and record.status == "interrupted":
+            self.reopen_cut_streams()
         if isinstance(record, Began | Ended):
             self._trying.clear()
+            self._cut_streams.clear()
+
+    def reopen_cut_streams(self) -> None:
+        """The attempt never ended by itself, so those after which it made no call count as interrupted.
+
+        What cut them may have ended the process too, and a replay that has given out chunks cannot start again.
+        """
+        for past in filter(None, map(self.past, self._cut_streams)):
+            if past.was_cut and past.id in self._left_at:
+                self._put(self._reopened(past))
 
     def _call(self, record: CallRecord, line: bytes | None) -> None:
         scope = self.scopes.get(record.scope)
@@ -177,7 +191,7 @@ class History:
             scope = self.scopes[record.scope] = {}
         call = self.last_call = record.id
         known = scope.get(call)
-        if known is None and (record.unordered or self._abandoned_at):
+        if known is None and (record.unordered or self._left_at):
             self._note_call(record)
         if known is None and self._seen_since_loss is not None and not record.unordered:
             if record.scope not in self._seen_since_loss:
@@ -196,6 +210,9 @@ class History:
             past = self._old_start(past, record)
         scope[call] = past
         self.has_identical_calls |= record.identical
+        if past.chunks and past.was_cut:
+            self._cut_streams.add((record.scope, call))
+            self._left_at[call] = past.position
         if isinstance(record, Started):
             self._started(record)
         else:
@@ -213,10 +230,10 @@ class History:
 
     def _note_call(self, first: CallRecord) -> None:
         self.has_branches |= first.unordered
-        for block, position in list(self._abandoned_at.items()):
+        for block, position in list(self._left_at.items()):
             if self.outcomes - first.behind >= position and getattr(first, "how", "") != "cancelled":
                 self.gone_past.add(block)
-                del self._abandoned_at[block]
+                del self._left_at[block]
 
     def _old_start(self, past: Past, record: Started) -> Past:
         """Format 1 let branches go on past a waiting call, even those queued behind it, as they do past a failure."""

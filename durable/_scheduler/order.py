@@ -17,6 +17,7 @@ from contextlib import suppress
 from heapq import heappop, heappush
 from itertools import count
 
+from durable._model.history import History
 from durable._replay.unasked import Unasked
 from durable._scheduler import host
 from durable._scheduler.callers import running_loop
@@ -58,11 +59,14 @@ class _Queue:
 
 
 class Order:
-    def __init__(self, unasked: Unasked, lock: threading.RLock, on_progress: Callable[[], None]) -> None:
+    def __init__(
+        self, history: History, unasked: Unasked, lock: threading.RLock, on_progress: Callable[[], None]
+    ) -> None:
         """`on_progress` is called when an outcome is handed out, and when the loop has had its turns."""
         self.handed_out = 0
         """The position of the latest outcome that has been handed out."""
         self.given_up = False
+        self._history = history
         self._unasked = unasked
         self._lock = lock
         self._on_progress = on_progress
@@ -101,9 +105,18 @@ class Order:
                 self._count_down(turn.queue, replaying=turn.recorded)
 
     def skip(self, position: int) -> None:
-        """An outcome went straight to a thread, or to the run's only branch."""
-        if position > self.handed_out and not self._open:
-            self.handed_out = position
+        """An outcome went straight to a sync caller, or to the run's only branch.
+
+        If it has overtaken others, it does not count. The calls made next would seem to have come after those too, and
+        a later replay would not wait for them.
+        """
+        if position <= self.handed_out or self._open:
+            return
+        if self._history.has_branches:
+            with self._lock:
+                if self._must_wait_for_a_call(position):
+                    return
+        self.handed_out = position
 
     def look_again(self) -> None:
         """Something that held an outcome back has changed."""
@@ -146,13 +159,16 @@ class Order:
                 heappop(queue.heap)
                 turn.queued = False
                 continue
-            unasked = None if self.given_up or turn.optional else self._unasked.next_in_order()
-            if unasked and unasked.made_after < turn.position:
+            if not turn.optional and self._must_wait_for_a_call(turn.position):
                 return None
             if turn.first_since is None:
                 turn.first_since = host.monotonic()
             return turn
         return None
+
+    def _must_wait_for_a_call(self, position: int) -> bool:
+        unasked = None if self.given_up else self._unasked.next_in_order()
+        return bool(unasked and unasked.made_after < position)
 
     def _start(self, queue: _Queue) -> None:
         if not queue.countdown and (turn := self._first(queue)) and turn.ready:

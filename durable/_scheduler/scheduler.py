@@ -21,6 +21,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from durable._model.calls import Past
+from durable._model.history import History
 from durable._replay.unasked import Unasked
 from durable._scheduler import barrier, deadlines, host
 from durable._scheduler.barrier import Claim, Risk
@@ -51,11 +52,11 @@ class Blocked(Exception):
 
 
 class Scheduler:
-    def __init__(self, run_id: str) -> None:
+    def __init__(self, run_id: str, history: History) -> None:
         self.lock = threading.RLock()
         self.unasked = Unasked()
         self.stops = Stops(run_id, self._on_stop)
-        self.order = Order(self.unasked, self.lock, self._on_progress)
+        self.order = Order(history, self.unasked, self.lock, self._on_progress)
         self.room = Room(self.lock, self._keep_time)
         self.deadlines: dict[Deadline, None] = {}
         self.has_stalled = False

@@ -183,3 +183,29 @@ def test_a_cancellation_that_an_idle_replay_put_off_stops_the_next_new_call(rig)
     delay = 0
     rig.run(body)
     assert rig.did == ["paid"]
+
+
+def test_a_stream_that_was_cancelled_just_before_a_kill_starts_again(world):
+    world.write("""
+        @durable_step
+        async def talk():
+            did("talk")
+            yield "one"
+            await asyncio.sleep(0 if os.path.exists("died-here") else 60)
+            yield "two"
+
+        @workflow(id="r", journal=journal)
+        async def flow():
+            chunks, task = [], asyncio.current_task()
+            try:
+                async for chunk in talk():
+                    chunks.append(chunk)
+                    if not os.path.exists("died-here"):
+                        asyncio.get_running_loop().call_later(0.05, task.cancel)
+            finally:
+                die_once()
+            return chunks
+    """)
+    assert world.call("flow()").killed
+    assert world.call("flow()").value == ["one", "two"]
+    assert world.did == ["talk", "talk"]

@@ -111,3 +111,21 @@ def test_a_run_with_one_branch_takes_no_turns_and_stores_no_order(rig, monkeypat
 
     assert rig.run(body) == rig.run(body) == ["a", "inner", True, "b"]
     assert not [line for line in lines(rig.journal) if "behind" in line]
+
+
+def test_a_new_value_in_one_branch_does_not_make_a_call_in_another_seem_later_than_it_was(rig, monkeypatch):
+    monkeypatch.setattr("durable._scheduler.scheduler.STALL", 0.3)
+
+    async def draw():
+        with durable.scope("draw"):
+            durable.uuid4()
+        await asyncio.sleep(60)
+
+    async def body(winner, drawing, loser):
+        branches = rig.after(winner, rig.step, "won"), rig.after(drawing, draw), rig.after(loser, rig.act, "lost")
+        return await rig.act(await rig.race(*branches))
+
+    rig.interrupt_after(lambda: body(0, 60, 60))
+    rig.interrupt_after(lambda: body(0.1, 0, 0.05))  # The loser is cancelled at the barrier, and so is on record.
+    assert rig.run(lambda: body(0, 0, 0.1)) == "won"
+    assert rig.did == ["won"]

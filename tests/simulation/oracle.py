@@ -34,7 +34,7 @@ class Oracle:
         self.returned = defaultdict(dict)
         self.seen = defaultdict(dict)
         """For each run, what each slot gave, and how long the run's stream was then."""
-        self.cancelled, self.too_late = set(), set()
+        self.cancelled, self.too_late, self.cut_children = set(), set(), set()
         self.damaged, self.accepted = set(), set()
 
     def written(self, process, append):
@@ -81,6 +81,10 @@ class Oracle:
         kind = record["t"]
         if kind == "cancel":
             self.cancelled.add(run)
+        elif kind == "began":
+            self.cut_children.discard(run)
+        elif kind == "ended" and record.get("cut"):
+            self.cut_children.add(run)
         elif kind == "started" and run in self.cancelled and not self.is_damaged(run):
             self.too_late.add((process, run, record["id"]))
         elif kind == "returned":

@@ -58,6 +58,8 @@ def test_no_seeded_schedule_of_concurrent_code_breaks_an_invariant():
         pytest.param(1083, id="a fork in the middle of a race"),
         pytest.param(4666, id="a retry that finds no undo left to do"),
         pytest.param(8402, id="a key whose damage is accepted while a call is parked on it"),
+        pytest.param(6821, id="a new value that overtakes the replay"),
+        pytest.param(15385, id="a death just after a stream is cancelled"),
     ],
 )
 def test_a_rare_schedule_of_concurrent_code_breaks_no_invariant(seed):

@@ -9,6 +9,7 @@ import sys
 from collections import Counter
 from contextlib import contextmanager
 from functools import partial
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import durable
@@ -82,7 +83,8 @@ class World:
         return False
 
     def runs_to_finish(self):
-        return self.disk.runs()
+        """Not a child that its parent has cut short, or gone on without."""
+        return [run for run in self.disk.runs() if run not in self.oracle.cut_children]
 
     def _host(self):
         """A new process or, now and then, a new thread in one that is busy."""
@@ -96,8 +98,6 @@ class World:
         process.journal._backend._guard._upgraded = True  # The disk begins in today's format.
         process.journal._backend.before_write()
         process.store.turn = self.scheduler.turn
-        if process.store.batches:
-            process.journal._backend._queue.turn = Turn(self.scheduler)
         self.processes.append(process)
         return process
 
@@ -223,6 +223,7 @@ def simulating():
     with (
         patch.multiple(host, **{name: getattr(threads, name) for name in ("monotonic", "sleep", "Event", "get_ident")}),
         patch.object(writes, "offload", lambda *call: threads.submit(*call, delay=program.world.store_delay())),
+        patch.object(writes, "threading", SimpleNamespace(RLock=lambda: Turn(program.world.scheduler))),
         patch.object(drivers, "_Shielded", loop.ShieldedTask),
         patch.object(asyncio, "run", loop.run),
         patch.object(secrets, "token_hex", lambda size: program.world.random.randbytes(size).hex()),

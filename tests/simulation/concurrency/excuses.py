@@ -55,6 +55,11 @@ class Excuses:
         if self._delays[self.world.scheduler.actor] and self._attempts[root_of(slot)] > 1:
             self.add(slot, "a native timeout fell in another branch's delay")
 
+    def left_tasks_behind(self, slot):
+        """In a retry they wait for the records queued behind the lock, since letting them go could change a winner."""
+        if any(op.kind == "semaphore" for op in self.world.ops_around(slot.rpartition(".")[0])):
+            self.add(slot, "a failure freed a lock while tasks that were started under it went on")
+
     def identical_calls(self, slot):
         self.with_identical_calls.add(root_of(slot))
         if self.world.scenario.jitter:

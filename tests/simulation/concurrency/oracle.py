@@ -16,7 +16,6 @@ class Oracle(oracle.Oracle):
         self.abandoned = defaultdict(dict)
         """For each run, the blocks that a failure or a cancellation left, and that no attempt has entered since."""
         self.status, self.pruned = {}, set()
-        self.cut_children = set()
         self._failures = defaultdict(dict)
 
     def written(self, process, append):
@@ -34,13 +33,10 @@ class Oracle(oracle.Oracle):
             self.world.met["retry of a failed run"] += self.status.get(run) == "failed"
             self.world.met["attempt at a fork"] += "~" in run
             self.status[run] = "running"
-            self.cut_children.discard(run)
             self.world.excuses.attempt_began(run)
             self._failures.pop((run, process), None)
         elif record["t"] == "ended":
             self.status[run] = record["status"]
-            if record.get("cut"):
-                self.cut_children.add(run)
             self.world.met["diverged attempt"] += record.get("diverged", False)
             if record["status"] in ("suspended", "succeeded", "failed") and not record.get("diverged"):
                 self._judge_failures(run, process, record["status"])

@@ -233,8 +233,17 @@ def start_branches(slot, op, create_task=asyncio.create_task):
 
 @construct("gather")
 async def gather(slot, op, ordered):
+    return await gathered(slot, start_branches(slot, op))
+
+
+async def gathered(slot, tasks):
     """When one branch fails, the others are left running."""
-    return await asyncio.gather(*start_branches(slot, op))
+    try:
+        return await asyncio.gather(*tasks)
+    except sync.FAILURES:
+        if not all(task.done() for task in tasks):
+            sync.world.excuses.left_tasks_behind(slot)
+        raise
 
 
 @construct("gather all")
@@ -311,7 +320,7 @@ async def under_semaphore(slot, op, ordered):
         async with semaphore:
             return await branch(slot, op, index)
 
-    return await asyncio.gather(*map(limited, range(len(op.inner))))
+    return await gathered(slot, [asyncio.create_task(limited(index)) for index in range(len(op.inner))])
 
 
 @construct("worker pool")

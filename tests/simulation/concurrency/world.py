@@ -68,11 +68,11 @@ class World(world.World):
         return any(stream in (f"run/{run}", f"signal/{len(run)}/{run}/go") for run in self.oracle.pruned)
 
     def runs_to_finish(self):
-        """Not a child that its parent cut short, nor a run whose fork or prune must first be asked for again."""
+        """Nor a run whose fork or prune must first be asked for again."""
         oracle = self.oracle
         damaged_forks = {run for run in self.disk.runs() if "~" in run and oracle.is_damaged(run)}
-        left = oracle.cut_children | oracle.pruned | self.unfinished_forks | damaged_forks
-        return [run for run in self.disk.runs() if run not in left]
+        left = oracle.pruned | self.unfinished_forks | damaged_forks
+        return [run for run in super().runs_to_finish() if run not in left]
 
     # What programs and bodies use
 
