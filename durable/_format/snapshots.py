@@ -57,6 +57,8 @@ class Snapshot:
                 self._copies.append(copy := plain(value))
                 return list(copy.values() if plain is dict else () if plain is bytearray else copy)
         if hasattr(value, "__pydantic_fields_set__"):
+            # Such a model gets a new `__dict__` on each assignment, so the one that is kept here would show nothing.
+            self._is_opaque |= bool(value.model_config.get("validate_assignment"))
             return [vars(value), value.__pydantic_extra__, value.__pydantic_private__]
         if hasattr(value, "__dataclass_fields__") and hasattr(value, "__dict__"):
             return [vars(value)]

@@ -22,7 +22,7 @@ from durable._errors import DurableError, RunBusy, RunCancelled, RunPruned, Stor
 from durable._format import identity
 from durable._format.records import Abandoned, Wait
 from durable._journal import names, runs
-from durable._ops import run, undo
+from durable._ops import changes, run, undo
 from durable._ops.workflow import Launch
 from durable._scheduler.barrier import Risk
 from durable._scheduler.drivers import Driver
@@ -54,6 +54,7 @@ async def call_child(io: Driver, frame: Frame, launch: Launch) -> Any:
 
 
 async def _answering_for_effects(call: Call, launch: Launch, child_id: str) -> Result:
+    launch.beside = changes.beside(call)
     session = run.session(_plan(call, launch, child_id))
     try:
         value = await _until_it_ends(call, launch, session)

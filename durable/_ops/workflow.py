@@ -26,6 +26,8 @@ from durable._format.records import Input, Opened
 from durable._format.trees import describe
 from durable._journal import names
 from durable._journal.backend import Backend
+from durable._ops import changes
+from durable._ops.changes import Beside
 from durable._scheduler.drivers import Driver
 
 registry: dict[str, dict[str, Workflow]] = {}
@@ -107,6 +109,9 @@ class Workflow:
 class Launch:
     """A workflow's function, with the arguments for one call of it."""
 
+    beside = Beside.NOTHING
+    """What else in the parent run could change the arguments, if this is a child."""
+
     def __init__(
         self,
         workflow: Workflow,
@@ -138,8 +143,7 @@ class Launch:
                 attempt.touched.update(dict.fromkeys(stored.effects))
                 value = codec.decode(stored.value, f"result of run {attempt.run_id!r}")
             else:
-                value = (await self._with_arguments(io, root))()
-                value = await value if self.workflow.is_async else value
+                value = await self._run_body(io, root)
                 for wrapper in seams.wrappers:
                     wrapper.returned(root)
                 if not attempt.stops.stopping:
@@ -150,11 +154,24 @@ class Launch:
         await session.end(io, None, output)
         return value
 
-    async def _with_arguments(self, io: Driver, root: Frame) -> Callable[[], Any]:
+    async def _run_body(self, io: Driver, root: Frame) -> Any:
+        body, values = await self._with_arguments(io, root)
+        beside = self.beside if values is self.values else Beside.NOTHING  # Nobody else has those from the journal.
+        watch = changes.watch_child(root.attempt, self.workflow.parameters, values, beside)
+        try:
+            if self.workflow.is_async:
+                return await (watch.through(body()) if watch else body())
+            return body()
+        finally:
+            if watch:
+                watch.after()
+                watch.require_none()
+
+    async def _with_arguments(self, io: Driver, root: Frame) -> tuple[Callable[[], Any], Values]:
         """After the first attempt they come from the journal, since an attempt may change one in place."""
         as_called, self._as_called = self._as_called, None
         if as_called:
-            return as_called
+            return as_called, self.values
         attempt = root.attempt
         recorded = attempt.found.input or attempt.plan.input
         values = self.values | (codec.decode(recorded.values, "input") if recorded else {})
@@ -165,7 +182,7 @@ class Launch:
             raise attempt.halt(error) from error
         is_bound = inspect.ismethod(self._function)
         args, kwargs = self.workflow.parameters.unbind(values, self.passed, skip_first=is_bound)
-        return partial(self._function, *args, **kwargs)
+        return partial(self._function, *args, **kwargs), values
 
 
 async def provided(io: Driver, run_id: str, makers: Mapping[str, Callable[[], object]]) -> Values:
