@@ -6,6 +6,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from durable._errors import StoreError
 from durable._format.credentials import mask_log_record
 from durable._format.lines import Damage, recover, to_line, whole
 from durable._format.records import Accepted, Record
@@ -20,12 +21,13 @@ _PAGE = 2000
 class Stream:
     """One reader's place in a stream. An append succeeds only if that reader has seen all that came before."""
 
-    __slots__ = ("_accepted", "_damage", "name", "position", "queue", "store")
+    __slots__ = ("_accepted", "_damage", "failure", "name", "position", "queue", "store")
 
     def __init__(self, store: Store, name: str, queue: WriteQueue | None = None) -> None:
         self.store = store
         self.name = name
         self.position = 0
+        self.failure: StoreError | None = None
         self.queue = queue or WriteQueue(store)
         self._damage: list[Damage] = []
         self._accepted: list[str] = []

@@ -2,6 +2,7 @@
 
 Lines reach the store in the order in which they were queued, and each gets the answer that it would have got alone.
 The exception is a cursor that has conflicted: its later lines in that flush conflict too, since they rest on the first.
+For the same reason, a cursor writes nothing more once one of its lines has failed.
 """
 
 from __future__ import annotations
@@ -30,6 +31,7 @@ class Cursor(Protocol):
 
     name: str
     position: int
+    failure: StoreError | None
 
 
 class Write:
@@ -115,7 +117,7 @@ class WriteQueue:
         if self._written_at_once % _AT_ONCE_IN_A_ROW == 0 or not self.turn.acquire(False):
             return
         try:
-            if len(self._pending) == 1 and self._pending[0] is write:
+            if len(self._pending) == 1 and self._pending[0] is write and not write.cursor.failure:
                 written = self.store.append_at_once(write.at(write.cursor.position))
                 if written is not None:
                     self._pending.popleft().answer(written)
@@ -138,11 +140,14 @@ class WriteQueue:
         for _ in range(len(self._pending)):  # Other threads go on adding, and their lines wait for the next flush.
             batch.append(self._pending.popleft())
         try:
-            if len(batch) == 1:  # A store can write one line without the cost of opening a transaction.
-                [write] = batch
+            for write in batch:
+                write.written = write.cursor.failure
+            sound = [write for write in batch if write.written is None]
+            if len(sound) == 1:  # A store can write one line without the cost of opening a transaction.
+                [write] = sound
                 write.answer(self.store.append(write.at(write.cursor.position)))
-            else:
-                self._send(batch)
+            elif sound:
+                self._send(sound)
         except BaseException as error:
             _fail(batch, error)
             if not isinstance(error, Exception):
@@ -201,7 +206,7 @@ def _fail(batch: list[Write], error: BaseException) -> None:
         failure.__cause__ = error
     for write in batch:
         if write.written is None:
-            write.written = failure
+            write.written = write.cursor.failure = failure
 
 
 def _wake(batch: list[Write]) -> None:

@@ -59,3 +59,18 @@ def test_lines_keep_their_order_and_a_failure_spares_those_already_written(journ
         with pytest.raises(StoreError, match="disk is gone"):
             finish([write])
     assert commits == [["a", "key/k"], ["key/k", "b"]]
+
+
+def test_a_failed_line_leaves_no_gap_under_the_later_lines_of_its_cursor(journal, monkeypatch):
+    def fails(append):
+        raise StoreError("The disk is full.")
+
+    failed, other = cursors(journal, "a", "b")
+    with monkeypatch.context() as patch, pytest.raises(StoreError):
+        patch.setattr(journal._backend.store, "append", fails)
+        finish(post(failed))
+    later, unrelated = post(failed, other)
+    assert finish([unrelated]) == [True]
+    with pytest.raises(StoreError, match="disk is full"):
+        finish([later])
+    assert journal._backend.store.read("a") == []

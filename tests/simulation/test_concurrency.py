@@ -60,6 +60,7 @@ def test_no_seeded_schedule_of_concurrent_code_breaks_an_invariant():
         pytest.param(8402, id="a key whose damage is accepted while a call is parked on it"),
         pytest.param(6821, id="a new value that overtakes the replay"),
         pytest.param(15385, id="a death just after a stream is cancelled"),
+        pytest.param(18067, id="a failed write that nobody was waiting for"),
     ],
 )
 def test_a_rare_schedule_of_concurrent_code_breaks_no_invariant(seed):

@@ -29,6 +29,10 @@ class Excuses:
         refused = root_of(run) in self.with_identical_calls and "identical" in detail
         return refused or root_of(run) in self.reasons
 
+    def may_be_another_call(self, slot):
+        """An item that goes to another worker is in another scope, where its steps have no record."""
+        return "a delay decided who got an item" in self.reasons.get(root_of(slot), ())
+
     def add(self, slot, reason):
         if reason not in self.reasons[root_of(slot)]:
             self.world.scheduler.note("EXCUSE:", slot, reason)

@@ -62,7 +62,7 @@ class Oracle(oracle.Oracle):
     # Told by the program
 
     def saw(self, slot, value):
-        if self._run_in_hand():
+        if self._run_in_hand() and not self.world.excuses.may_be_another_call(slot):
             super().saw(self._as_deployed(slot), value)
 
     def _as_deployed(self, slot):
