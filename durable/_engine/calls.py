@@ -28,6 +28,7 @@ from durable._replay.lanes import Lane
 from durable._replay.unasked import Unasked
 from durable._scheduler import host
 from durable._scheduler.callers import Caller, caller, main_task, weakly
+from durable._scheduler.deadlines import DEADLINES, recorded_cut
 from durable._scheduler.drivers import Driver
 from durable._scheduler.stops import Stop, Suspension
 from durable._scheduler.tickets import Ticket
@@ -186,7 +187,13 @@ class Call(Ticket):
         lane = self.frame.lane
         if self.forms and (lane.pending or self.attempt.original):
             self.form = earlier.form_on_record(self.attempt, lane, self.name, self.forms)
-        return identity.call_id(lane.id, self.name, self.form)
+        first = identity.call_id(lane.id, self.name, self.form)
+        if lane.pending and DEADLINES.get() and (cut := recorded_cut(self.who)):
+            # A replay can get further before a timeout than the run did, and must leave a later call its own record.
+            entry = lane.pending.get(lane.peek_id(first))
+            if entry and unpacked(entry).made_after >= cut:
+                return identity.call_id(lane.id, f"{self.name}, too late", self.form)
+        return first
 
     def _identify(self) -> str:
         frame = self.frame

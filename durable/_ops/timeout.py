@@ -97,6 +97,7 @@ class _Recorded:
         past, outcome = call.past, call.past and call.past.outcome
         if past and isinstance(outcome, Failed) and outcome.how == "raised":
             self._fired, self._deadline.state = (outcome, past.position), "firing"
+            self._deadline.recorded_firing = (self._task, past.position)
             self._turn = attempt.scheduler.reserve(call, past.position, recorded=True, optional=past.optional)
             self._firing = self._loop.create_task(self._fire())
         elif attempt.lease and (outcome is None or (past and past.was_cut)):

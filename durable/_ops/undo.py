@@ -120,8 +120,8 @@ class Undoing:
         call, past = self.call, self.call.past
         if past and past.outcome and not self._optional:
             self._attempt.state(SeenThrough).add(record.id)
-            await outcomes.replay(call, past)
-            return
+            if await outcomes.replay(call, past) is not outcomes.NOT_REPLAYED:
+                return
         keys = [await self._whatever_cancels(partial(self._settled, each)) for each in record.effects]
         for touched, key in reversed(list(zip(record.effects, keys, strict=True))):
             if await call.ask(_is_yet_to_undo, self._attempt, touched, key):

@@ -20,6 +20,7 @@ from durable._journal import names
 from durable._ops.gate import Amendment
 from durable._scheduler.barrier import Risk
 from durable._scheduler.callers import caller
+from durable._scheduler.deadlines import recorded_cut
 from durable._scheduler.drivers import SYNC, drive
 
 T = TypeVar("T")
@@ -121,6 +122,8 @@ def _recorded(name: str, make: Callable[[Call | None], T]) -> T:
         order.skip(call.past.position)
         recorded: T = call.decode(call.past.outcome.value)
         return recorded
+    if recorded_cut(call.who):  # The run never got this far before its timeout, and the replay is about to be cut.
+        return make(None)
     drive(live.go_live(call, Risk.NONE))
     drive(seams.admit(call, seams.admissions, None))
     value = make(call)

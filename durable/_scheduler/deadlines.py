@@ -22,6 +22,8 @@ class Deadline:
         self.suspension = suspension
         """What wakes the run, should it suspend first."""
         self.state: Literal["armed", "firing", "fired", "closed"] = "armed"
+        self.recorded_firing: tuple[object, int] | None = None
+        """The task that it is going to cut again, and the position of that in the order."""
         self._now = now
         self._ring = ring
 
@@ -35,6 +37,12 @@ class Deadline:
 
 def cut_is_coming() -> bool:
     return any(deadline.is_about_to_cut() for deadline in DEADLINES.get())
+
+
+def recorded_cut(who: object) -> int | None:
+    """The position at which the replay is going to cut this task."""
+    firings = (deadline.recorded_firing for deadline in DEADLINES.get() if deadline.state == "firing")
+    return min((firing[1] for firing in firings if firing and firing[0] is who), default=None)
 
 
 def watch_for_firing() -> Callable[[], bool]:

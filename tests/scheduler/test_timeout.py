@@ -151,3 +151,29 @@ def test_outside_a_run_it_is_plain_and_in_sync_code_it_is_refused():
     assert asyncio.run(limited(0.01, lambda: asyncio.sleep(60))) == "timed out"
     with pytest.raises(durable.UsageError, match="async with"), durable.timeout(1):
         pass
+
+
+def test_a_replay_that_gets_further_before_its_timeout_leaves_later_calls_their_records(rig):
+    @durable.side_effect
+    async def notify():
+        rig.did.append("notify")
+
+    async def body(connecting):
+        try:
+            async with durable.timeout(0.05):
+                await asyncio.sleep(connecting)
+                durable.uuid4()
+                await notify()
+        except TimeoutError:
+            reference = durable.uuid4()
+            await notify()
+            return reference
+
+    first = []
+
+    async def slow():
+        first.append(await body(60))
+
+    rig.interrupt_after(slow)
+    assert [rig.run(lambda: body(0))] == first
+    assert rig.did == ["notify"]

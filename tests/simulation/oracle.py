@@ -34,7 +34,7 @@ class Oracle:
         self.returned = defaultdict(dict)
         self.seen = defaultdict(dict)
         """For each run, what each slot gave, and how long the run's stream was then."""
-        self.cancelled, self.too_late, self.cut_children = set(), set(), set()
+        self.cancelled, self.too_late = set(), set()
         self.damaged, self.accepted = set(), set()
 
     def written(self, process, append):
@@ -81,10 +81,6 @@ class Oracle:
         kind = record["t"]
         if kind == "cancel":
             self.cancelled.add(run)
-        elif kind == "began":
-            self.cut_children.discard(run)
-        elif kind == "ended" and record.get("cut"):
-            self.cut_children.add(run)
         elif kind == "started" and run in self.cancelled and not self.is_damaged(run):
             self.too_late.add((process, run, record["id"]))
         elif kind == "returned":
@@ -107,6 +103,11 @@ class Oracle:
         for asked in self.approvals.values():
             if asked.run == run and (asked.used_up_at or 0) >= length:
                 asked.used_up_at = None
+
+    def is_cut_short(self, run):
+        """Whether its parent ended its last attempt. A power cut may have brought that line back to the end."""
+        brackets = [line for line in self.disk.lines[f"run/{run}"] if b'"t":"began"' in line or b'"t":"ended"' in line]
+        return bool(brackets) and b'"cut":true' in brackets[-1]
 
     def is_damaged(self, run):
         return f"run/{run}" in self.damaged

@@ -84,7 +84,7 @@ class World:
 
     def runs_to_finish(self):
         """Not a child that its parent has cut short, or gone on without."""
-        return [run for run in self.disk.runs() if run not in self.oracle.cut_children]
+        return [run for run in self.disk.runs() if not self.oracle.is_cut_short(run)]
 
     def _host(self):
         """A new process or, now and then, a new thread in one that is busy."""

@@ -71,6 +71,7 @@ class World(world.World):
         """Nor a run whose fork or prune must first be asked for again."""
         oracle = self.oracle
         damaged_forks = {run for run in self.disk.runs() if "~" in run and oracle.is_damaged(run)}
+        damaged_forks |= {run for run in self.disk.runs() if any(each.startswith(f"{run}/") for each in damaged_forks)}
         left = oracle.pruned | self.unfinished_forks | damaged_forks
         return [run for run in super().runs_to_finish() if run not in left]
 
