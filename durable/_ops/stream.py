@@ -273,6 +273,7 @@ def as_async_generator(begin: Callable[[], Rule]) -> AsyncGenerator[Any, Any]:
             except BaseException:
                 reading.end()
                 await _advance(rule, _LeftEarly())
+                item.call.io.deliver()  # A cancellation may have come while the close was being written.
                 raise
 
     reading, generator = _Reading(), generate()

@@ -63,6 +63,7 @@ def test_no_seeded_schedule_of_concurrent_code_breaks_an_invariant():
         pytest.param(18067, id="a failed write that nobody was waiting for"),
         pytest.param(23365, id="a cancellation during the undos that does not come again"),
         pytest.param(64667, id="a new value in a replay that is ahead of its timeout"),
+        pytest.param(69193, id="a cancellation while a stream is being closed"),
     ],
 )
 def test_a_rare_schedule_of_concurrent_code_breaks_no_invariant(seed):
