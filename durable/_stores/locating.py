@@ -67,16 +67,22 @@ def relative_path(relative: str, url: str) -> str:
 
 
 def note_relative(relative: str, path: str) -> None:
-    """Note where a relative path has led. This comes before the journal is made, so that no crash leaves it unnoted."""
+    """Note where a relative path has led. This comes before the journal is made, so that no crash leaves it unnoted.
+
+    A folder outside the project, such as a test's or a job's scratch folder, was chosen to keep its files apart.
+    """
     root, relative = _up_to_project()[-1], os.path.normpath(relative)
     notes = _notes_of(relative)
     noted = _noted(root, notes)
     # Every start looks in the root.
-    if path in noted or (path == os.path.realpath(root / relative) and not noted):
+    if (
+        path in noted
+        or not Path(path).is_relative_to(root)
+        or (path == os.path.realpath(root / relative) and not noted)
+    ):
         return
     try:
-        # A path inside the project is noted from its root, so that the project can be moved or copied.
-        _note(root / notes, os.path.relpath(path, root) if Path(path).is_relative_to(root) else path)
+        _note(root / notes, os.path.relpath(path, root))  # So that the project can be moved or copied.
     except OSError as error:
         if not os.path.isfile(path):
             raise StoreError(

@@ -159,6 +159,12 @@ def test_a_relative_url_has_one_journal_wherever_it_was_first_used(run, tmp_path
 
 
 def test_a_relative_url_makes_no_journal_that_another_start_could_not_find(run, tmp_path):
-    (tmp_path / "shop/jobs/.durable").touch()
-    assert "absolute path" in run("third", "by_url()").sent
+    (tmp_path / "shop/.git").mkdir()
+    (tmp_path / "shop/.durable").touch()
+    assert "absolute path" in run("shop/docs", "by_url()").sent
     assert not journals(tmp_path)
+
+
+def test_folders_outside_the_project_keep_their_relative_journals_apart_and_leave_nothing_in_it(run, tmp_path):
+    assert [run(folder, "by_url()").sent for folder in ("elsewhere", "third", "third")] == [1, 1, 0]
+    assert not list((tmp_path / "shop").rglob(".durable"))
