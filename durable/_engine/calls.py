@@ -382,4 +382,5 @@ class Call(Ticket):
         frame = self.frame
         scopes = (outer.call for outer in frame.outward() if outer.outer_body is frame.body)
         in_a_branch = not self.ordered or any(scope and not scope.ordered for scope in scopes)
-        frame.trail.append(Given((frame.lane.id, self.id), frame.lane, in_a_branch, error, record, position))
+        since = self.io.first_cancelled_at or host.monotonic()
+        frame.trail.append(Given((frame.lane.id, self.id), frame.lane, in_a_branch, error, record, position, since))

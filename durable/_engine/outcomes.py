@@ -129,7 +129,9 @@ async def replay_in(turn: Turn | None, call: Call, past: Past) -> Any:
 async def _be_cut_again(turn: Turn | None, call: Call, past: Past, record: Failed) -> Any:
     scheduler, first_retry = call.attempt.scheduler, call.attempt.history.first_retry
     # A timeout may have begun long before the call. A failure that is being tried again may not cut it at all.
-    waited = record.took / 1e6 if first_retry is not None and first_retry < past.position else record.waited
+    waited = record.waited
+    if first_retry is not None and first_retry < past.position:
+        waited = min(waited, record.took / 1e6)
     try:
         await scheduler.wait_to_be_cut(call, turn, waited * 1.5 + 2, record.times)
         if call.io.cancelled and turn and not record.unstarted:

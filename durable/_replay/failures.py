@@ -7,6 +7,7 @@ is never reopened on a guess, since the path that it opens could repeat that eff
 
 from __future__ import annotations
 
+import math
 from asyncio import CancelledError
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
@@ -38,6 +39,8 @@ class Given(NamedTuple):
     error: BaseException
     record: Failed
     position: int
+    since: float
+    """When it was given or, for a cut, when the cancellation came. An effect holds one back until it has finished."""
 
 
 Trail = list[Made | Given]
@@ -51,7 +54,7 @@ def unwound(trail: Trail, body: Lane, error: BaseException, history: History, no
     went_past = max((past.made_after for past in body.unasked() if not past.reopened), default=-1)
     unwinding = _Unwinding(list(trail), went_past, history)
     ending, cleaning_up = unwinding.causes(error)
-    ending |= unwinding.at_the_end(error, cleaning_up | unwinding.consequences(ending))
+    ending |= unwinding.at_the_end(error, ending, cleaning_up | unwinding.consequences(ending))
     superseded = [unwinding.made[place] for place in sorted(cleaning_up | unwinding.consequences(ending))]
 
     # A loop that collects its errors goes on with other work. If that had effects, forgetting it could repeat them.
@@ -97,9 +100,10 @@ class _Unwinding:
                 ending.add(place)
         return ending, {place for place, call in self.made.items() if id(call.handling) in stated}
 
-    def at_the_end(self, error: BaseException, superseded: set[int]) -> set[int]:
+    def at_the_end(self, error: BaseException, causes: set[int], superseded: set[int]) -> set[int]:
         """Cut calls, closed streams and siblings' failures. These are in no chain, so only a later call passes one."""
         found = set()
+        began = min((self.given[place].since for place in causes), default=-math.inf)
         for place, each in reversed(list(enumerate(self._trail))):
             if isinstance(each, Made):
                 is_unwinding = isinstance(each.handling, CancelledError | GeneratorExit)
@@ -108,6 +112,8 @@ class _Unwinding:
                     break
             elif each.position <= self._went_past:
                 break
+            elif each.record.how == "cancelled" and each.since < began:
+                continue  # Something earlier cut it, and will again.
             elif each.record.how != "raised" or (each.in_a_branch and isinstance(error, Exception)):
                 found.add(place)
         return found

@@ -48,6 +48,7 @@ class Driver:
     cancelled: asyncio.CancelledError | None = None
     """A cancellation that has arrived, and is held back."""
     times_cancelled = 0
+    first_cancelled_at: float | None = None
 
     @property
     def can_wait(self) -> bool:
@@ -178,6 +179,7 @@ class AsyncDriver(Driver):
         except asyncio.CancelledError as error:
             self.cancelled = error
             self.times_cancelled += 1
+            self.first_cancelled_at = self.first_cancelled_at or host.monotonic()
 
 
 class _LoopWaker(Waker):

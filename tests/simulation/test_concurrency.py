@@ -64,6 +64,8 @@ def test_no_seeded_schedule_of_concurrent_code_breaks_an_invariant():
         pytest.param(23365, id="a cancellation during the undos that does not come again"),
         pytest.param(64667, id="a new value in a replay that is ahead of its timeout"),
         pytest.param(69193, id="a cancellation while a stream is being closed"),
+        pytest.param(33541, id="an effect that holds a cancellation back until after the run's failure"),
+        pytest.param(71441, id="a jump of the clock under a call that is then cut"),
     ],
 )
 def test_a_rare_schedule_of_concurrent_code_breaks_no_invariant(seed):

@@ -79,8 +79,8 @@ class Oracle(oracle.Oracle):
             # A block that has failed gives its own error to the tasks that it left behind.
             if not any(is_within(slot.split()[0], block) for block in self.abandoned[run]):
                 self.require_same(run, slot, failure)
-                if status == "failed" and self._ended_a_branch(run, slot.split()[0]):
-                    self.seen[run].pop(slot, None)
+            if status == "failed" and self._ended_a_branch(run, slot.split()[0]):
+                self.seen[run].pop(slot, None)
 
     def _ended_a_branch(self, run, slot):
         """With no call after a failure, the kit cannot see that it was caught, and tries it again with the run."""

@@ -72,7 +72,8 @@ class World(world.World):
         oracle = self.oracle
         damaged_forks = {run for run in self.disk.runs() if "~" in run and oracle.is_damaged(run)}
         damaged_forks |= {run for run in self.disk.runs() if any(each.startswith(f"{run}/") for each in damaged_forks)}
-        left = oracle.pruned | self.unfinished_forks | damaged_forks
+        pruned = {run for run in self.disk.runs() if f"pruned/{run}" in self.disk.lines}  # Even by a torn line.
+        left = pruned | self.unfinished_forks | damaged_forks
         return [run for run in super().runs_to_finish() if run not in left]
 
     # What programs and bodies use
