@@ -178,8 +178,7 @@ class Call(Ticket):
         if stops.fault or (frame.stopped and self.ordered):
             raise self.stop()
         self.optional = self.is_late or bool(frame.call and frame.call.optional and frame.outer_body)
-        is_inside_a_call = frame.body.call in self.attempt.scheduler.room.live
-        if not (stops.stopping or is_inside_a_call) and any(outer.ended for outer in frame.outward()):
+        if not stops.stopping and self.is_left_over:
             log.warning("%s was refused: the run has ended, and had not waited for this thread or task", self)
             raise Stop(f"Run {self.attempt.run_id!r} has ended. Let this exception pass.")
 
@@ -244,6 +243,12 @@ class Call(Ticket):
         """Whether the run is stopping, and this is no part of a call that is being let finish."""
         body = self.frame.body
         return self.attempt.stops.stopping and (body.stopped or body.call is None)
+
+    @property
+    def is_left_over(self) -> bool:
+        """Whether the run's own code has ended, and this is no part of a call in flight."""
+        is_inside_a_call = self.frame.body.call in self.attempt.scheduler.room.live
+        return not is_inside_a_call and any(outer.ended for outer in self.frame.outward())
 
     @property
     def in_a_branch(self) -> bool:

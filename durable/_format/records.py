@@ -256,6 +256,8 @@ class Compensating(HostRecord, tag="compensating", kw_only=True):
     effects: list[Touched]
     at_end: bool = False
     """It had been abandoned, so they are undone at the run's end and not at the block's."""
+    timed_out: bool = False
+    """A `durable.timeout` cut it."""
 
 
 class Abandoned(Record, tag="abandoned", kw_only=True):

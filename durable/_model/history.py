@@ -77,6 +77,9 @@ class History:
         """The position of each abandoned block and cut stream, until the run makes another call."""
         self._cut_streams: set[Ref] = set()
         self._after_failures: list[range] = []
+        self._began_a_retry: set[str] = set()
+        """The calls that a later attempt made before its first outcome, which their positions do not show."""
+        self._reopened_in_lane: dict[str, dict[str, None]] = {}
         self._first_old_wait: int | None = None
         self.last_call = ""
         self.after_loss: set[str] = set()
@@ -95,7 +98,10 @@ class History:
 
     def apply(self, record: Record, line: bytes | None = None) -> None:
         if isinstance(record, CallRecord):
+            is_new = self.has_reopened and record.id not in self.scopes.get(record.scope, ())
             self._call(record, line)
+            if is_new:
+                self._note_after_reopening(record)
             self.outcomes += type(record) is not Started
         elif isinstance(record, Chunk):
             self.outcomes += 1
@@ -147,7 +153,8 @@ class History:
 
     def follows_a_failure(self, past: Past) -> bool:
         """Whether it was recorded between a failure and the end of the attempt that the failure ended."""
-        return any(past.recorded_after in positions for positions in self._after_failures)
+        is_within = any(past.recorded_after in positions for positions in self._after_failures)
+        return is_within and past.id not in self._began_a_retry
 
     def is_left_behind(self, started: Started) -> bool:
         """Whether the run has gone on without this call's result, or that of a call around it."""
@@ -221,6 +228,17 @@ class History:
             self._note_keyless(past.started, record)
         if call in self.disowned:  # It was in flight when it was disowned.
             self._let_go((record.scope, call))
+
+    def _note_after_reopening(self, first: CallRecord) -> None:
+        """A new call may be the correction of a reopened one, which must then never run in front of it."""
+        if self._after_failures and self.outcomes in self._after_failures[-1]:
+            self._began_a_retry.add(first.id)
+        scope, waiting = self.scopes[first.scope], self._reopened_in_lane.get(first.scope, {})
+        for call in () if first.unordered else list(waiting):
+            if call in scope and unpacked(scope[call]).reopened:
+                scope[call] = scope.pop(call)
+            else:
+                del waiting[call]
 
     def _let_go(self, ref: Ref) -> None:
         """A disowned step is made again. One that holds an effect stays required, so that the effect is not."""
@@ -335,6 +353,8 @@ class History:
         for started in self._finished_keyless(past.id):  # These will be replayed, and not asked for again.
             self.keyless.discard(started.key)
         self.has_reopened = True
+        if past.is_in_lane:
+            self._reopened_in_lane.setdefault(past.latest.scope, {})[past.id] = None
         return calls.reopened(past)
 
     def _forget(self, call: str) -> None:

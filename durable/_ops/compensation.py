@@ -25,6 +25,10 @@ from durable._scheduler.stops import Stop
 from durable._scheduler.tickets import Bystander
 
 
+class _FailedLate(dict[str, Exception]):
+    """The errors of the blocks that failed in a leftover task, after the run's own code had ended."""
+
+
 class Block:
     def __enter__(self) -> None:
         outer = context.required("durable.compensating")
@@ -35,7 +39,9 @@ class Block:
         self._has_timed_out = deadlines.watch_for_firing()
         assert frame.call
         self._call = frame.call
-        if record := frame.attempt.history.compensating.get(frame.lane.id):
+        record = frame.attempt.history.compensating.get(frame.lane.id)
+        # A block that a timeout cut is cut again, so its failure must not come out any sooner.
+        if record and not (record.timed_out and deadlines.recorded_cut(caller())):
             frame.failure = frame.call.decode(record.error, "error")
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
@@ -52,9 +58,15 @@ class Block:
     async def _end(self, io: Driver, error: BaseException | None) -> None:
         frame, attempt = self._frame, self._frame.attempt
         self._scope.close()
-        if attempt.stops.stopping or attempt.closed or isinstance(error, Stop | KeyboardInterrupt | SystemExit):
+        if attempt.stops.stopping or attempt.closed or isinstance(error, KeyboardInterrupt | SystemExit):
             return  # A suspension, a fault or an interruption is not a failure.
-        if isinstance(error, CancelledError) and self._has_timed_out():
+        if error and self._call.is_left_over and not isinstance(error, GeneratorExit):
+            if isinstance(error, Exception):
+                attempt.state(_FailedLate)[self._call.id] = error
+            self._abandon()  # It can make no more calls, so its undos are for the end of the run.
+        elif isinstance(error, Stop):
+            return
+        elif isinstance(error, CancelledError) and self._has_timed_out():
             await self._fail(io, TimeoutError(f"A compensating block in run {attempt.run_id!r} timed out."))
         elif isinstance(error, Exception):
             await self._fail(io, error)
@@ -77,6 +89,7 @@ class Block:
         await attempt.scheduler.wait_for_calls(waiter, inside=call)
         record = attempt.history.compensating.get(call.id)
         effects, children = _left_by(attempt, call.id, list(call.touched or ()))
+        timed_out = self._has_timed_out()
         if record is None and not await self._has_work(io, effects, children):
             return
         frame.lane.closed = True
@@ -88,7 +101,7 @@ class Block:
             if record is None:
                 await undoing.require_decided()
                 effects += await undoing.stop_children(children)
-                record = await undoing.seal(call.id, error, effects)
+                record = await undoing.seal(call.id, error, effects, timed_out=timed_out)
             await undoing.undo_all(record)
 
     async def _has_work(self, io: Driver, effects: list[Touched], children: list[str]) -> bool:
@@ -105,7 +118,8 @@ class Block:
     def _abandon(self) -> None:
         call, attempt = self._call, self._frame.attempt
         effects, children = _left_by(attempt, call.id, list(call.touched or ()))
-        is_new = attempt.lease and call.id not in attempt.history.abandoned
+        history = attempt.history
+        is_new = attempt.lease and call.id not in history.abandoned and call.id not in history.compensating
         if is_new and (children or any(effect.undoable for effect in effects)):
             attempt.post(Abandoned(at=attempt.now(), id=call.id, effects=effects))
             attempt.writer.send()
@@ -123,8 +137,10 @@ async def finish_undos(io: Driver, root: Frame, error: BaseException | None) -> 
     """A run never ends with undos outstanding, whatever took it past them."""
     attempt = root.attempt
     # Trying a failed run again carries on the blocks that its failure cancelled.
-    is_final, history = isinstance(error, TimeoutError | None), attempt.history
-    abandoned = [block for block in history.abandoned.values() if is_final or block.id in history.gone_past]
+    is_final, history, failed = isinstance(error, TimeoutError | None), attempt.history, attempt.state(_FailedLate)
+    abandoned = [
+        block for block in history.abandoned.values() if is_final or block.id in history.gone_past or block.id in failed
+    ]
     begun = [each for each in attempt.history.compensating.values() if each.id not in attempt.state(undo.SeenThrough)]
     for record in begun:
         if any([await attempt.writer.ask(io, undo.is_owed, attempt, each) for each in record.effects]):
@@ -135,7 +151,7 @@ async def finish_undos(io: Driver, root: Frame, error: BaseException | None) -> 
         effects, children = _left_by(attempt, block.id, block.effects)
         with _at_the_end(io, root, block.id) as undoing:
             effects += await undoing.stop_children(children)
-            await undoing.undo_all(await undoing.seal(block.id, cancelled, effects))
+            await undoing.undo_all(await undoing.seal(block.id, failed.get(block.id, cancelled), effects))
 
 
 def _at_the_end(io: Driver, root: Frame, block: str) -> Undoing:

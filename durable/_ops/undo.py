@@ -92,13 +92,20 @@ class Undoing:
         live.require_place(self.call)
         await self._whatever_cancels(partial(live.pass_barrier, self.call, Risk.NAMED))
 
-    async def seal(self, block: str, error: BaseException, effects: list[Touched]) -> Compensating:
+    async def seal(
+        self, block: str, error: BaseException, effects: list[Touched], *, timed_out: bool = False
+    ) -> Compensating:
         """Make the block's failure final."""
         attempt = self._attempt
         self.call.require_no_fault()
         stored = outcomes.stored_error(error, "A block")
         record = Compensating(
-            at=attempt.now(), id=block, error=stored, effects=list(dict.fromkeys(effects)), at_end=self._optional
+            at=attempt.now(),
+            id=block,
+            error=stored,
+            effects=list(dict.fromkeys(effects)),
+            at_end=self._optional,
+            timed_out=timed_out,
         )
         self.call.post(self.call.record(Started, label=self.call.label))
         await attempt.write(self._io, record)

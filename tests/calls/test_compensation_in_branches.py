@@ -1,7 +1,7 @@
 """A block that fails leaves nothing booked, whatever its tasks, children and timeouts were doing."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import pytest
 
@@ -176,3 +176,23 @@ def test_undos_that_the_code_has_gone_past_are_finished_before_the_run_ends(jour
         book("flight"), book("hotel")
         raise LookupError
     assert undone == [] and journal.info("r").status == "suspended"
+
+
+@pytest.mark.parametrize("run_fails", [False, True])
+def test_a_leftover_block_that_cannot_finish_is_undone_at_the_end_of_the_run(journal, book, booked, run_fails):
+    async def leftover():
+        with durable.scope("leftover"):
+            async with compensating():
+                await book("flight")
+                await think(0.2, fails=run_fails)
+                await book("hotel")
+
+    async def body():
+        tasks.append(asyncio.ensure_future(leftover()))
+        await think(0.1, fails=run_fails)
+
+    tasks = []
+    with pytest.raises(LookupError) if run_fails else nullcontext():
+        run(journal, body)
+    assert booked == set()
+    assert [effect.state for effect in journal.effects() if effect.key == "flight"] == ["undone"]

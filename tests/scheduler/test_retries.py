@@ -71,3 +71,26 @@ def test_a_fork_goes_on_from_a_point_where_a_timer_was_open(rig, company):
     rig.journal.resume("fork")
     assert rig.journal.info("fork").status == "succeeded"
     assert rig.ran == ["ask", "write", "write"]
+
+
+@pytest.mark.parametrize("in_a_task", [False, True])
+def test_a_failed_effect_does_not_run_once_its_correction_has(rig, monkeypatch, in_a_task):
+    monkeypatch.setattr("durable._scheduler.scheduler.STALL", 0.1)
+
+    @side_effect(key="pay:{amount}", not_applied=ConnectionError)
+    async def pay(amount):
+        if is_down:
+            raise ConnectionError
+        rig.did.append(amount)
+
+    async def body(amount):
+        await (asyncio.ensure_future(pay(amount)) if in_a_task else pay(amount))
+
+    is_down = True
+    with pytest.raises(ConnectionError):
+        rig.run(lambda: body(250))
+    is_down = False
+    rig.interrupt_after(lambda: body(200))
+    with pytest.raises(durable.Diverged):
+        rig.run(lambda: body(250))
+    assert rig.did == [200]

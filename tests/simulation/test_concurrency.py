@@ -66,6 +66,9 @@ def test_no_seeded_schedule_of_concurrent_code_breaks_an_invariant():
         pytest.param(69193, id="a cancellation while a stream is being closed"),
         pytest.param(33541, id="an effect that holds a cancellation back until after the run's failure"),
         pytest.param(71441, id="a jump of the clock under a call that is then cut"),
+        pytest.param(34821, id="threads whose race goes back to a call that was corrected"),
+        pytest.param(34673, id="a block that fails after its run has"),
+        pytest.param(35662, id="a death among the undos of a block that timed out"),
     ],
 )
 def test_a_rare_schedule_of_concurrent_code_breaks_no_invariant(seed):
