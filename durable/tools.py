@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import json
 import warnings
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
@@ -23,6 +22,7 @@ from durable import (
     scope,
     side_effect,
 )
+from durable._declare.signatures import signature
 
 __all__ = ["Rules", "ToolResult", "Toolbox", "warn_outside_run"]
 
@@ -78,7 +78,7 @@ class _Defaults:
     @classmethod
     def of(cls, function: Any) -> _Defaults:
         try:
-            parameters = inspect.signature(function).parameters.values()
+            parameters = signature(function).parameters.values()
         except (TypeError, ValueError):
             return cls()
         values = {each.name: each.default for each in parameters if each.default is not each.empty}

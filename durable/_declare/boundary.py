@@ -11,7 +11,7 @@ from durable._declare.parameters import Parameters
 from durable._declare.retry import Errors, Retry, error_classes
 from durable._declare.templates import Callback, Template, Text, immediate
 from durable._errors import UsageError
-from durable._format.classes import module_of
+from durable._format.classes import full_module_of, module_of
 from durable._format.durations import Duration, seconds
 from durable._journal import names
 from durable._model.calls import STEP_KINDS
@@ -103,6 +103,8 @@ class Boundary:
         self.retry = options.retry
         self.module = "" if options.name else module_of(function)
         """A standing grant is bound to this too, unless the name was chosen."""
+        if self.module and self.gate and self.gate.standing:
+            self.module = full_module_of(function)
         self.home = namesakes.home_of(function) if self.effect and not options.name else ""
         """The module that its claims name, to tell it from a namesake."""
         self.kind = "effect" if self.effect else options.kind or ("tool" if self.gate else "step")

@@ -21,6 +21,7 @@ from typing import Any
 from uuid import UUID
 
 from durable._declare.layers import below, closure_of, layers
+from durable._declare.signatures import signature
 from durable._errors import NotRecordable
 from durable._format import identity
 from durable._format.classes import module_of
@@ -58,7 +59,7 @@ class Captured:
         self._early_fields = set(_fields(self._objects.get("self")))
         self._late_fields: dict[str, str] | None = None
         if not is_named and _is_lambda(self._body):
-            self.at_decoration |= _digests({f"{_LAMBDA} {_PYTHON}": _instructions(self._body.__code__)})
+            self.at_decoration |= short_digests({f"{_LAMBDA} {_PYTHON}": _instructions(self._body.__code__)})
 
     def __contains__(self, name: str) -> bool:
         return name in self._closed_over or name in self._supplied
@@ -73,20 +74,20 @@ class Captured:
         if self._late_fields is None:
             fields, naming = _fields(self._objects.get("self")), _Naming(self._body)
             late = sorted(fields.keys() - self._early_fields)
-            self._late_fields = _digests({f"self .{name}": naming.part(fields[name]) for name in late})
+            self._late_fields = short_digests({f"self .{name}": naming.part(fields[name]) for name in late})
         ids = {name: found for name, value in self._objects.items() if (found := _id_if_any(value)) is not None}
         entries = self.at_decoration | self._late_fields
         # An id says all that there is to say of its object.
         others = {name: digest for name, digest in entries.items() if name.partition(" ")[0] not in ids}
-        return others | _digests({f"{name} id": found for name, found in ids.items()})
+        return others | short_digests({f"{name} id": found for name, found in ids.items()})
 
     def _entries(self, name: str, value: object) -> dict[str, str]:
         # What a partial supplies is an argument, so all of it counts if it can be digested.
-        if name in self._supplied and (whole := _digests({name: value})):
+        if name in self._supplied and (whole := short_digests({name: value})):
             return whole
         naming = _Naming(self._body)
         part = naming.part(value, is_self=name == "self")
-        return _digests({name: part, f"{name} {_PYTHON}": naming.lambdas or None})
+        return short_digests({name: part, f"{name} {_PYTHON}": naming.lambdas or None})
 
 
 def differing(recorded: Mapping[str, str], now: Mapping[str, str]) -> str:
@@ -101,7 +102,7 @@ def remedy(name: str) -> str:
     return f"If that value makes no difference, pass ignore={name!r}."
 
 
-def _digests(parts: Mapping[str, object]) -> dict[str, str]:
+def short_digests(parts: Mapping[str, object]) -> dict[str, str]:
     digests = {}
     for name, part in parts.items():
         with suppress(NotRecordable):
@@ -117,7 +118,7 @@ def _supplied_by(layer: partial[Any]) -> dict[str, Any]:
         function, args = layer.func.__func__, (layer.func.__self__, *args)
     supplied: dict[str, Any] = {}
     with suppress(TypeError, ValueError):
-        supplied = inspect.signature(function).bind_partial(*args).arguments
+        supplied = signature(function).bind_partial(*args).arguments
     return supplied | {name: value for name, value in layer.keywords.items() if _has_id(value)}
 
 

@@ -6,12 +6,14 @@ import inspect
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import lru_cache
+from types import NoneType
 from typing import Any, NamedTuple
 
 from durable._declare import forwarding
 from durable._declare.captured import Captured, durable_id
 from durable._declare.forwarding import Positions
 from durable._declare.layers import layers
+from durable._declare.signatures import signature
 from durable._errors import NotRecordable, UsageError
 from durable._format import identity
 
@@ -36,7 +38,7 @@ class Parameters:
         self.name = name
         self.function = function
         bound = inspect.ismethod(function)
-        self.signature = inspect.signature(function.__func__ if inspect.ismethod(function) else function)
+        self.signature = signature(function.__func__ if inspect.ismethod(function) else function)
         self.all = dict(self.signature.parameters)
         self.rest = next((each.name for each in self.all.values() if each.kind is _Kind.VAR_KEYWORD), None)
         first = next(iter(self.all), None)
@@ -59,6 +61,11 @@ class Parameters:
         self._defaults: Values = dict(getattr(function, "__kwdefaults__", None) or {}) if self.rest else {}
         self._defaults |= {name: each.default for name, each in self.all.items() if each.default is not each.empty}
         self._defaults |= {self._variadic: ()} if self._variadic else {}
+        self._may_be_opaque = {
+            name
+            for name, each in self.all.items()
+            if each.default is not each.empty and type(each.default) not in (NoneType, bool, int, float, str)
+        }
         self.has_forms = bool(self._defaults or self.receiver or self.closure)
         """Whether there is more to knowing a call again than its digests."""
 
@@ -160,16 +167,17 @@ class Parameters:
         for name, value in values.items():
             if name in self.ignored:
                 continue
+            if name in self._may_be_opaque and self.is_default(name, value) and not identity.counts_as_a_default(value):
+                continue  # An opaque default, such as a sentinel or a client, is as good as absent.
             try:
                 if name == self.receiver:
                     value = _known_as(value)
                 digests[name] = digest(value, name)
             except NotRecordable as error:
-                if not self.is_default(name, value):  # An opaque default, such as a sentinel, is as good as absent.
-                    raise NotRecordable(
-                        f"An argument of {self.name} cannot be digested: {error} If it does not affect the result, "
-                        f"list it in ignore=[{name!r}]."
-                    ) from None
+                raise NotRecordable(
+                    f"An argument of {self.name} cannot be digested: {error} If it does not affect the result, "
+                    f"list it in ignore=[{name!r}]."
+                ) from None
         return digests
 
     def is_default(self, name: str, value: object) -> bool:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
+from durable._declare.signatures import signature
 from durable._errors import UsageError
 
 _providers: dict[tuple[str, str | None], Callable[..., object]] = {}
@@ -29,5 +29,5 @@ def find(parameter: str, name: str) -> Callable[[dict[str, Any]], object] | None
     provider = _providers.get((parameter, name)) or _providers.get((parameter, None))
     if provider is None:
         return None
-    wanted = inspect.signature(provider).parameters
+    wanted = signature(provider).parameters
     return lambda known: provider(**{each: known[each] for each in wanted if each in known})

@@ -5,12 +5,15 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from string import Formatter
 from typing import Any
 from uuid import UUID
 
 from durable._declare.parameters import Parameters, Values
+from durable._declare.signatures import signature
 from durable._errors import UsageError
+from durable._format.objects import is_secret
 
 Template = str | Callable[..., object]
 _FORMATTER = Formatter()
@@ -28,13 +31,16 @@ class Callback:
         self.function = function
         self._parameters = parameters
         self._where = where
-        wanted = inspect.signature(function).parameters.values()
+        wanted = signature(function).parameters.values()
         self._takes_all = any(each.kind is each.VAR_KEYWORD for each in wanted)
         self._wanted = [each for each in wanted if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
         self.needs = [each.name for each in self._wanted if each.default is each.empty]
         for name in self.needs:
             if name not in extras:
                 parameters.require(name, where)
+
+    def takes(self, name: str) -> bool:
+        return self._takes_all or any(each.name == name for each in self._wanted)
 
     def __call__(self, values: Values, **extras: Any) -> Any:
         known = _known(self._parameters, values, extras)
@@ -84,6 +90,15 @@ class Text:
         known = _known(self._parameters, values, extras)
         return "".join([text + (self._field(known, *field) if field[0] else "") for text, *field in self._pieces])
 
+    def attributes(self, values: Values) -> dict[str, object]:
+        """What each placeholder such as `{order.total}` now stands for."""
+        known, found = _known(self._parameters, values, {}), {}
+        for _, field, _, _ in self._pieces:
+            if field and "." in field:
+                with suppress(Exception):  # Filling the template in is what reports this.
+                    found[field] = [_FORMATTER.get_field(field, (), known)[0]]
+        return dict(found)
+
     def _field(self, known: Mapping[str, Any], field: Any, spec: Any, conversion: Any) -> str:
         try:
             value = known[field] if field in known else _FORMATTER.get_field(field, (), known)[0]
@@ -92,6 +107,10 @@ class Text:
             raise UsageError(f"{self._where} cannot fill in {{{field}}}: {error!r:.200}.") from error
         if self._identifies and (value is None or not text.strip()):
             raise UsageError(f"{self._where} needs {{{field}}}, but that is {value!r:.80}. Pass a value for it.")
+        if self._identifies and type(value) is not str and is_secret(value.__class__):
+            raise UsageError(
+                f"{self._where} uses {{{field}}}, a secret. All secrets print alike, so use another value."
+            )
         if self._identifies and type(value) is not str and (isinstance(value, set | frozenset) or " at 0x" in text):
             raise UsageError(
                 f"{self._where} uses {{{field}}}, a {type(value).__name__} that prints differently in each process. "

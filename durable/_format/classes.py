@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -86,6 +87,19 @@ def module_of(thing: Any) -> str:
     return PurePath(getattr(script, "__file__", _SCRIPT)).stem
 
 
+def full_module_of(thing: Any) -> str:
+    """The same with the packages that its file lies in, which a script, or a module that it imports, does not name."""
+    name = module_of(thing)
+    file = _file_of(thing.__module__)
+    if "." in name or os.path.basename(file) != f"{name}.py":
+        return name
+    folder = os.path.dirname(file)
+    while os.path.basename(folder) and os.path.isfile(os.path.join(folder, "__init__.py")):
+        folder, package = os.path.split(folder)
+        name = f"{package}.{name}"
+    return name
+
+
 @lru_cache(4096)
 def reference(cls: type) -> str:
     """`module:qualname`, under the shortest package that exports the class, since inner modules move about."""
@@ -127,7 +141,15 @@ def _inside(module: str, qualname: str) -> type | None:
 
 def _in_script(module: str, qualname: str) -> type | None:
     found = _inside(_SCRIPT, qualname)
-    return found if found and found.__module__ == _SCRIPT and same_module(module_of(found), module) else None
+    if not (found and found.__module__ == _SCRIPT and same_module(module_of(found), module)):
+        return None
+    # The script `billing.py` and a loaded `payroll.billing` are one module only if they are one file.
+    return found if module not in sys.modules or _file_of(module) == _file_of(_SCRIPT) else None
+
+
+def _file_of(module: str) -> str:
+    file = getattr(sys.modules.get(module), "__file__", None)
+    return os.path.realpath(file) if file else ""
 
 
 def _elsewhere(module: str, qualname: str) -> Iterator[type]:

@@ -5,17 +5,33 @@ from __future__ import annotations
 from hashlib import sha256
 
 from durable._format.codec import refusal
-from durable._format.trees import Walk, is_bare, sorted_json
+from durable._format.pieces import sorted_json
+from durable._format.trees import Walk, is_bare
 
 _SHORT = 8
 
 
 def digest(value: object, what: str = "value") -> str:
     """128 bits of the SHA-256 of the value's canonical JSON."""
+    if is_bare(value):
+        return sha256(sorted_json(value)).hexdigest()[:32]
+    hasher = sha256()
     try:
-        return sha256(sorted_json(value if is_bare(value) else Walk(canonical=True).tree(value))).hexdigest()[:32]
+        Walk(canonical=True).hash_into(hasher, value)
     except Exception as error:
         raise refusal(what, error) from error
+    return hasher.hexdigest()[:32]
+
+
+def counts_as_a_default(value: object) -> bool:
+    """Format 1 left out of a call's id any default that it could not digest, such as a client, and ids never change."""
+    walk = Walk(canonical=True)
+    walk.later_kinds = False
+    try:
+        walk.tree(value)
+    except Exception:
+        return False
+    return True
 
 
 def combined(digests: dict[str, str]) -> str:

@@ -9,10 +9,10 @@ from __future__ import annotations
 from hashlib import sha256
 from typing import Any
 
+from durable._errors import NotRecordable
 from durable._format import identity
-from durable._format.classes import Refused
 from durable._format.objects import MODEL, kind_of
-from durable._format.trees import DEPTH_LIMIT, Walk, sorted_json
+from durable._format.trees import DEPTH_LIMIT, Walk
 
 _SHORTEST = 4
 _OPENING = 2
@@ -53,13 +53,13 @@ class _Model:
 class _Other:
     """Anything else is simply walked again."""
 
-    __slots__ = ("text",)
+    __slots__ = ("digest",)
 
     def __init__(self, value: object) -> None:
-        self.text = sorted_json(Walk(canonical=True).tree(value))
+        self.digest = identity.digest(value)
 
     def __eq__(self, other: object) -> bool:
-        return self.text == _Other(other).text
+        return self.digest == identity.digest(other)
 
 
 def _snapshot(value: Any, depth: int = 0) -> object:
@@ -76,7 +76,7 @@ def _snapshot(value: Any, depth: int = 0) -> object:
         if kind_of(value.__class__) is MODEL:
             try:
                 return _Model(value, depth + 1)
-            except Refused:  # Part of its state is no part of its digest.
+            except NotRecordable:  # Part of its state is no part of its digest.
                 pass
     return _Other(value)
 
@@ -96,7 +96,8 @@ class _Conversation:
         walk = Walk(canonical=True)
         for item in value[len(items) :]:
             longer = hashes[-1].copy()
-            longer.update(b"," * bool(items) + sorted_json(walk.tree(item, 1)))
+            longer.update(b"," * bool(items))
+            walk.hash_into(longer, item, 1)
             items.append(_snapshot(item))
             hashes.append(longer)
         closed = hashes[-1].copy()

@@ -352,6 +352,9 @@ class Parked(HostRecord, tag="parked", kw_only=True):
     module: str = ""
     accepts: dict[str, list[str]] = {}
     """The JSON types that each annotated parameter takes, to check an amendment without the code."""
+    captured: dict[str, str] = {}
+    shown: dict[str, str] = {}
+    """A short digest of each attribute that the summary names, such as `order.total`."""
 
 
 class Notified(Record, tag="notified", kw_only=True):

@@ -6,7 +6,6 @@ before a use, and stops it, or after. Gates and listings both read a grant here,
 
 from __future__ import annotations
 
-from durable._format.classes import same_module
 from durable._format.lines import Damage, whole
 from durable._format.records import Granted, Record, Revoked, Spent
 from durable._journal import names
@@ -41,7 +40,7 @@ class Standing:
 
     def covers(self, name: str, module: str, scope: str) -> bool:
         granted = self.granted
-        return bool(granted and (granted.name, granted.scope) == (name, scope) and same_module(granted.module, module))
+        return bool(granted and (granted.name, granted.module, granted.scope) == (name, module, scope))
 
     def refresh(self) -> Standing:
         if self.stream.position == 0 and self._read_the_ends():

@@ -6,6 +6,7 @@ spent before the body runs. A call that was parked stays parked, however its gat
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,10 +23,13 @@ from durable._journal import names
 from durable._journal.approvals import Request
 from durable._journal.backend import Backend
 from durable._journal.views import notify
-from durable._ops import claims, effect
+from durable._ops import approved, claims, effect
+from durable._ops.approved import Outdated
 from durable._ops.terms import Terms
 
 _INTERRUPTED = "It was approved before, and was interrupted while it ran, so it may have happened."
+_BEGUN = "It had begun to run."
+_NOTICE = re.compile(r"It was approved before, .*?\.(?= |$)")
 
 
 @dataclass(frozen=True)
@@ -44,11 +48,18 @@ async def admit(call: Call, terms: Terms) -> Go[Terms] | Park | Refuse:
     if request and _is_used_up(call, terms, request):
         notice = _INTERRUPTED if request.spent and _was_interrupted(call, terms) else ""
         request = None
+    return await _admit(call, terms, request, notice, was_parked=bool(was_parked))
+
+
+async def _admit(
+    call: Call, terms: Terms, request: Request | None, notice: str, *, was_parked: bool
+) -> Go[Terms] | Park | Refuse:
+    is_new = request is None
     if request is None and (denial := await _earlier_denial(call, terms)):
         call.post(terms.as_record(call))
         return Refuse(denial)
     if request is None or request.decided is None:
-        unasked = await _without_asking(call, terms, is_parked=request is not None, was_parked=bool(was_parked))
+        unasked = await _without_asking(call, terms, is_parked=request is not None, was_parked=was_parked)
         if unasked:
             return Go(unasked)
         request = await _ask(call, terms, request, notice)
@@ -56,7 +67,14 @@ async def admit(call: Call, terms: Terms) -> Go[Terms] | Park | Refuse:
         return Park(_pending(call, request), Wait("approval", request.id))
     if request.decided.verdict != "approved":
         return Refuse(_denial(call, request.id, request.decided))
-    return Go(await _spend(call, terms, request, request.decided))
+    covered = _covered(call, terms, request)
+    if not isinstance(covered, Outdated):
+        return Go(await _spend(call, covered, request, request.decided))
+    if is_new:  # Asking once more would never end.
+        raise call.diverge(f"{covered.name!r}, which the approval of {call.name} covers, changes each time it is read")
+    is_in_doubt = request.spent and not terms.invocation.boundary.effect
+    notice = f"{covered} {_BEGUN}" if is_in_doubt else str(covered)
+    return await _admit(call, terms, None, notice, was_parked=True)
 
 
 def _read(backend: Backend, approval_id: str) -> Request:
@@ -187,14 +205,16 @@ def _parked(call: Call, terms: Terms, notice: str) -> Parked:
         standing=_standing_scope(call, terms, gate),
         module=boundary.module,
         accepts=amendments.accepted_types(parameters, call.digests),
+        captured=parameters.captured,
+        shown=approved.shown(call, terms),
     )
 
 
 def _pending(call: Call, request: Request) -> ApprovalPending:
-    approval_id, is_again = request.id, bool(request.parked and request.parked.summary.startswith(_INTERRUPTED))
+    approval_id, notice = request.id, _NOTICE.match(request.parked.summary if request.parked else "")
     error = ApprovalPending(
         f"{call} waits for a person. Decide with: durable approve {approval_id}, or durable deny {approval_id}. "
-        f"Then run it again.{f' {_INTERRUPTED}' * is_again}"
+        f"Then run it again.{f' {notice[0]}' if notice else ''}"
     )
     error.approval_ids = (approval_id,)
     return error
@@ -203,22 +223,30 @@ def _pending(call: Call, request: Request) -> ApprovalPending:
 # The decision
 
 
-async def _spend(call: Call, terms: Terms, request: Request, decided: Decided) -> Terms:
-    """An approved call is not new, so it goes even while a sibling that waits for weeks is stopping the run."""
-    attempt = call.attempt
+def _covered(call: Call, terms: Terms, request: Request) -> Terms | Outdated:
     call.require_no_fault()
     call.io.deliver()
-    mine = Spent(at=attempt.now(), run=attempt.run_id, call=call.id)
     parked = request.parked
-    is_for_this_call = parked and (parked.run, parked.call) == (mine.run, mine.call)
+    is_for_this_call = parked and (parked.run, parked.call) == (call.attempt.run_id, call.id)
     if not (parked and is_for_this_call and terms.is_recorded_as(parked.digest, parked.values)):
         raise call.diverge(f"the approval {request.id} was given for another call than this one to {call.name}")
     terms = replace(terms, approval=request.id)
+    terms.require_unchanged(call)  # From here on, digests are taken from the arguments as they are now.
+    return approved.as_approved(call, terms, parked)
+
+
+async def _spend(call: Call, terms: Terms, request: Request, decided: Decided) -> Terms:
+    """An approved call is not new, so it goes even while a sibling that waits for weeks is stopping the run."""
+    attempt, options = call.attempt, terms.invocation.boundary.effect
+    mine = Spent(at=attempt.now(), run=attempt.run_id, call=call.id)
     if decided.amended != NULL:
-        terms.require_unchanged(call)  # The amended digest is taken from the arguments as they are now.
         changes = call.decode(decided.amended, "amendment")
         terms = terms.amend(call, changes, decided.amended)
         _tell_the_frames(call, Amendment(call.name, changes))
+    if options and options.key:
+        with outside_the_run(call):  # Making the key may fill a cache in an argument, which is no change to it.
+            options.key(terms.invocation.values, run_id=attempt.opened.root)
+    terms = replace(terms, when_approved=terms.stored_now(call, {}))
     attempt.writer.require_lease()
     while request.spent is None:
         await call.ask(request.append, mine)

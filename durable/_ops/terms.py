@@ -11,7 +11,8 @@ from durable._declare.forms import Forms
 from durable._declare.invocation import Invocation
 from durable._declare.parameters import Values
 from durable._engine.calls import Call
-from durable._format import codec, identity
+from durable._errors import NotRecordable
+from durable._format import arguments, codec, identity
 from durable._format.records import Started
 from durable._journal.keys import Key
 from durable._model.repeats import Repeats
@@ -31,24 +32,32 @@ class Terms:
     grant: str = ""
     finished_key: Key | None = None
     """The effect has already happened, so the gate asked nobody. The call may only take this key's outcome."""
+    when_approved: Raw | None = None
+    """The arguments as they were when the approval was spent."""
 
     @classmethod
     def asked_for(cls, call: Call, invocation: Invocation) -> Terms:
         """Freeze the arguments, before a callback or the body can change one in place."""
         digest = identity.combined(call.digests)
         parameters = invocation.boundary.parameters
-        stored = call.encode(parameters.visible(invocation.values, call.digests), "arguments")
+        stored = _stored(call, invocation, call.digests, {})
         return cls(
             invocation, call.forms or Forms(parameters, invocation.values, call.digests), digest, stored, digest, stored
         )
 
     def amend(self, call: Call, changes: Values, raw: Raw) -> Terms:
+        return replace(self.with_values(call, changes), amended=raw)
+
+    def with_values(self, call: Call, changes: Values) -> Terms:
         invocation = self.invocation.changed(changes)
         parameters = invocation.boundary.parameters
         digests = parameters.digests(invocation.values)
-        stored = call.encode(parameters.visible(invocation.values, digests), "arguments")
+        stored = _stored(call, invocation, digests, {})
         forms, digest = Forms(parameters, invocation.values, digests), identity.combined(digests)
-        return replace(self, invocation=invocation, forms=forms, digest=digest, stored=stored, amended=raw)
+        return replace(self, invocation=invocation, forms=forms, digest=digest, stored=stored)
+
+    def stored_now(self, call: Call, secrets: arguments.Secrets) -> Raw:
+        return _stored(call, self.invocation, self.forms.digests, secrets)
 
     def is_recorded_as(self, digest: str, values: Raw) -> bool:
         """Whether a claim or an approval with this digest and these values is for these arguments."""
@@ -79,8 +88,18 @@ class Terms:
         """Another thread or task can change a list or a dict in place while the call waits."""
         if not (self.approval or self.grant):
             return
-        if identity.combined(self.invocation.boundary.parameters.digests(self.invocation.values)) != self.digest:
+        is_same = identity.combined(self.invocation.boundary.parameters.digests(self.invocation.values)) == self.digest
+        if is_same and self.when_approved and call.inner is None:  # An earlier try of the body may have filled a cache.
+            is_same = arguments.same(*map(codec.stored_tree, (self.when_approved, self.stored_now(call, {}))))
+        if not is_same:
             raise call.diverge(f"an argument of {call.name} was changed in place after the call was approved")
+
+
+def _stored(call: Call, invocation: Invocation, digests: dict[str, str], secrets: arguments.Secrets) -> Raw:
+    try:
+        return codec.encode(invocation.boundary.parameters.visible(invocation.values, digests), "arguments", secrets)
+    except NotRecordable as error:
+        raise NotRecordable(f"{call}: {error}") from error.__cause__
 
 
 def _in_form(record: Started, form: dict[str, str]) -> Started:

@@ -21,6 +21,7 @@ from durable._engine import cancelling, live, outcomes
 from durable._engine.attempt import Attempt
 from durable._engine.calls import Frame
 from durable._errors import DurableError, UsageError, Waiting
+from durable._format import arguments
 from durable._format.records import (
     CancelAsked,
     Compensating,
@@ -206,10 +207,12 @@ class Undoing:
         callback: Callback | None = getattr(candidates[0].effect, which, None) if len(candidates) == 1 else None
         if callback is None or key.claim is None:
             return None
-        stored: Values = self.call.decode(key.claim.values, "arguments")
-        values = candidates[0].parameters.defaults() | (seen.values if seen else {}) | stored
-        for name in callback.needs:
-            if name in candidates[0].parameters.all and name not in values:
+        raw, withheld = arguments.without_secrets(key.claim.values)
+        stored: Values = self.call.decode(raw, "arguments")
+        defaults = {name: item for name, item in candidates[0].parameters.defaults().items() if name not in withheld}
+        values = defaults | (seen.values if seen else {}) | stored
+        for name in (*callback.needs, *filter(callback.takes, withheld)):
+            if name in (*candidates[0].parameters.all, *withheld) and name not in values:
                 provider = providers.find(name, candidates[0].name)
                 if provider is None:
                     return None

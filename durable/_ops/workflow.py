@@ -20,7 +20,7 @@ from durable._engine.context import outside_the_run
 from durable._engine.plan import Plan
 from durable._engine.session import Session
 from durable._errors import NotFound, UsageError
-from durable._format import codec, identity
+from durable._format import arguments, codec, identity
 from durable._format.classes import module_of, same_module
 from durable._format.records import Input, Opened
 from durable._format.trees import describe
@@ -72,13 +72,14 @@ class Workflow:
     ) -> Plan:
         parameters, forms = self.parameters, self.forms(values)
         digests = forms.digests
-        stored = parameters.visible(values, digests)
+        what = f"In run {run_id!r}, the input of {self.name}"
+        raw, stored = arguments.for_a_workflow(parameters.visible(values, digests), what)
         receiver = values[parameters.receiver] if parameters.receiver else None
         recorded = Input(
             at=0.0,
             digest=identity.combined(digests),
             args=identity.shortened(digests),
-            values=codec.encode(stored, f"In run {run_id!r}, the input of {self.name}"),
+            values=raw,
             needs=[
                 name for name, value in values.items() if name not in stored and not parameters.is_default(name, value)
             ],
@@ -161,11 +162,22 @@ class Launch:
         # Inside the attempt, so that a provider which kills the process counts as a crash of the run.
         try:
             values |= await provided(io, attempt.run_id, self._makers)
+            self._require_same_secrets(attempt.run_id, values, recorded.args if recorded else {})
         except NeedsCaller as error:
             raise attempt.halt(error) from error
         is_bound = inspect.ismethod(self._function)
         args, kwargs = self.workflow.parameters.unbind(values, self.passed, skip_first=is_bound)
         return partial(self._function, *args, **kwargs)
+
+    def _require_same_secrets(self, run_id: str, values: Values, recorded: dict[str, str]) -> None:
+        """An argument that holds a secret is provided as an ignored one is, but its digest is on record."""
+        parameters = self.workflow.parameters
+        made = {name: values[name] for name in self._makers if name in recorded and name != parameters.receiver}
+        for name, digest in identity.shortened(parameters.digests(made)).items():
+            if digest != recorded[name]:
+                raise NeedsCaller(
+                    f"Run {run_id!r} stopped: the provider of {name!r} gave another value than the run began with."
+                )
 
 
 async def provided(io: Driver, run_id: str, makers: Mapping[str, Callable[[], object]]) -> Values:

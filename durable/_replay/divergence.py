@@ -44,8 +44,9 @@ def mismatch(name: str, kind: str, digests: dict[str, str], expected: Past, hist
     problem = f"{name} is now called with another value for {', '.join(map(repr, changed))}"
     if expected.reopened:
         return f"{problem}, which cannot be corrected while it holds an effect that may have happened (durable effects)"
+    problem += " (if the code is unchanged, that may rest on the order of a set, which differs in each process)"
     if kind in STEP_KINDS and may_drift(name, expected, history):
-        return f"{problem} (`durable resume --accept-drift` would keep its recorded result)"
+        return f"{problem}. `durable resume --accept-drift` would keep its recorded result"
     return problem
 
 

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from durable._declare.retry import Errors, error_classes
+from durable._declare.signatures import signature
 from durable._errors import UsageError
 from durable._format.durations import Duration, seconds
 from durable._scheduler.drivers import outside_loop
@@ -164,7 +165,7 @@ def _call(function: Callable[[], Any]) -> Any:
 
 def _takes_result(check: Callable[..., object]) -> bool:
     try:
-        inspect.signature(check).bind()
+        signature(check).bind()
     except TypeError:
         return True
     return False
