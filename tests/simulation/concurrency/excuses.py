@@ -29,6 +29,10 @@ class Excuses:
         refused = root_of(run) in self.with_identical_calls and "identical" in detail
         return refused or root_of(run) in self.reasons
 
+    def may_be_another_call(self, slot):
+        """An item that goes to another worker is in another scope, where its steps have no record."""
+        return "a delay decided who got an item" in self.reasons.get(root_of(slot), ())
+
     def add(self, slot, reason):
         if reason not in self.reasons[root_of(slot)]:
             self.world.scheduler.note("EXCUSE:", slot, reason)
@@ -54,6 +58,11 @@ class Excuses:
         """A delay in another branch holds a replay up, and a native timer does not wait for that."""
         if self._delays[self.world.scheduler.actor] and self._attempts[root_of(slot)] > 1:
             self.add(slot, "a native timeout fell in another branch's delay")
+
+    def left_tasks_behind(self, slot):
+        """In a retry they wait for the records queued behind the lock, since letting them go could change a winner."""
+        if any(op.kind == "semaphore" for op in self.world.ops_around(slot.rpartition(".")[0])):
+            self.add(slot, "a failure freed a lock while tasks that were started under it went on")
 
     def identical_calls(self, slot):
         self.with_identical_calls.add(root_of(slot))
