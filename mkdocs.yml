@@ -43,6 +43,7 @@ nav:
       - concepts.md
       - guarantees.md
   - Guides:
+      - values.md
       - concurrency.md
       - approvals.md
       - recovery.md

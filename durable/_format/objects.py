@@ -13,11 +13,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 import msgspec
 
 from durable._format import generics, state
 from durable._format.classes import Refused
+from durable._format.standard import key_of
 
 _ABSENT = object()
 _CACHED_HASH = "_attrs_cached_hash"
@@ -281,6 +283,7 @@ MODEL = Kind("model", _model, _canonical_model, _build_model)
 URL = Kind("url", str, str, lambda cls, data: cls(data))
 ATTRS = Kind("attrs", _attrs, _canonical_attrs, _build_attrs)
 STRUCT = Kind("struct", state.attributes, _canonical_struct, _build_struct)
+ZONE = Kind("zone", key_of, key_of, lambda cls, data: cls(data))
 SUBCLASS = Kind("subclass", _subclass, _subclass, _build_subclass)
 """Of a built-in type. Last of all, since a library may have a form of its own for one."""
 SINCE_FORMAT_1 = {kind.tag for kind in (ENUM, NAMED_TUPLE, DATACLASS, MODEL, URL)}
@@ -296,6 +299,8 @@ def kind_of(cls: type) -> Kind | None:
         return MODEL
     if cls.__module__ == "pydantic.networks" and cls.__name__.endswith(("Url", "Dsn")):
         return URL
+    if issubclass(cls, ZoneInfo):
+        return ZONE
     if issubclass(cls, BaseException):
         return None
     if dataclasses.is_dataclass(cls):

@@ -42,15 +42,15 @@ def _zone(zone: tzinfo | None) -> object:
     """Nothing if the offset says it all, or else a key or the zone itself."""
     if zone is None or (type(zone) is timezone and zone.tzname(None) == timezone(zone.utcoffset(None)).tzname(None)):
         return None
-    return zone.key if isinstance(zone, ZoneInfo) and zone.key else zone
+    return zone.key if type(zone) is ZoneInfo and zone.key else zone
 
 
-def is_a_bare_offset(zone: tzinfo) -> bool:
+def is_a_bare_offset(zone: Any) -> bool:
     """A parser that is written in C has a class of its own for the offset that it read."""
-    return base_of(type(zone)) is None and zone.utcoffset(None) is not None
+    return base_of(zone.__class__) is None and zone.utcoffset(None) is not None
 
 
-def _key(zone: ZoneInfo) -> str:
+def key_of(zone: ZoneInfo) -> str:
     if not zone.key:
         raise Refused("is a time zone that was read from a file, and has no key. Use ZoneInfo(key)")
     return zone.key
@@ -133,7 +133,7 @@ FORMS: dict[type, Form] = {
         "timedelta", lambda value: [value.days, value.seconds, value.microseconds], lambda data: timedelta(*data)
     ),
     timezone: Form("timezone", _offset, _timezone, lambda value: value.utcoffset(None)),
-    ZoneInfo: Form("zoneinfo", _key, ZoneInfo, lambda value: value.key),
+    ZoneInfo: Form("zoneinfo", key_of, ZoneInfo, lambda value: value.key),
     Decimal: Form("decimal", str, Decimal, _trimmed),
     Fraction: Form("fraction", lambda value: list(value.as_integer_ratio()), lambda data: Fraction(data[0], data[1])),
     UUID: Form("uuid", str, UUID),

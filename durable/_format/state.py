@@ -99,9 +99,9 @@ def base_of(cls: type) -> type | None:
     return None
 
 
-def contents(value: object) -> dict[str, object]:
+def contents(value: Any) -> dict[str, object]:
     """The entry `$base`, if its class extends a built-in type."""
-    base = base_of(type(value))
+    base = base_of(value.__class__)
     if base is None:
         raise Refused(f"is a {type(value).__qualname__}, part of which is hidden in C. Use durable.register")
     held = BASES[base].contents(value)
@@ -129,9 +129,9 @@ def has_only_a_dict(cls: type) -> bool:
     return base_of(cls) is object and not slots(cls)
 
 
-def in_slots(value: object, besides: Collection[str] = ()) -> dict[str, object]:
+def in_slots(value: Any, besides: Collection[str] = ()) -> dict[str, object]:
     found = {}
-    for name, slot in slots(type(value)).items():
+    for name, slot in slots(value.__class__).items():
         if name not in besides:
             with suppress(AttributeError):
                 found[name] = slot.__get__(value)
@@ -149,9 +149,9 @@ def attributes(value: object) -> dict[str, object]:
     return in_slots(value) | in_dict(value)
 
 
-def put(value: object, data: dict[str, Any]) -> None:
+def put(value: Any, data: dict[str, Any]) -> None:
     """Set attributes. One for which the class no longer has a place is dropped."""
-    places = slots(type(value))
+    places = slots(value.__class__)
     for name, item in data.items():
         if name in places:
             places[name].__set__(value, item)

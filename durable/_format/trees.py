@@ -23,7 +23,8 @@ _TAG_SIZE = len('{"$":"set","of":}')
 _SHORT = 2**16
 _INT_LIMIT = 2**63
 _READ_OF_MESSAGE = 20_000  # More than is shown, so that the cut leaves no credential too short to recognise.
-_rebuildable: set[type] = set()
+_tags: dict[type, str] = {}
+"""Those of the classes that are known to be rebuildable."""
 
 
 def too_large(limit: int) -> Refused:
@@ -213,14 +214,11 @@ class Walk:
 
     def _object(self, value: Any, kind: Kind, depth: int) -> dict[str, Any]:
         cls: type = type(value)
-        tag = f"{kind.tag} {self._name(origin(cls))}"
+        tag = f"{kind.tag} {origin(cls).__qualname__}" if self.canonical else _tags.get(cls) or _first_tag(value, kind)
         data = (kind.canonical if self.canonical else kind.take_apart)(value)
         optional = {}
-        if type(data) is dict and not self.canonical:
-            if cls not in _rebuildable:
-                _require_rebuildable(value, kind)
-            if "$cached" in data or "$state" in data:
-                optional = self._optional(value, data, depth)
+        if type(data) is dict and ("$cached" in data or "$state" in data) and not self.canonical:
+            optional = self._optional(value, data, depth)
         try:
             tree = self.tree(self._masked(data), depth)
         except Refused as refused:
@@ -295,16 +293,18 @@ class Walk:
         return tree
 
 
-def _require_rebuildable(value: object, kind: Kind) -> None:
+def _first_tag(value: object, kind: Kind) -> str:
     """Try the first instance of each class, so that one which cannot be rebuilt is refused before a replay needs it."""
     cls: type = type(value)
+    tag, data = f"{kind.tag} {reference(origin(cls))}", kind.take_apart(value)
     try:
         if not hasattr(cls, "__del__"):  # The end of a copy could release what the original holds.
-            kind.build(origin(cls), kind.take_apart(value))
+            kind.build(origin(cls), data)
     except Exception as error:
         problem = error.problem if isinstance(error, Refused) else describe(error)
         raise Refused(f"is a {cls.__qualname__}, which cannot be rebuilt ({problem}). Use durable.register") from error
-    _rebuildable.add(cls)
+    _tags[cls] = tag
+    return tag
 
 
 def value_of(tree: Any) -> Any:

@@ -317,6 +317,10 @@ class Summer(dt.tzinfo):
         return "Summer"
 
 
+class Named(zoneinfo.ZoneInfo):
+    pass
+
+
 def dateutil():
     return pytest.importorskip("dateutil.tz")
 
@@ -331,6 +335,7 @@ ZONES = {
     "utc": lambda: dt.UTC,
     "named offset": lambda: dt.timezone(dt.timedelta(hours=-5), "EST"),
     "own class": Summer,
+    "subclass": lambda: Named("America/New_York"),
     "pydantic": lambda: pydantic.TypeAdapter(dt.datetime).validate_python("2026-01-01T00:00+02:00").tzinfo,
     "bson": lambda: bson.tz_util.utc,
     "dateutil": lambda: dateutil().gettz("America/New_York"),

@@ -35,6 +35,8 @@ def _canonical_array(value: Any) -> object:
         return _items(value)
     if value.dtype.names:  # The padding between fields holds whatever was in memory.
         return [list(value.shape), [[name, value[name]] for name in value.dtype.names]]
+    if value.dtype.char in "gG":  # So does the padding of a long double.
+        return [list(value.shape), value.dtype.char, list(map(str, value.ravel()))]
     return [list(value.shape), value.dtype.str, sha256(numpy.ravel(value).view("u1")).hexdigest()]
 
 
