@@ -17,7 +17,7 @@ class Retry:
         on: The exceptions that are worth another try.
         attempts: How many tries there are in all, the first included.
         initial: The wait after the first failure. It doubles each time.
-        maximum: The longest wait.
+        maximum: The longest wait, jitter included.
         jitter: The most that is added to a wait at random. It defaults to `initial`.
     """
 
@@ -38,11 +38,11 @@ class Retry:
         self.attempts = attempts
         first = seconds(initial, "initial wait")
         spread = first if jitter is None else seconds(jitter, "jitter")
-        wait = tenacity.wait_exponential(multiplier=first, max=seconds(maximum, "maximum wait"))
+        self._longest = seconds(maximum, "maximum wait")
         self._policy = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(self.on),
             stop=tenacity.stop_after_attempt(attempts),
-            wait=wait + tenacity.wait_random(0, spread),
+            wait=tenacity.wait_exponential(multiplier=first) + tenacity.wait_random(0, spread),
         )
 
     def _wait_after(self, tries: int, error: BaseException) -> float | None:
@@ -52,7 +52,9 @@ class Retry:
         state = tenacity.RetryCallState(self._policy, None, (), {})
         state.attempt_number = tries
         state.set_exception((type(error), error, error.__traceback__))
-        return self._policy.wait(state) if self._policy.retry(state) and not self._policy.stop(state) else None
+        if not self._policy.retry(state) or self._policy.stop(state):
+            return None
+        return min(self._policy.wait(state), self._longest)
 
 
 def error_classes(errors: Errors, where: str) -> tuple[type[BaseException], ...]:
