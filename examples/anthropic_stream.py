@@ -12,10 +12,10 @@ import os
 import sys
 from collections.abc import Iterator
 
-from anthropic import Anthropic
+from anthropic import Anthropic, APIConnectionError, InternalServerError, OverloadedError, RateLimitError
 from anthropic.types import Message
 
-from durable import Suspended, durable_step, iteration, side_effect, workflow
+from durable import Retry, Suspended, durable_step, iteration, side_effect, workflow
 
 TURNS = 10
 SEND_EMAIL = {
@@ -29,11 +29,12 @@ SEND_EMAIL = {
 }
 
 
-@durable_step(kind="model")
+@durable_step(kind="model", retry=Retry(on=(APIConnectionError, InternalServerError, OverloadedError, RateLimitError)))
 def ask(messages: list[dict]) -> Iterator[str | Message]:
     """Yields the text as it comes, and then the whole message."""
     model = os.environ.get("MODEL", "claude-haiku-4-5")
-    with Anthropic().messages.stream(model=model, max_tokens=1024, messages=messages, tools=[SEND_EMAIL]) as stream:
+    client = Anthropic(max_retries=0)  # The client does not retry by itself, so the journal counts every try.
+    with client.messages.stream(model=model, max_tokens=1024, messages=messages, tools=[SEND_EMAIL]) as stream:
         yield from stream.text_stream
         yield stream.get_final_message()
 
