@@ -52,13 +52,14 @@ class _Tracing(seams.Wrapper):
         self._arguments = arguments
 
     def attempt(self, plan: Plan) -> tuple[Plan, Callable[[seams.Ending], None]]:
-        watch = _Watch(self._start("run", {"durable.run.id": plan.run_id}))
+        watch = _Watch(self._start("invoke_workflow", {"durable.run.id": plan.run_id}))
         return replace(plan, trace=watch.trace), watch.end
 
     async def call(self, call: Call, invocation: Invocation | None, proceed: seams.Proceed) -> Any:
-        span = self._start(call.name, _step_attributes(call))
+        attributes = _step_attributes(call)
+        span = self._start(_step_name(attributes), attributes)
         if invocation and self._arguments and span.is_recording():
-            span.set_attributes(_argument_attributes(call, invocation))
+            attributes |= _argument_attributes(call, invocation)
         inside, token = trace.set_span_in_context(span), None
         if invocation and invocation.boundary.streams:
             # A generator shares its consumer's context, and what the consumer does between chunks is not the step's.
@@ -80,7 +81,9 @@ class _Tracing(seams.Wrapper):
                 span.set_attribute("gen_ai.usage.input_tokens", usage.input)
                 span.set_attribute("gen_ai.usage.output_tokens", usage.output)
                 if usage.model:
-                    span.set_attribute("gen_ai.response.model", usage.model)
+                    attributes["gen_ai.response.model"] = usage.model
+            span.set_attributes(attributes)
+            span.update_name(_step_name(attributes))
             stops = call.attempt.stops
             _finish(span, failure, bool(stops.suspensions) and not stops.fault)
 
@@ -103,9 +106,11 @@ class _Watch:
         context.attach(self._outside)  # A run may be left from another task than entered it, where a token is void.
         if attempt := ending.attempt:
             span, opened, before = self._span, attempt.opened, attempt.found.began
-            span.update_name(f"run {opened.workflow or opened.agent}".strip())
+            operation = "invoke_agent" if opened.agent and not opened.workflow else "invoke_workflow"
+            span.update_name(f"{operation} {opened.workflow or opened.agent}".strip())
             span.set_attributes(
                 {
+                    "gen_ai.operation.name": operation,
                     "durable.namespace": attempt.backend.namespace,
                     "durable.attempt.replayed": attempt.replayed,
                     "durable.attempt.tokens_saved": attempt.tokens_saved,
@@ -123,12 +128,26 @@ class _Watch:
 
 
 def _step_attributes(call: Call) -> dict[str, str]:
-    attributes = {"durable.run.id": call.attempt.run_id, "durable.step.id": call.id, "durable.step.kind": call.kind}
+    attributes = {
+        "durable.run.id": call.attempt.run_id,
+        "durable.step.id": call.id,
+        "durable.step.name": call.name,
+        "durable.step.kind": call.kind,
+    }
     if call.kind == "model":
         attributes["gen_ai.operation.name"] = "chat"
     elif call.kind in ("tool", "effect"):
         attributes |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": call.name}
     return attributes
+
+
+def _step_name(attributes: dict[str, str]) -> str:
+    """The GenAI conventions name a span by its operation and its tool or model. They have no name for a plain step."""
+    if "gen_ai.operation.name" not in attributes:
+        return attributes["durable.step.name"]
+    subjects = ("gen_ai.tool.name", "gen_ai.request.model", "gen_ai.response.model")
+    subject = next((attributes[name] for name in subjects if name in attributes), "")
+    return f"{attributes['gen_ai.operation.name']} {subject}".strip()
 
 
 def _argument_attributes(call: Call, invocation: Invocation) -> dict[str, str]:

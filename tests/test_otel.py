@@ -63,11 +63,11 @@ def test_a_resume_links_to_the_attempt_before_and_has_spans_only_for_live_steps(
     journal.approve(pending.value.approval_id)
     assert handle() == 3
     assert [(span.name, span.attributes["durable.outcome"]) for span in traces.all()] == [
-        *(("ask", "succeeded"), ("pay", "suspended"), ("run handle", "suspended")),
-        *(("pay", "succeeded"), ("run handle", "succeeded")),
+        *(("ask", "succeeded"), ("execute_tool pay", "suspended"), ("invoke_workflow handle", "suspended")),
+        *(("execute_tool pay", "succeeded"), ("invoke_workflow handle", "succeeded")),
     ]
     assert all(span.status.is_ok for span in traces.all())
-    first, second = traces.all("run handle")
+    first, second = traces.all("invoke_workflow handle")
     assert [link.context.span_id for link in second.links] == [first.context.span_id] and not first.links
     assert (second.attributes["durable.attempt.number"], second.attributes["durable.attempt.replayed"]) == (2, 1)
 
@@ -116,8 +116,9 @@ def test_spans_nest_in_sync_steps_generators_threads_and_child_runs(journal, tra
             traces.mark("between")
         pool.submit(durable.bind(inner)).result()
         child()
-    assert [path.removeprefix("request/run/") for path in traces.paths()[2:]] == [
-        *("between", "between", "child", "child/run child", "child/run child/inner", "child/run child/inner/http"),
+    assert [path.removeprefix("request/invoke_workflow/") for path in traces.paths()[2:]] == [
+        *("between", "between", "child", "child/invoke_workflow child", "child/invoke_workflow child/inner"),
+        "child/invoke_workflow child/inner/http",
         *("inner", "inner/http", "stream", "stream/held", "stream/held/inner", "stream/held/inner/http"),
     ]
 
@@ -148,7 +149,7 @@ def test_spans_nest_in_parallel_async_steps_and_a_stream_that_is_left_early(jour
             await chunks.aclose()
 
     asyncio.run(main())
-    assert [path.removeprefix("run/") for path in traces.paths()[1:]] == [
+    assert [path.removeprefix("invoke_workflow/") for path in traces.paths()[1:]] == [
         *("a", "a/in a", "b", "b/in b", "between", "stream", "stream/closing")
     ]
     assert all(span.status.is_ok for span in traces.all())
@@ -168,7 +169,23 @@ def test_model_and_tool_steps_carry_the_genai_attributes(journal, traces):
     }
     tool = {gen_ai.GEN_AI_OPERATION_NAME: "execute_tool", gen_ai.GEN_AI_TOOL_NAME: "search"}
     found = [{name: value for name, value in span.attributes.items() if "gen_ai" in name} for span in traces.all()]
-    assert found == [model, model, tool, {}]
+    assert found == [model, model, tool, {gen_ai.GEN_AI_OPERATION_NAME: "invoke_workflow"}]
+
+
+@pytest.mark.parametrize(("arguments", "chat"), [(False, "chat m-1-0613"), (True, "chat m-1")])
+def test_a_span_is_named_by_its_operation_and_its_model_tool_or_agent(journal, traces, arguments, chat):
+    otel.instrument(traces.provider, arguments=arguments)
+    reply = {"model": "m-1-0613", "usage": {"prompt_tokens": 12, "completion_tokens": 5}}
+    with journal.run("r", agent="support"):
+        durable_step(name="ask", kind="model")(lambda model: reply)("m-1")
+        durable_step(name="guess", kind="model")(lambda: "text")()
+        durable_step(name="search", kind="tool")(lambda: 1)()
+        durable_step(name="parse")(lambda: 1)()
+    assert [(span.name, span.attributes.get("durable.step.name")) for span in traces.all()] == [
+        *((chat, "ask"), ("chat", "guess"), ("execute_tool search", "search"), ("parse", "parse")),
+        ("invoke_agent support", None),
+    ]
+    assert "gen_ai.usage.input_tokens" not in traces.all("chat")[0].attributes
 
 
 @pytest.mark.parametrize("arguments", [False, True])
