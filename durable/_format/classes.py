@@ -14,7 +14,7 @@ from durable._errors import UsageError
 
 T = TypeVar("T")
 _SCRIPT = "__main__"
-_SDK_PACKAGES = ("openai.types", "anthropic.types")
+_SDK_PACKAGES = ("openai.types", "openai.lib.streaming", "anthropic.types", "anthropic.lib.streaming")
 """The SDKs load these lazily, so a replay may meet their classes before any request has loaded them."""
 
 

@@ -168,6 +168,8 @@ class Started(CallRecord, tag="started", kw_only=True):
 
 
 class Usage(Struct, omit_defaults=True):
+    """Tokens, the cached ones included. An outcome whose count is unknown has no usage."""
+
     input: int = 0
     output: int = 0
     model: str = ""

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Raw
 
 from durable._format import codec
+from durable._format.chunks import unpacked
 from durable._format.credentials import masked
 from durable._format.durations import moment, stamp
 from durable._format.records import (
@@ -70,8 +71,9 @@ class Event:
     grant_id: str | None = None
     child: str | None = None
     model: str | None = None
-    input_tokens: int = 0
-    output_tokens: int = 0
+    input_tokens: int | None = 0
+    output_tokens: int | None = 0
+    """Both are `None` for a model step whose count is unknown."""
     replayed: int = 0
     """For an attempt, how many calls it replayed. For a call, how many later attempts began with it on record."""
     tokens_saved: int = 0
@@ -184,6 +186,8 @@ class Builder:
             event = self._calls[record.id] = self._event(record, record.kind, record.name, record.scope, id=record.id)
             self._nested.setdefault(record.scope, []).append(record.id)
         event.attempt = self._attempt.attempt if self._attempt else 0
+        if record.kind == "model":
+            event.input_tokens = event.output_tokens = None
         if isinstance(record, Started):
             scope = record.kind in ("scope", "block")
             event.status, event.chunks, event.tries = "" if scope else "in flight", [], record.tries
@@ -196,7 +200,7 @@ class Builder:
                 self._approvals[event.number] = record.approval
         elif isinstance(record, Outcome):
             event.seconds = record.took / 1e6
-            if usage := record.usage:
+            if (usage := record.usage) and usage.input:  # Format 1 holds an unknown count as 0.
                 event.model, event.input_tokens, event.output_tokens = usage.model or None, usage.input, usage.output
             if isinstance(record, Returned):
                 event.status, event.result, event.detail = "done", record.value, ""
@@ -218,7 +222,7 @@ class Builder:
     def _fill_in(self, event: Event, attempts: int, longest: int | None) -> None:
         status = self._summary.status
         event.arguments, event.result = _shown(event.arguments, longest), _shown(event.result, longest)
-        event.chunks = [_shown(chunk, longest) for chunk in event.chunks]
+        event.chunks = [_shown(chunk, longest) for chunk in unpacked(event.chunks)]
         if approval_id := self._approvals.get(event.number):
             request = self._backend.request(approval_id)
             event.approval = approval_info(request, self._backend.clock.time()) if request.parked else None

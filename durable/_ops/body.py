@@ -45,6 +45,7 @@ async def run_step(call: Call, invocation: Invocation) -> Result:
 
 async def run(call: Call, invocation: Invocation, watch: Watch | None) -> Any:
     frame = call.open()
+    call.usage = None  # Each try reports its own.
     if seams.wrappers:
         proceed = partial(_run_in, frame, call, invocation, watch)
         value = await seams.wrapped(proceed, lambda wrapper, inner: wrapper.body(call, invocation, inner))
@@ -78,6 +79,10 @@ async def _run_in(frame: Frame, call: Call, invocation: Invocation, watch: Watch
                 "wrapper an `async def` that awaits it, or put that decorator above the kit's."
             )
         return value
+    except Exception as error:
+        if call.kind == "model":
+            call.usage = usage_of(error)  # A reply that the SDK could not parse was paid for all the same.
+        raise
     finally:
         if watch and not boundary.is_async:
             watch.after()

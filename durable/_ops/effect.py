@@ -162,7 +162,7 @@ async def deliver(call: Call, terms: Terms, key: Key) -> Result:
     if not terms.invocation.boundary.streams:
         return Result(value, outcome.value)
     if isinstance(outcome, Finished):
-        await stream.give_again(call, [call.decode(chunk, "chunk") for chunk in outcome.chunks])
+        await stream.give_again(call, stream.recorded_chunks(call, outcome.chunks))
         return Result(value, outcome.value)
     await stream.give_again(call, value if isinstance(value, list) else [] if value is None else [value])
     return Result(None, NULL)

@@ -11,7 +11,7 @@ from __future__ import annotations
 import inspect
 import types
 import weakref
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 from msgspec import Raw
@@ -20,9 +20,10 @@ from durable._engine import live, outcomes
 from durable._engine.attempt import Attempt
 from durable._engine.calls import PRECONDITIONS, Call, Frame
 from durable._engine.context import FRAME
-from durable._errors import UsageError
+from durable._errors import NotRecordable, UsageError
+from durable._format.chunks import Packer, is_edit, unpacked
 from durable._format.records import Chunk, Failed, Voided
-from durable._format.usage import merged, usage_of
+from durable._format.usage import Tally
 from durable._model.calls import Past
 from durable._ops.changes import Watch
 from durable._scheduler import host
@@ -54,6 +55,8 @@ async def pump(call: Call, source: Any, frame: Frame, watch: Watch | None) -> An
     is_async = inspect.isasyncgen(source)
     inside: Frame | None = frame
     kept: list[Raw] = []
+    packer = Packer()
+    tally = Tally(streaming=True) if call.kind == "model" else None
 
     async def resume(sync: Callable[[], Any], asynchronous: Callable[[], Any]) -> tuple[bool, Any]:
         nonlocal inside
@@ -76,19 +79,20 @@ async def pump(call: Call, source: Any, frame: Frame, watch: Watch | None) -> An
     try:
         while True:
             more, chunk = await resume(lambda: next(source), lambda: anext(source))
+            if tally:
+                tally.add(chunk)
+                call.usage = tally.usage()
             if not more:
                 return chunk
             if frame.stopped:
                 raise call.stop()
             if watch and not call.key:
                 watch.require_none()
-            raw = call.encode(chunk, "chunk")
+            raw = packer.pack(call.encode(chunk, "chunk"))
             if not call.key:
                 kept.clear()
             kept.append(raw)
             call.chunks = kept
-            if call.kind == "model":
-                call.usage = merged(call.usage, usage_of(chunk))
             await _record_and_yield(call, chunk, raw)
     finally:
         await resume(lambda: source.close(), lambda: source.aclose())
@@ -96,8 +100,9 @@ async def pump(call: Call, source: Any, frame: Frame, watch: Watch | None) -> An
 
 async def give_again(call: Call, chunks: Iterable[object]) -> None:
     """For an effect whose key already holds its chunks."""
+    packer = Packer()
     for chunk in chunks:
-        await _record_and_yield(call, chunk, call.encode(chunk, "chunk"))
+        await _record_and_yield(call, chunk, packer.pack(call.encode(chunk, "chunk")))
 
 
 async def _record_and_yield(call: Call, chunk: object, raw: Raw) -> None:
@@ -129,6 +134,15 @@ def _record_left_early(call: Call) -> None:
 # Replay
 
 
+def recorded_chunks(call: Call, stored: Sequence[Raw | bytes]) -> Iterator[Any]:
+    """One at a time, since together they may be far larger than what is stored."""
+    for raw in unpacked(stored):
+        if is_edit(raw):
+            problem = "a chunk builds on an earlier one, and a line of the stream was lost. Fork the run before it."
+            raise call.attempt.halt(NotRecordable(f"{call}: {problem}"))
+        yield call.decode(raw, "chunk")
+
+
 async def replay(call: Call, past: Past) -> Any:
     scheduler, outcome, chunks = call.attempt.scheduler, past.outcome, past.chunks or []
     assert outcome
@@ -140,11 +154,12 @@ async def replay(call: Call, past: Past) -> Any:
             return None
         return scheduler.reserve(call, positions[place], recorded=True, optional=past.optional)
 
+    values = recorded_chunks(call, [raw for _, raw in chunks])
     turn = reserve(0)
     try:
         await outcomes.require_not_undone(call.io, call.attempt, outcome.effects)
         outcomes.count_as_replayed(call, outcome)
-        for place, (_, raw) in enumerate(chunks):
+        for place in range(len(chunks)):
             if turn:
                 await scheduler.take_turn(turn)
                 scheduler.order.withdraw(turn)
@@ -153,7 +168,7 @@ async def replay(call: Call, past: Past) -> Any:
                 break
             # The next turn is held while the consumer is busy, so that no later outcome overtakes it.
             turn = turn and reserve(place + 1)
-            await _Chunk(call, call.decode(raw, "chunk"))
+            await _Chunk(call, next(values))
             turn = turn or reserve(place + 1)
         if closed:
             raise await _asked_for_more(call, len(chunks))

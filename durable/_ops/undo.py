@@ -36,7 +36,7 @@ from durable._journal import names, runs
 from durable._journal.backend import Backend
 from durable._journal.keys import Key
 from durable._journal.stream import log
-from durable._ops import effect, step
+from durable._ops import effect, step, stream
 from durable._ops.scope import Scope
 from durable._ops.unknown import Asker
 from durable._scheduler.barrier import Risk
@@ -174,7 +174,7 @@ class Undoing:
 
         def call_undo(effect_key: str) -> Any:
             chunks = outcome.chunks if isinstance(outcome, Finished) else []
-            result = [self.call.decode(chunk) for chunk in chunks] if chunks else self.call.decode(outcome.value)
+            result = list(stream.recorded_chunks(self.call, chunks)) if chunks else self.call.decode(outcome.value)
             return undo(result=result, effect_key=effect_key, run_id=attempt.opened.root)
 
         # Marked first: from here on the old result may be false, whether or not the undo is known to have landed.

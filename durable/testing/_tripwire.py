@@ -18,6 +18,7 @@ from durable._engine import seams
 from durable._engine.calls import Call
 from durable._errors import NotRecordable
 from durable._format import codec
+from durable._format.chunks import unpacked
 from durable._format.lines import whole
 from durable._format.records import Output
 from durable.store import Append, Store
@@ -55,7 +56,7 @@ class Tripwire(seams.Wrapper):
                     self._ledger.write("body", key, "began" if call.chunks else "not applied", None)
                     raise
                 with suppress(NotRecordable):
-                    result = [*map(codec.decode, call.chunks)] if invocation.boundary.streams else value
+                    result = [*map(codec.decode, unpacked(call.chunks))] if invocation.boundary.streams else value
                     self._ledger.write("body", key, "returned", bytes(codec.encode(result)))
         if self._reach(f"just after the body of {call.name} returns"):
             await call.io.pause(_FOR_EVER)
