@@ -14,6 +14,8 @@ from durable._errors import UsageError
 
 T = TypeVar("T")
 _SCRIPT = "__main__"
+STANDS_IN = "_durable_stands_in"
+"""Marks a class that was made in place of one that is not loaded."""
 _SDK_PACKAGES = ("openai.types", "openai.lib.streaming", "anthropic.types", "anthropic.lib.streaming")
 """The SDKs load these lazily, so a replay may meet their classes before any request has loaded them."""
 
@@ -139,7 +141,7 @@ def _elsewhere(module: str, qualname: str) -> Iterator[type]:
     pending: list[type] = [BaseException]
     while pending:
         cls = pending.pop()
-        if cls.__qualname__ == qualname and same_module(module_of(cls), module):
+        if cls.__qualname__ == qualname and STANDS_IN not in vars(cls) and same_module(module_of(cls), module):
             yield cls
         pending += type.__subclasses__(cls)
 

@@ -19,9 +19,10 @@ _LONG = 12
 _STRONG = (
     r"authorization|cookie|pass(?:word|wd|phrase)|secret|credentials?|x-[a-z-]{0,40}(?:key|token|auth)"
     r"|(?:api|access|secret|private|subscription|account)[-_ ]?key"
+    r"|canonicalrequest(?:bytes)?"  # S3 sends a request back, with its session token, if the signature is wrong.
     r"|(?:api|access|auth|refresh|session|security|private|bearer|id)[-_]?token"
 )
-_WEAK = r"token|auth|signature|jwt"
+_WEAK = r"token(?:-\d)?|auth|signature|jwt"
 _IS_STRONG = re.compile(rf"(?:{_STRONG})$", re.IGNORECASE)
 _IS_WEAK = re.compile(rf"(?:{_WEAK})$", re.IGNORECASE)
 _IN_QUERY = re.compile(rf"(?:{_STRONG}|{_WEAK}|key|^(?:sig|pass|pwd|appid))$", re.IGNORECASE)
@@ -31,6 +32,10 @@ _QUOTED = r"""b?(?P<quote>\\?['"])(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\\\n])){1
 _FIELD = re.compile(
     rf"""(?P<name>{_STRONG}|{_WEAK})(?P<joint>\\?['"]\s?[:,=]\s?|\s?=\s?|:\s?)(?:{_QUOTED}|(?P<bare>[^\s'"\\&,;<>()\[\]{{}}]+))""",
     re.IGNORECASE,
+)
+_IS_OPTION = re.compile(r"--[\w-]+")
+_OPTION = re.compile(
+    rf"""((?<![\w-])--[\w-]{{0,40}}?(?:{_STRONG}|token)(?: +|['"], ['"]))(?!-)([^\s'"]+)""", re.IGNORECASE
 )
 _HEADER_LINE = re.compile(
     r"""((?:authorization|cookie): ?)(?!b?\\?['"])[^\r\n'"\\=]{0,100}=[^\r\n'"\\]*""", re.IGNORECASE
@@ -55,6 +60,7 @@ def masked(text: str) -> str:
     text = _USER.sub(MASK, text)
     for pattern in (_WEBHOOK, _AUTHORIZATION, _HEADER_LINE):
         text = pattern.sub(rf"\1{MASK}", text)
+    text = _OPTION.sub(lambda found: found[1] + MASK if _is_random(found[2]) else found[0], text)
     text = _SCHEME.sub(_mask_after_scheme, text)
     text = _REFUSED_HEADER.sub(lambda found: _masking(found, "quoted"), text)
     text = _QUERY.sub(_mask_in_query, text)
@@ -74,7 +80,7 @@ def masked_value(value: Any, name: object = "", depth: int = 8) -> Any:
         return value if all(items[key] is item for key, item in value.items()) else items
     elif kind in (list, tuple) and depth:
         is_header = len(value) == 2 and _is_header_name(value[0])
-        names = ("", value[0]) if is_header else (name,) * len(value)
+        names = ["", value[0]] if is_header else [_option(before) or name for before in (None, *value)][:-1]
         parts = [masked_value(item, its_name, depth - 1) for item, its_name in zip(value, names, strict=True)]
         return value if all(new is old for new, old in zip(parts, value, strict=True)) else kind(parts)
     else:
@@ -92,6 +98,11 @@ def mask_log_record(record: logging.LogRecord) -> bool:
         if (clean := masked(shown)) != shown:
             record.exc_info, record.exc_text = None, clean
     return True
+
+
+def _option(word: object) -> str:
+    """In the words of a command, an option such as `--password` names the word after it."""
+    return word if type(word) is str and _IS_OPTION.fullmatch(word) else ""
 
 
 def _is_header_name(name: object) -> bool:

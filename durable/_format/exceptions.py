@@ -8,11 +8,11 @@ from types import MemberDescriptorType
 from typing import Any
 
 from durable._errors import DurableError
-from durable._format.classes import Refused
+from durable._format import error_parts
 from durable._format.credentials import MASK, masked_value
 
-_HTTP_LIBRARIES = ("httpx", "httpx2")
 _LINE = ("type", "msg", "loc", "input", "ctx")
+_MOST_INNER = 500
 _LEFT_OUT = {"__suppress_context__", "obj"}  # AttributeError.obj is whatever object lacked the attribute.
 
 
@@ -38,10 +38,13 @@ def take_apart_masked(error: BaseException) -> tuple[list[object], dict[str, obj
     return [masked_value(item) for item in args], attributes
 
 
-def mask_in_place(error: BaseException, depth: int = 8) -> None:
+def mask_in_place(error: BaseException, seen: set[int] | None = None) -> None:
     """Make a live error read as its record will, or code that passes its text on would diverge on replay."""
-    if _is_validation_error(type(error)) or not depth:
+    seen = seen or set()
+    if _is_validation_error(type(error)) or id(error) in seen or len(seen) > _MOST_INNER:
         return
+    seen.add(id(error))
+    error_parts.prepare(error)
     args, attributes = take_apart(error)
     masked_args, masked_attributes = take_apart_masked(error)
     is_group = isinstance(error, BaseExceptionGroup)
@@ -52,9 +55,9 @@ def mask_in_place(error: BaseException, depth: int = 8) -> None:
             with suppress(AttributeError):
                 object.__setattr__(error, name, item)
     members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-    for inner in (*args, *members, error.__cause__):
+    for inner in (*args, *members, *attributes.values(), error.__cause__):
         if isinstance(inner, BaseException):
-            mask_in_place(inner, depth - 1)
+            mask_in_place(inner, seen)
 
 
 def build(cls: Any, args: list[Any], attributes: dict[str, Any]) -> Any:
@@ -75,31 +78,9 @@ def build(cls: Any, args: list[Any], attributes: dict[str, Any]) -> Any:
     return error
 
 
-def http_message(value: Any) -> tuple[str, object] | None:
-    """The tag and data of the request or response that an SDK's error carries, less whatever may be a credential."""
-    library, name = type(value).__module__.partition(".")[0], type(value).__name__
-    if library not in _HTTP_LIBRARIES:
-        return None
-    if name == "Request":
-        return f"request {library}", [value.method, str(value.url.copy_with(query=None, userinfo=b""))]
-    if name == "Headers":
-        # The body is kept decoded, so the headers that describe its encoding no longer hold.
-        dropped = ("set-cookie", "cookie", "authorization", "content-encoding", "content-length", "transfer-encoding")
-        return f"headers {library}", [pair for pair in value.multi_items() if pair[0] not in dropped]
-    if name == "Response":
-        return f"response {library}", [value.status_code, value.headers, vars(value).get("_content"), value._request]
-    return None
-
-
-def build_http_message(tag: str, library: str, data: Any) -> object:
-    if library not in _HTTP_LIBRARIES or library not in sys.modules:
-        raise Refused(f"needs the HTTP library {library!r}, which is not loaded. Import it before the run")
-    module = sys.modules[library]
-    if tag == "request":
-        return module.Request(data[0], data[1])
-    if tag == "headers":
-        return module.Headers(data)
-    return module.Response(data[0], headers=data[1], content=data[2], request=data[3])
+def is_plain(cls: type) -> bool:
+    """Whether `build` takes any arguments for it."""
+    return not (_is_validation_error(cls) or issubclass(cls, BaseExceptionGroup))
 
 
 def _validation_line(cls: Any, kind: str, message: str, loc: object, given: object, context: object) -> dict[str, Any]:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from enum import Enum
 from math import isfinite
 from typing import Any
 
 import msgspec
 
-from durable._format import credentials, exceptions
+from durable._format import credentials, error_parts, error_trees
 from durable._format.classes import Refused, custom, custom_named, find, reference
+from durable._format.error_trees import describe as describe
 from durable._format.objects import kind_of, origin
+from durable._format.stand_ins import LeftOut
 from durable._format.standard import BUILDERS, CANONICAL, FORMS, SAME_AS
 
 DEPTH_LIMIT = 100
@@ -19,7 +20,6 @@ ITEM_LIMIT = 10_000_000
 SIZE_LIMIT = 128 * 2**20
 TOO_LARGE = f"is larger than the limit of {SIZE_LIMIT // 2**20} MiB. Store it elsewhere and pass its address"
 _INT_LIMIT = 2**63
-_READ_OF_MESSAGE = 20_000  # More than is shown, so that the cut leaves no credential too short to recognise.
 sorted_json = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -34,11 +34,11 @@ def is_bare(value: Any) -> bool:
 class Walk:
     """One pass over a value. A canonical pass, for digests, gives equal values the same tree."""
 
-    __slots__ = ("canonical", "in_error", "items", "size")
+    __slots__ = ("canonical", "errors", "items", "size")
 
     def __init__(self, canonical: bool = False) -> None:
         self.canonical = canonical
-        self.in_error = False
+        self.errors: list[BaseException] = []
         self.items = self.size = 0
 
     def tree(self, value: Any, depth: int = 0) -> Any:
@@ -115,6 +115,8 @@ class Walk:
                 "$": form.tag,
                 "of": sorted(tree, key=sorted_json) if self.canonical and cls in (set, dict) else tree,
             }
+        if self.errors and (part := error_parts.take_apart(value, for_digest=self.canonical)):
+            return {"$": part[0], "of": self.tree(self._masked(part[1]), depth)}
         if kind := kind_of(cls):
             data = (kind.canonical if self.canonical else kind.take_apart)(value)
             try:
@@ -124,42 +126,18 @@ class Walk:
                     refused.path[-1] = "." + refused.path[-1][2:-2]
                 raise
         if isinstance(value, BaseException):
-            return {"$": f"exception {self._name(cls)}", "of": self._error(value, self._enter(1, depth))}
-        if self.in_error and (message := exceptions.http_message(value)):
-            return {"$": message[0], "of": self.tree(self._masked(message[1]), depth)}
+            return {"$": f"exception {self._name(cls)}", "of": error_trees.tree_of(value, self, self._enter(1, depth))}
+        if self.errors and not self.canonical:
+            return error_trees.left_out(value, self)
         advice = "Await it, in an `async def`" if hasattr(cls, "__await__") else "Convert it, or use durable.register"
         raise Refused(f"is a {cls.__module__}.{cls.__qualname__}, which has no stored form. {advice}")
 
-    def _stand_in(self, item: object) -> str:
-        return f"<{type(item).__name__}>" if self.canonical else credentials.masked(str(item))
-
     def _masked(self, data: Any) -> Any:
         """The parts of an object, less any credential if the object is part of an error that is to be stored."""
-        return credentials.masked_value(data) if self.in_error and not self.canonical else data
+        return credentials.masked_value(data) if self.errors and not self.canonical else data
 
     def _name(self, cls: type) -> str:
         return cls.__qualname__ if self.canonical else reference(cls)
-
-    def _error(self, error: BaseException, depth: int) -> dict[str, Any]:
-        """An error must reach its `except` on replay, so a part with no stored form is dropped and not refused."""
-        outer, self.in_error = self.in_error, True
-        args, attributes = exceptions.take_apart(error) if self.canonical else exceptions.take_apart_masked(error)
-        tree: dict[str, Any] = {"args": [], "attributes": {}}
-        for item in args:
-            try:
-                tree["args"].append(self.tree(item, depth))
-            except Refused:
-                tree["args"].append(self.tree(self._stand_in(item), depth))
-        for name, item in attributes.items():
-            with suppress(Refused):
-                tree["attributes"][name] = self.tree(item, depth)
-        if error.__cause__ and not self.canonical:
-            with suppress(Refused):
-                tree["cause"] = self.tree(error.__cause__, depth)
-        if not (self.canonical or outer):
-            tree["text"] = self.tree(describe(error))
-        self.in_error = outer
-        return tree
 
 
 def value_of(tree: Any) -> Any:
@@ -170,41 +148,23 @@ def value_of(tree: Any) -> Any:
     if "$" not in tree:
         return {key: value_of(item) if type(item) in (list, dict) else item for key, item in tree.items()}
     tag, _, name = tree["$"].partition(" ")
+    if tag in ("exception", "outline"):
+        return error_trees.error_of(tree, value_of)
+    if tag == error_trees.LEFT_OUT:
+        return LeftOut(*tree["of"])
     if not name:
         return BUILDERS[tag](value_of(tree["of"]))
     if tag == "custom":
         if name not in custom_named:
             raise Refused(f"needs the class registered as {name!r}. Call durable.register for it before the run")
         return custom_named[name].decode(value_of(tree["of"]))
-    if tag in ("request", "response", "headers"):
-        return exceptions.build_http_message(tag, name, value_of(tree["of"]))
+    if tree["$"] in error_parts.TAGS:
+        return error_parts.build(tree["$"], value_of(tree["of"]))
     cls = find(name)
-    if tag == "exception" and issubclass(cls, BaseException):
-        return _error_of(cls, tree["of"])
     kind = kind_of(cls)
     if kind is None or kind.tag != tag:
         raise Refused(f"was recorded as the {tag} {name!r}, and that class is not one")
     return kind.build(cls, value_of(tree["of"]))
-
-
-def _error_of(cls: type[BaseException], tree: dict[str, Any]) -> BaseException:
-    attributes = {}
-    for name, item in tree["attributes"].items():
-        with suppress(Refused):
-            attributes[name] = value_of(item)
-    error: BaseException = exceptions.build(cls, value_of(tree["args"]), attributes)
-    with suppress(Refused, TypeError):  # A cause often comes from a module that only a live request loads.
-        object.__setattr__(error, "__cause__", value_of(tree.get("cause")))
-    return error
-
-
-def describe(error: BaseException) -> str:
-    """One line for an operator, with no credential."""
-    try:
-        text = credentials.masked(str(error)[:_READ_OF_MESSAGE])
-    except Exception:
-        text = ""
-    return f"{type(error).__name__}: {text:.2000}".removesuffix(": ").encode(errors="backslashreplace").decode()
 
 
 def _is_text(value: str) -> bool:
