@@ -1,8 +1,11 @@
 """What the OpenAI and Anthropic SDKs return and raise comes back alike in a fresh process, and is paid for once."""
 
+import json
+
 import pytest
 
 from tests.support.model_server import ModelServer, Reply, ToolCall
+from tests.support.modes import both_modes
 from tests.support.world import World
 
 KEY = "sk-never-to-be-stored"
@@ -119,3 +122,78 @@ def test_replies_chunks_and_errors_replay_as_they_were_with_no_request_and_no_ke
     stored = b"".join(path.read_bytes() for path in (world.folder / "journal").rglob("*") if path.is_file())
     assert all(KEY in str(request.headers) for request in server.requests)
     assert b"Slow down." in stored and KEY.encode() not in stored
+
+
+class Server(ModelServer):
+    routes = ModelServer.routes | {"/responses": "responses"}
+
+    def responses(self, request, reply):
+        head = {"id": "resp_1", "object": "response", "created_at": 1, "model": "m", "tools": [], "output": []}
+        part = {"type": "output_text", "text": "", "annotations": []}
+        item = {"type": "message", "id": "msg_1", "role": "assistant", "content": []}
+        finished = item | {"content": [part | {"text": reply.text}]}
+        whole = head | {"output": [finished], "usage": {"input_tokens": 11, "output_tokens": 7}}
+        place = {"item_id": "msg_1", "output_index": 0, "content_index": 0, "logprobs": []}
+        events = [
+            {"type": "response.created", "response": head},
+            {"type": "response.output_item.added", "output_index": 0, "item": item},
+            {"type": "response.content_part.added", **place, "part": part},
+            *({"type": "response.output_text.delta", **place, "delta": word} for word in reply.words),
+            {"type": "response.output_text.done", **place, "text": reply.text},
+            {"type": "response.output_item.done", "output_index": 0, "item": finished},
+            {"type": "response.completed", "response": whole},
+        ]
+        return whole, [event | {"sequence_number": number} for number, event in enumerate(events)]
+
+
+READER = """
+from hashlib import sha256
+
+@durable_step(kind="model")
+async def events(words):
+    client = CLIENT(base_url=os.environ["MODEL"], api_key=os.environ["KEY"], max_retries=0)
+    async with HELPER as stream:
+        async for event in stream:
+            yield event
+
+async def main():
+    for words in ("300", "600"):
+        async with journal.run(words):
+            seen = sha256()
+            async for event in events(words):
+                seen.update(re.sub(r"\\[[\\w~]+\\]", "", str(shape(event))).encode())
+            did(seen.hexdigest())
+    die_once()
+"""
+HELPERS = {
+    "chat": (
+        "openai.OpenAI",
+        'chat.completions.stream(model="m", messages=say(words), response_format=Verdict, '
+        'stream_options={"include_usage": True})',
+    ),
+    "responses": ("openai.OpenAI", 'responses.stream(model=words, input="hello", text_format=Verdict)'),
+    "messages": ("anthropic.Anthropic", 'messages.stream(model="m", max_tokens=9, messages=say(words))'),
+}
+
+
+@both_modes
+@pytest.mark.parametrize(("client", "helper"), HELPERS.values(), ids=HELPERS)
+def test_a_stream_helper_replays_each_event_from_a_journal_that_is_linear_in_the_reply(world, mode, client, helper):
+    def script(request):
+        words = int(request.messages[0]["content"] if request.messages else request.body["model"])
+        return json.dumps({"refunded": True, "why": " ".join(f"word{number:012}" for number in range(words))})
+
+    reader = READER.replace("CLIENT", mode.pick(client, client.replace(".", ".Async")))
+    reader = reader.replace("HELPER", f"client.{helper}")
+    world.write(f"import re, {client.partition('.')[0]}", SHARED, mode.pick(reader.replace("async ", ""), reader))
+    with Server(script) as server:
+        settings = {"MODEL": server.openai_url if "openai" in client else server.url, "KEY": KEY}
+        ending = world.call("main()", **settings)
+        assert ending.killed, ending.message
+        ending = world.call("main()", **settings)
+        assert ending.error is None, ending.message
+        assert len(server.requests) == 2 and world.did[2:] == world.did[:2]
+    short, long = (next(world.folder.rglob(f"{words}.jsonl")).stat().st_size for words in (300, 600))
+    assert long < 2.1 * short
+    event = world.journal.show("300").events[1]
+    assert (event.input_tokens, event.output_tokens) == (11, 7)

@@ -95,8 +95,8 @@ def _has_a_place(cls: type) -> bool:
 
 
 # botocore makes a service's error classes when a client first needs one, and again for each session. On a replay that
-# is often the handler's own `except s3.exceptions.NoSuchKey`, which is evaluated after the error has been raised. So the
-# stand-in inherits from each class of its name and service that exists, and gains each one that is made later.
+# is often the handler's own `except s3.exceptions.NoSuchKey`, which is evaluated after the error has been raised. So
+# the stand-in inherits from each class of its name and service that exists, and gains each one that is made later.
 
 
 def _for_botocore(name: str, service: str) -> type[BaseException]:
