@@ -131,7 +131,7 @@ class _Naming:
         """A lambda has only its instructions to be known by. They are kept apart, since each Python has its own."""
 
     def part(self, value: Any, *, is_self: bool = False) -> object:
-        if value is None or _is_plain(value):
+        if _is_plain(value):
             return value
         if value is None or id(value) in self._path or len(self._path) > _DEEPEST:
             return None

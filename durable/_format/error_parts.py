@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from durable._format.classes import Refused
-from durable._format.credentials import masked
+from durable._format.credentials import masked, masked_value
 
 _HTTPX = ("httpx", "httpx2")
 _CREDENTIALS = ("set-cookie", "cookie", "authorization")
@@ -28,10 +28,14 @@ class _Form(NamedTuple):
     build: Callable[[Any, Any], object]
 
 
+class _Body(io.BytesIO):
+    """That of an error of urllib, once it has been taken off the socket."""
+
+
 def take_apart(value: object, *, for_digest: bool) -> tuple[str, object] | None:
     """The tag and the data. Digests never change, and they cover the messages of httpx alone."""
-    library = str(type(value).__module__).partition(".")[0]
-    form = _FORMS.get((library, type(value).__name__))
+    library, name = _kind(value)
+    form = _FORMS.get((library, name))
     if form is None or (for_digest and library not in _HTTPX):
         return None
     return form.tag, form.take_apart(value)
@@ -46,11 +50,14 @@ def build(tag: str, data: Any) -> object:
 
 def prepare(error: Any) -> None:
     """Make the parts of a live error read as its record will."""
-    if _is_urllib_error(error) and not isinstance(error.fp, io.BytesIO | None):
-        # Its body is still on the socket, where it can be read only once.
-        with suppress(Exception), error.fp as response:
-            error.fp = io.BytesIO(response.read(_LONGEST_BODY))
+    if _is_urllib_error(error) and not isinstance(vars(error).get("fp"), _Body):
+        with suppress(Exception):  # Its body is still on the socket, where it can be read only once.
+            error.fp = _Body(masked_value(error.fp.read(_LONGEST_BODY)))
             reopen(error)
+    response = vars(error).get("response")
+    if _kind(response) in _FORMS and type(body := getattr(response, "_content", None)) is bytes:
+        vars(response)["_content"] = masked_value(body)
+        vars(response).pop("_text", None)  # httpx keeps what it has decoded.
     request = vars(error).get("request_info")
     if isinstance(request, getattr(sys.modules.get("aiohttp"), "RequestInfo", ())):
         error.request_info = build("request aiohttp", _aiohttp_request(request))
@@ -59,12 +66,16 @@ def prepare(error: Any) -> None:
 
 def reopen(error: Any) -> None:
     """An error of urllib is a file too, which passes what it lacks on to its response."""
-    if _is_urllib_error(error) and isinstance(body := vars(error).get("fp"), io.BytesIO):
+    if _is_urllib_error(error) and isinstance(body := vars(error).get("fp"), _Body):
         for name in [name for name, item in vars(error).items() if callable(item) and hasattr(body, name)]:
             delattr(error, name)  # It keeps each method of the response that it has used.
         sys.modules["urllib.response"].addinfourl.__init__(error, body, error.hdrs, error.filename, error.code)
         if hasattr(error.hdrs, "items"):
             vars(body).update(getheader=error.hdrs.get, getheaders=error.hdrs.items)
+
+
+def _kind(value: object) -> tuple[str, str]:
+    return str(type(value).__module__).partition(".")[0], type(value).__name__
 
 
 def _is_urllib_error(error: object) -> bool:
@@ -156,8 +167,8 @@ _FORMS = {
         lambda requests, data: requests.structures.CaseInsensitiveDict(data),
     ),
     ("http", "HTTPMessage"): _Form("headers http.client", lambda headers: _headers(headers.items()), _message),
-    ("_io", "BytesIO"): _Form(
-        "body io", lambda body: b"" if body.closed else body.getvalue(), lambda _, data: io.BytesIO(data)
+    ("durable", "_Body"): _Form(
+        "body io", lambda body: b"" if body.closed else body.getvalue(), lambda _, data: _Body(data)
     ),
     ("aiohttp", "RequestInfo"): _Form("request aiohttp", _aiohttp_request, _aiohttp_request_info),
     ("multidict", "CIMultiDictProxy"): _Form(

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from enum import Enum
+from functools import cached_property
 from typing import Any, Protocol
 
 from durable._format import error_parts, exceptions, stand_ins
@@ -18,18 +20,34 @@ _LONGEST_CONTEXT = 8
 _NUMBERS = ("errno", "code", "status", "status_code", "returncode")
 
 
+class Enclosing:
+    """An error that a walk is inside."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+    @cached_property
+    def shown(self) -> str:
+        return _text(str, self.error) + _text(repr, self.error)
+
+    def may_show(self, item: object) -> bool:
+        """Printing an object can run a query, so an attribute is printed only if the error may do that too."""
+        is_attribute = any(item is each for each in vars(self.error).values())
+        return not is_attribute or _has_own_text(self.error) or any(item is each for each in self.error.args)
+
+
 class Walk(Protocol):
     canonical: bool
-    errors: list[BaseException]
-    """Those that the walk is inside, the outermost first."""
+    errors: list[Enclosing]
+    """The outermost first."""
 
     def tree(self, value: Any, depth: int = 0) -> Any: ...
 
 
 def tree_of(error: BaseException, walk: Walk, depth: int) -> dict[str, Any]:
-    if any(error is outer for outer in walk.errors):
+    if any(error is outer.error for outer in walk.errors):
         raise Refused("contains itself")
-    walk.errors.append(error)
+    walk.errors.append(Enclosing(error))
     try:
         return _for_digest(error, walk, depth) if walk.canonical else _for_record(error, walk, depth)
     finally:
@@ -57,6 +75,8 @@ def _for_record(error: BaseException, walk: Walk, depth: int) -> dict[str, Any]:
     def part(item: object, place: int | str) -> Any:
         if isinstance(item, BaseException) and places.setdefault(id(item), place) != place:
             return {"$": _SAME, "of": places[id(item)]}
+        if isinstance(item, str) and isinstance(place, int) and not isinstance(item, Enum):
+            item = masked(str.__str__(item))  # A message may be of a subclass, which the masks pass over.
         try:
             return walk.tree(item, depth)
         except Refused:
@@ -69,13 +89,15 @@ def _for_record(error: BaseException, walk: Walk, depth: int) -> dict[str, Any]:
         "attributes": {name: part(item, name) for name, item in attributes.items()},
         **stand_ins.lineage(type(error), is_inner=is_inner),
     }
-    if "bases" in tree and hasattr(type(error).__str__, "__code__"):
+    if "bases" in tree and _has_own_text(error):
         tree["says"] = _storable(masked(_text(str, error)))
     if error.__cause__ is not None:
         tree["cause"] = part(error.__cause__, "__cause__")
-    elif error.__context__ is not None and not error.__suppress_context__:
-        context = error.__context__
-        tree["context"] = part(context, "__context__") if id(context) in places else _outline(context, _LONGEST_CONTEXT)
+    elif (context := error.__context__) is not None and not error.__suppress_context__:
+        if id(context) in places:
+            tree["context"] = part(context, "__context__")
+        elif exceptions.is_plain(type(context)):
+            tree["context"] = _outline(context, _LONGEST_CONTEXT)
     if not is_inner:
         tree["text"] = describe(error)
     return tree
@@ -84,12 +106,14 @@ def _for_record(error: BaseException, walk: Walk, depth: int) -> dict[str, Any]:
 def _outline(error: BaseException, links: int) -> dict[str, Any]:
     """Its class and its numbers, and no text: an error is often raised to replace one that says too much."""
     _, attributes = exceptions.take_apart(error)
-    numbers = {name: item for name, item in attributes.items() if name in _NUMBERS and _is_code(item)}
-    tree = {"args": [MASK], "attributes": numbers, **stand_ins.lineage(type(error), is_inner=True)}
+    kept: dict[str, object] = {name: {"$": LEFT_OUT, "of": [type(item).__name__]} for name, item in vars(error).items()}
+    kept |= {name: item for name, item in attributes.items() if item is None or (name in _NUMBERS and _is_code(item))}
+    cls: type = type(error)
+    tree = {"args": [MASK], "attributes": kept, **stand_ins.lineage(cls, is_inner=True)}
     before = error.__cause__ if error.__suppress_context__ else error.__context__
-    if before is not None and links > 1:
+    if before is not None and links > 1 and exceptions.is_plain(type(before)):
         tree["cause" if error.__suppress_context__ else "context"] = _outline(before, links - 1)
-    return {"$": f"outline {reference(type(error))}", "of": tree}
+    return {"$": f"exception {reference(cls)}", "of": tree}
 
 
 def _is_code(item: object) -> bool:
@@ -98,14 +122,13 @@ def _is_code(item: object) -> bool:
 
 def left_out(item: object, walk: Walk) -> dict[str, Any]:
     """Its own text is kept only if the error shows it, since nothing says what else an unknown object prints."""
-    shown = _text(str, walk.errors[-1]) + _text(repr, walk.errors[-1])
-    texts = [_text(show, item) for show in (repr, str)]
-    kept = [_storable(masked(text)) if text and text in shown else None for text in texts]
+    outer = walk.errors[-1]
+    texts = [_text(show, item) for show in (repr, str)] if outer.may_show(item) else []
+    kept = [_storable(masked(text)) if text and text in outer.shown else None for text in texts]
     return {"$": LEFT_OUT, "of": item.stored if isinstance(item, LeftOut) else [type(item).__name__, *kept]}
 
 
-def error_of(tagged: dict[str, Any], value_of: Callable[[Any], Any]) -> BaseException:
-    (tag, _, name), tree = tagged["$"].partition(" "), tagged["of"]
+def error_of(name: str, tree: dict[str, Any], value_of: Callable[[Any], Any]) -> BaseException:
     cls = stand_ins.error_class(name, tree, is_inner="text" not in tree)
     built: dict[int | str, Any] = {}
 
@@ -113,16 +136,14 @@ def error_of(tagged: dict[str, Any], value_of: Callable[[Any], Any]) -> BaseExce
         try:
             is_same = type(item) is dict and item.get("$") == _SAME
             built[place] = built[item["of"]] if is_same else value_of(item)
-        except Refused:  # It comes from a module that only a live request loads.
+        except (Refused, TypeError):  # It may come from a module that only a live request loads.
+            if isinstance(place, int):
+                raise  # An error's text is made of its arguments, so the run waits for the import.
             built[place] = LeftOut(item["$"].rpartition(":")[2] if "$" in item else type(item).__name__)
         return built[place]
 
     args = [part(item, place) for place, item in enumerate(tree["args"])]
     attributes = {name: part(item, name) for name, item in tree["attributes"].items()}
-    if tag == "outline":
-        if not exceptions.is_plain(cls):
-            raise Refused("cannot be built from its outline")
-        cls = stand_ins.stand_in(cls.__module__, cls.__qualname__, [cls], MASK)
     error: BaseException = exceptions.build(cls, args, attributes)
     error_parts.reopen(error)
     for link in ("cause", "context"):
@@ -134,6 +155,10 @@ def error_of(tagged: dict[str, Any], value_of: Callable[[Any], Any]) -> BaseExce
 def describe(error: BaseException) -> str:
     """One line for an operator, with no credential."""
     return _storable(f"{type(error).__name__}: {masked(_text(str, error)):.2000}".removesuffix(": "))
+
+
+def _has_own_text(error: BaseException) -> bool:
+    return hasattr(type(error).__str__, "__code__")
 
 
 def _text(show: Callable[[Any], str], item: object) -> str:

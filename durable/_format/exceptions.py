@@ -12,7 +12,6 @@ from durable._format import error_parts
 from durable._format.credentials import MASK, masked_value
 
 _LINE = ("type", "msg", "loc", "input", "ctx")
-_MOST_INNER = 500
 _LEFT_OUT = {"__suppress_context__", "obj"}  # AttributeError.obj is whatever object lacked the attribute.
 
 
@@ -38,12 +37,19 @@ def take_apart_masked(error: BaseException) -> tuple[list[object], dict[str, obj
     return [masked_value(item) for item in args], attributes
 
 
-def mask_in_place(error: BaseException, seen: set[int] | None = None) -> None:
+def mask_in_place(error: BaseException) -> None:
     """Make a live error read as its record will, or code that passes its text on would diverge on replay."""
-    seen = seen or set()
-    if _is_validation_error(type(error)) or id(error) in seen or len(seen) > _MOST_INNER:
-        return
-    seen.add(id(error))
+    pending: list[object] = [error]
+    seen: dict[int, object] = {}
+    while pending:
+        item = pending.pop()
+        if isinstance(item, BaseException) and id(item) not in seen and not _is_validation_error(type(item)):
+            seen[id(item)] = item
+            pending += _mask_one(item)
+
+
+def _mask_one(error: BaseException) -> list[object]:
+    """Returns the parts that may be errors too."""
     error_parts.prepare(error)
     args, attributes = take_apart(error)
     masked_args, masked_attributes = take_apart_masked(error)
@@ -55,9 +61,7 @@ def mask_in_place(error: BaseException, seen: set[int] | None = None) -> None:
             with suppress(AttributeError):
                 object.__setattr__(error, name, item)
     members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-    for inner in (*args, *members, *attributes.values(), error.__cause__):
-        if isinstance(inner, BaseException):
-            mask_in_place(inner, seen)
+    return [*args, *members, *attributes.values(), error.__cause__]
 
 
 def build(cls: Any, args: list[Any], attributes: dict[str, Any]) -> Any:

@@ -1,13 +1,12 @@
 """What a replayed error has in place of a class that is not loaded, or of a part that has no stored form.
 
-`except` compares classes, so a class stands in only where no handler could name the real one. It inherits from the
-recorded bases, which are found as any stored class is.
+`except` compares classes, so a class stands in only for an inner error, or for one that no import could bring. It
+inherits from the recorded bases, which are found as any stored class is.
 """
 
 from __future__ import annotations
 
 import sys
-from contextlib import suppress
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -45,7 +44,7 @@ def lineage(cls: type, *, is_inner: bool) -> dict[str, Any]:
     """What a stand-in for this class would need. Nothing, if a handler could name it: then it must be the real one."""
     if cls.__module__ == "builtins" or (_has_a_place(cls) and not is_inner):
         return {}
-    bases = [base for base in cls.__mro__[1:] if issubclass(base, BaseException) and base is not BaseException]
+    bases: list[type] = [base for base in cls.__mro__[1:] if issubclass(base, BaseException)]
     found: dict[str, Any] = {
         "bases": [reference(base) for base in bases if _has_a_place(base) or _LOCAL in base.__qualname__]
     }
@@ -66,14 +65,22 @@ def error_class(name: str, tree: dict[str, Any], *, is_inner: bool) -> type[Base
             raise
     bases: list[type] = []
     for base in tree["bases"]:
-        with suppress(*[Refused] if is_inner or _LOCAL in base else []):
+        try:
             cls = _exception(base)
-            if not any(issubclass(lower, cls) for lower in bases):
-                bases.append(cls)
-    return stand_in(module, qualname, bases or [BaseException], tree.get("says"))
+        except Refused:
+            if is_inner or _LOCAL in base:
+                continue
+            raise  # A handler could name this base.
+        if not any(issubclass(lower, cls) for lower in bases):
+            bases.append(cls)
+    return _stand_in(module, qualname, bases, tree.get("says"))
 
 
-def stand_in(module: str, qualname: str, bases: list[type], says: str | None, service: str = "") -> type[BaseException]:
+def _stand_in(
+    module: str, qualname: str, bases: list[type], says: str | None, service: str = ""
+) -> type[BaseException]:
+    if not bases:
+        raise Refused(f"needs the class {qualname!r}, and none of its bases is loaded")
     members: dict[str, Any] = {"__module__": module, "__qualname__": qualname, STANDS_IN: service}
     if says is not None:
         members["__str__"] = lambda _: says
@@ -102,7 +109,7 @@ def _has_a_place(cls: type) -> bool:
 def _for_botocore(name: str, service: str) -> type[BaseException]:
     factory = import_module(_BOTOCORE)
     factory.BaseClientExceptions.__init_subclass__ = classmethod(_join_stand_ins)
-    cls = stand_in(_BOTOCORE, name, [factory.ClientError], None, service)
+    cls = _stand_in(_BOTOCORE, name, [factory.ClientError], None, service)
     for each in _services():
         _join(cls, each)
     return cls

@@ -38,7 +38,7 @@ class Walk:
 
     def __init__(self, canonical: bool = False) -> None:
         self.canonical = canonical
-        self.errors: list[BaseException] = []
+        self.errors: list[error_trees.Enclosing] = []
         self.items = self.size = 0
 
     def tree(self, value: Any, depth: int = 0) -> Any:
@@ -148,8 +148,8 @@ def value_of(tree: Any) -> Any:
     if "$" not in tree:
         return {key: value_of(item) if type(item) in (list, dict) else item for key, item in tree.items()}
     tag, _, name = tree["$"].partition(" ")
-    if tag in ("exception", "outline"):
-        return error_trees.error_of(tree, value_of)
+    if tag == "exception":
+        return error_trees.error_of(name, tree["of"], value_of)
     if tag == error_trees.LEFT_OUT:
         return LeftOut(*tree["of"])
     if not name:

@@ -32,6 +32,8 @@ KEY = "made0up1key2value3"
         ("https://api.telegram.org/bot12:AbC/send", "https://api.telegram.org/bot***"),
         ("host=db password=tea user=ann", "host=db password=*** user=ann"),
         ('{"client_secret": "a\\"b", "n": 1}', '{"client_secret": "***", "n": 1}'),
+        (f"sh -c 'deploy --api-token {KEY} --now'", "sh -c 'deploy --api-token *** --now'"),
+        (f"Command '['deploy', '--password', '{KEY}']'", "Command '['deploy', '--password', '***']'"),
         (f"Incorrect key sk-{KEY}.", "Incorrect key ***."),
     ],
 )
@@ -44,6 +46,7 @@ def test_a_credential_is_masked_and_the_rest_is_kept(text, expected):
     [
         "Invalid password: too short",
         "Unexpected token: '}' with max_tokens=100",
+        "--password is required",
         "Basic authentication failed",
         "missing 'api_key', 'region'",
         "The key 'refund:0123456789abcdef' is unknown",
@@ -127,5 +130,5 @@ def test_results_and_digests_are_not_masked():
 
 @pytest.mark.timeout(20)
 def test_a_long_and_repetitive_message_is_masked_in_linear_time():
-    for piece in ("authorization: ", "?a", "://a:", "password='", "eyJ", "x-", "Bearer "):
+    for piece in ("authorization: ", "?a", "://a:", "password='", "eyJ", "x-", "Bearer ", "-", " --a"):
         masked(piece * 50_000)

@@ -321,6 +321,24 @@ def test_an_error_with_such_a_part_has_the_same_text_and_digest_on_a_replay():
     assert (str(back), repr(back), identity.digest(back)) == (str(error), repr(error), identity.digest(error))
 
 
+def test_an_attribute_that_the_error_does_not_show_is_never_printed():
+    class Query:
+        def __repr__(self):
+            printed.append(self)
+            return "rows"
+
+    error, printed = RuntimeError("failed"), []
+    error.query = Query()
+    assert repr(again(error).query) == "<Query>" and not printed
+
+
+def test_a_body_that_is_masked_reads_the_same_live_and_on_a_replay():
+    httpx = pytest.importorskip("httpx")
+    response = httpx.Response(422, json={"password": "is too short"}, request=httpx.Request("GET", "http://127.0.0.1"))
+    error = httpx.HTTPStatusError(response.text, request=response.request, response=response)
+    assert again(error).response.text == response.text == '{"password":"***"}'
+
+
 def test_wrappers_of_wrappers_are_stored_once_each_and_a_cycle_is_cut():
     error = first = KeyError("first")
     for _ in range(25):
