@@ -11,6 +11,7 @@ chunk BASE with an edit. An edit is made between stored forms, so it knows no SD
 
 from __future__ import annotations
 
+import re
 from bisect import bisect
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -18,7 +19,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-_OPENING = b'{"$":"edit",'
+_OPENING = re.compile(rb'\{\s*"\$"\s*:\s*"edit"')  # An export may have been indented.
 _SMALL = 256
 """Bytes. A chunk of this size is not worth an edit, nor an item of a quarter of it."""
 _BASES = 16
@@ -81,7 +82,7 @@ def unpacked(chunks: Sequence[Raw | bytes]) -> Iterator[Raw]:
 
 
 def is_edit(chunk: Raw | bytes) -> bool:
-    return memoryview(chunk)[: len(_OPENING)] == _OPENING
+    return bool(_OPENING.match(memoryview(chunk)))
 
 
 def _stored_edit(chunk: Raw | bytes, number: int) -> list[Any] | None:
@@ -129,6 +130,6 @@ def _edited(old: Raw | None, edit: Any) -> object:
     if isinstance(was, list):
         items = dict(enumerate(was[:outline]))
         items |= {int(place): _edited(items.get(int(place)), change) for place, change in changes.items()}
-        return list(items.values())
+        return [items[place] for place in range(len(items))]
     now = was if outline is None else {key: was.get(key) for key in outline}
     return now | {key: _edited(was.get(key), change) for key, change in changes.items()}

@@ -9,6 +9,7 @@ import pytest
 import durable
 from durable._format import codec
 from durable._format.chunks import Packer, is_edit, unpacked
+from durable.testing import replay_export
 from tests.support.modes import both_modes
 
 LEAVES = [1, 1.0, True, None, -0.0, 0.0, "é😀" * 40, "\ud800" * 60, b"x" * 90, (), {"$": "edit", "of": [1, 1, {}]}]
@@ -107,6 +108,14 @@ def test_a_growing_stream_is_replayed_shown_and_handed_to_another_run_whole(jour
         assert journal.show(run_id).events[1].chunks == expected
         assert len(json.dumps(journal.export(run_id))) < len("".join(texts)) / 5
     assert len(ran) == (1 if is_effect else 2)
+
+
+def test_an_export_that_was_indented_and_sorted_replays_its_stream(journal, tmp_path):
+    talk = durable.durable_step(name="talk")(lambda: (yield from (words(end) for end in range(0, 200, 7))))
+    durable.workflow(id="r", name="growing", journal=journal)(lambda: list(talk()))()
+    (tmp_path / "run.json").write_text(json.dumps(journal.export("r"), indent=2, sort_keys=True))
+    assert '"edit"' in (tmp_path / "run.json").read_text()
+    replay_export(tmp_path / "run.json")
 
 
 def test_an_undo_is_given_the_whole_chunks(journal):
