@@ -80,7 +80,7 @@ def test_twice_the_reply_takes_about_twice_the_space(stream):
 
 
 def test_after_a_lost_line_no_edit_is_applied_to_the_wrong_chunk():
-    texts = list(so_far(40))
+    texts = [text for pair in zip(so_far(40, 1), so_far(40, 2), strict=True) for text in pair]
     stored = packed(texts)
     for lost in range(len(stored)):
         back = [codec.decode(raw) for raw in unpacked(stored[:lost] + stored[lost + 1 :]) if not is_edit(raw)]
