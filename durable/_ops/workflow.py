@@ -20,12 +20,14 @@ from durable._engine.context import outside_the_run
 from durable._engine.plan import Plan
 from durable._engine.session import Session
 from durable._errors import NotFound, UsageError
-from durable._format import codec, identity
+from durable._format import arguments, codec, identity
 from durable._format.classes import module_of, same_module
 from durable._format.records import Input, Opened
 from durable._format.trees import describe
 from durable._journal import names
 from durable._journal.backend import Backend
+from durable._ops import changes
+from durable._ops.changes import Beside
 from durable._scheduler.drivers import Driver
 
 registry: dict[str, dict[str, Workflow]] = {}
@@ -72,13 +74,14 @@ class Workflow:
     ) -> Plan:
         parameters, forms = self.parameters, self.forms(values)
         digests = forms.digests
-        stored = parameters.visible(values, digests)
+        what = f"In run {run_id!r}, the input of {self.name}"
+        raw, stored = arguments.for_a_workflow(parameters.visible(values, digests), what)
         receiver = values[parameters.receiver] if parameters.receiver else None
         recorded = Input(
             at=0.0,
             digest=identity.combined(digests),
             args=identity.shortened(digests),
-            values=codec.encode(stored, f"In run {run_id!r}, the input of {self.name}"),
+            values=raw,
             needs=[
                 name for name, value in values.items() if name not in stored and not parameters.is_default(name, value)
             ],
@@ -106,6 +109,9 @@ class Workflow:
 
 class Launch:
     """A workflow's function, with the arguments for one call of it."""
+
+    beside = Beside.NOTHING
+    """What else in the parent run could change the arguments, if this is a child."""
 
     def __init__(
         self,
@@ -138,8 +144,7 @@ class Launch:
                 attempt.touched.update(dict.fromkeys(stored.effects))
                 value = codec.decode(stored.value, f"result of run {attempt.run_id!r}")
             else:
-                value = (await self._with_arguments(io, root))()
-                value = await value if self.workflow.is_async else value
+                value = await self._run_body(io, root)
                 for wrapper in seams.wrappers:
                     wrapper.returned(root)
                 if not attempt.stops.stopping:
@@ -150,22 +155,46 @@ class Launch:
         await session.end(io, None, output)
         return value
 
-    async def _with_arguments(self, io: Driver, root: Frame) -> Callable[[], Any]:
+    async def _run_body(self, io: Driver, root: Frame) -> Any:
+        body, values = await self._with_arguments(io, root)
+        beside = self.beside if values is self.values else Beside.NOTHING  # Nobody else has those from the journal.
+        watch = changes.watch_child(root.attempt, self.workflow.parameters, values, beside)
+        try:
+            if self.workflow.is_async:
+                return await (watch.through(body()) if watch else body())
+            return body()
+        finally:
+            if watch:
+                watch.after()
+                watch.require_none()
+
+    async def _with_arguments(self, io: Driver, root: Frame) -> tuple[Callable[[], Any], Values]:
         """After the first attempt they come from the journal, since an attempt may change one in place."""
         as_called, self._as_called = self._as_called, None
         if as_called:
-            return as_called
+            return as_called, self.values
         attempt = root.attempt
         recorded = attempt.found.input or attempt.plan.input
         values = self.values | (codec.decode(recorded.values, "input") if recorded else {})
         # Inside the attempt, so that a provider which kills the process counts as a crash of the run.
         try:
             values |= await provided(io, attempt.run_id, self._makers)
+            self._require_same_secrets(attempt.run_id, values, recorded.args if recorded else {})
         except NeedsCaller as error:
             raise attempt.halt(error) from error
         is_bound = inspect.ismethod(self._function)
         args, kwargs = self.workflow.parameters.unbind(values, self.passed, skip_first=is_bound)
-        return partial(self._function, *args, **kwargs)
+        return partial(self._function, *args, **kwargs), values
+
+    def _require_same_secrets(self, run_id: str, values: Values, recorded: dict[str, str]) -> None:
+        """An argument that holds a secret is provided as an ignored one is, but its digest is on record."""
+        parameters = self.workflow.parameters
+        made = {name: values[name] for name in self._makers if name in recorded and name != parameters.receiver}
+        for name, digest in identity.shortened(parameters.digests(made)).items():
+            if digest != recorded[name]:
+                raise NeedsCaller(
+                    f"Run {run_id!r} stopped: the provider of {name!r} gave another value than the run began with."
+                )
 
 
 async def provided(io: Driver, run_id: str, makers: Mapping[str, Callable[[], object]]) -> Values:

@@ -5,12 +5,15 @@ import json
 import re
 import socket
 import threading
+from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pydantic
 import pytest
 
 import durable
 from durable._format import codec, identity
+from durable._format.stand_ins import kind_name
 from tests.support.world import World
 
 SECRET = "plainwordsthatnomaskknows"
@@ -290,10 +293,11 @@ def test_a_handler_reads_the_details_of_mongodbs_errors_on_a_replay(live_and_rep
         caught = lambda: pymongo.errors.BulkWriteError
         def learn(error):
             one = error.__cause__
-            return [error.details["writeErrors"][0]["code"], error.timeout, one.code, one.details["keyPattern"]]
+            return [error.details["writeErrors"][0]["code"], error.timeout, one.code, ours(one)]
+        ours = lambda error: type(error.details["keyValue"]["_id"]).__name__
     """
     live, replayed = live_and_replayed("pymongo", program, MONGO=mongod.journal_url())
-    assert replayed == live and live[2] == [11000, False, 11000, {"_id": 1}]
+    assert replayed == live and live[2] == [11000, False, 11000, "ObjectId"]
 
 
 def again(error):
@@ -319,6 +323,12 @@ def test_an_error_with_such_a_part_has_the_same_text_and_digest_on_a_replay():
     error.pool = Pool()
     back = again(error)
     assert (str(back), repr(back), identity.digest(back)) == (str(error), repr(error), identity.digest(error))
+
+
+def test_a_value_that_cannot_be_built_without_such_a_part_is_left_out_whole():
+    back = again(LookupError(defaultdict(lambda: 0), pydantic.SecretStr(SECRET)))
+    assert type(back) is LookupError and SECRET not in repr(back)
+    assert [kind_name(item) for item in back.args] == ["defaultdict", "SecretStr"]
 
 
 def test_an_attribute_that_the_error_does_not_show_is_never_printed():
