@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from enum import Enum
 from hashlib import sha256
 from math import isfinite
 from typing import Any
 
-from durable._format import credentials, exceptions, libraries
+from durable._format import credentials, error_parts, error_trees, libraries
 from durable._format.classes import Refused, custom, custom_named, find, reference
+from durable._format.error_trees import describe as describe
 from durable._format.generics import origin
 from durable._format.objects import SINCE_FORMAT_1, SUBCLASS, Kind, is_secret, is_subclass, kind_of
 from durable._format.pieces import AT_ONCE, pieces, sorted_json
+from durable._format.stand_ins import LeftOut
 from durable._format.standard import BUILDERS, FORMS, SAME_AS, Form, is_a_bare_offset
 
 DEPTH_LIMIT = 100
@@ -22,7 +23,7 @@ DIGEST_LIMIT = 4096 * 2**20
 _TAG_SIZE = len('{"$":"set","of":}')
 _SHORT = 2**16
 _INT_LIMIT = 2**63
-_READ_OF_MESSAGE = 20_000  # More than is shown, so that the cut leaves no credential too short to recognise.
+_HOLD_ANYTHING = ("tuple", "set", "frozenset", "dict", "ordereddict", "namedtuple", "dataclass", "model", "attrs")
 _tags: dict[type, str] = {}
 """Those of the classes that are known to be rebuildable."""
 
@@ -50,7 +51,7 @@ class Walk:
     A tree shares its text and its bytes with the value, so it is small however large its JSON would be.
     """
 
-    __slots__ = ("canonical", "in_error", "items", "later_kinds", "limit", "open", "secrets", "size")
+    __slots__ = ("canonical", "errors", "items", "later_kinds", "left_out", "limit", "open", "secrets", "size")
 
     def __init__(self, canonical: bool = False, secrets: dict[str, object] | None = None) -> None:
         self.canonical = canonical
@@ -59,7 +60,9 @@ class Walk:
 
         No replay is given those arguments, so state that is beyond their digest may be left out if it has no form.
         """
-        self.in_error = False
+        self.errors: list[error_trees.Enclosing] = []
+        self.left_out = 0
+        """How many parts of errors have had no stored form."""
         self.later_kinds = True
         """Whether it takes the kinds of value that format 1 refused."""
         self.items = self.size = 0
@@ -161,7 +164,7 @@ class Walk:
             raise too_large(self.limit)
         if entry := custom.get(cls):
             data = (entry.digest if self.canonical else entry.encode)(value)
-            return {"$": f"custom {entry.name}", "of": self._list([self._masked(data)], depth)[0]}
+            return {"$": f"custom {entry.name}", "of": self._part("custom", [self._masked(data)], depth)[0]}
         if cls is bytes or cls is bytearray:  # The encoder writes these in base64.
             self.size += len(value) * 4 // 3
             return {"$": "bytes" if self.canonical else cls.__name__, "of": value}
@@ -171,29 +174,32 @@ class Walk:
             return self.tree(str.__str__(value), depth)  # It equals its text, and SDKs take either.
         if form := FORMS.get(cls):
             return self._in_form(value, form, depth)
+        if self.errors and (part := error_parts.take_apart(value, for_digest=self.canonical)):
+            return {"$": part[0], "of": self.tree(self._masked(part[1]), depth)}
         kind = kind_of(cls)
         if kind and kind.tag in SINCE_FORMAT_1:
             return self._object(value, kind, depth)
         if isinstance(value, BaseException):
-            return {"$": f"exception {self._name(cls)}", "of": self._error(value, self._enter(1, depth))}
-        if self.in_error and (message := exceptions.http_message(value)):
-            return {"$": message[0], "of": self.tree(self._masked(message[1]), depth)}
+            return {"$": f"exception {self._name(cls)}", "of": error_trees.tree_of(value, self, self._enter(1, depth))}
         # The digest of an error leaves out whatever format 1 could not store, and digests never change.
-        is_allowed = self.later_kinds and not (self.canonical and self.in_error)
+        is_allowed = self.later_kinds and not (self.canonical and self.errors)
         if is_allowed and (tree := self._of_a_later_kind(value, kind, depth)) is not None:
             return tree
+        if self.errors and not self.canonical:
+            self.left_out += 1
+            return error_trees.left_out(value, self)
         advice = "Await it, in an `async def`" if hasattr(cls, "__await__") else "Convert it, or use durable.register"
         raise Refused(f"is a {cls.__module__}.{cls.__qualname__}, which has no stored form. {advice}")
 
     def _of_a_later_kind(self, value: Any, kind: Kind | None, depth: int) -> Any:
         cls: type = type(value)
         if is_secret(cls):
-            return self._secret(value)
+            return None if self.errors else self._secret(value)
         if kind:
             return self._object(value, kind, depth)
         if form := libraries.form_of(cls):
             return self._in_form(value, form, depth)
-        if not is_subclass(cls) or (self.in_error and isinstance(value, str | bytes)):  # Masks look only at plain text.
+        if not is_subclass(cls) or (self.errors and isinstance(value, str | bytes)):  # Masks look only at plain text.
             return None
         if self.canonical and (data := SUBCLASS.canonical(value)).keys() == {"$base"}:
             return self.tree(data["$base"], depth)  # It equals its contents.
@@ -204,7 +210,7 @@ class Walk:
             self.require_room(form.size(value))
         data = (form.canonical if self.canonical and form.canonical else form.take_apart)(value)
         try:
-            tree = self.tree(self._masked(data), depth)
+            tree = self._part(form.tag, self._masked(data), depth)
         except Refused:
             if form.tag not in ("datetime", "time") or (self.secrets is None and not is_a_bare_offset(value.tzinfo)):
                 raise
@@ -220,7 +226,7 @@ class Walk:
         if type(data) is dict and ("$cached" in data or "$state" in data) and not self.canonical:
             optional = self._optional(value, data, depth)
         try:
-            tree = self.tree(self._masked(data), depth)
+            tree = self._part(kind.tag, self._masked(data), depth)
         except Refused as refused:
             if refused.path and refused.path[-1].startswith("['"):
                 refused.path[-1] = "." + refused.path[-1][2:-2]
@@ -238,11 +244,11 @@ class Walk:
             raise Refused("contains itself. Flatten it")
         self.open += (id(value),)
         trees: dict[str, Any] = {}
-        for entry in ("$cached", "$state") if self.secrets is not None or self.in_error else ("$cached",):
+        for entry in ("$cached", "$state") if self.secrets is not None or self.errors else ("$cached",):
             for name, item in self._masked(data.pop(entry, {})).items():
                 counts = self.size, self.items
                 try:
-                    tree = self.tree(item, depth + 2)
+                    tree = self._part(entry, item, depth + 2)
                     trees.setdefault(entry, {})[name] = tree
                 except Refused:
                     self.size, self.items = counts
@@ -252,7 +258,7 @@ class Walk:
         return trees
 
     def _secret(self, value: Any) -> dict[str, Any]:
-        if self.in_error or (self.secrets is None and not self.canonical):
+        if self.secrets is None and not self.canonical:
             raise HoldsSecret
         hasher = sha256(b"secret ")
         Walk(canonical=True).hash_into(hasher, value.get_secret_value())
@@ -261,36 +267,20 @@ class Walk:
             self.secrets[digest] = value
         return {"$": "secret", "of": digest}
 
-    def _stand_in(self, item: object) -> str:
-        return f"<{type(item).__name__}>" if self.canonical else credentials.masked(str(item))
+    def _part(self, tag: str, data: Any, depth: int) -> Any:
+        """The tree of what a value is built from. Only a mere container can be built around a placeholder."""
+        before = self.left_out
+        tree = self.tree(data, depth)
+        if self.left_out > before and tag not in _HOLD_ANYTHING:
+            raise Refused("has a part with no stored form")
+        return tree
 
     def _masked(self, data: Any) -> Any:
         """The parts of an object, less any credential if the object is part of an error that is to be stored."""
-        return credentials.masked_value(data) if self.in_error and not self.canonical else data
+        return credentials.masked_value(data) if self.errors and not self.canonical else data
 
     def _name(self, cls: type) -> str:
         return cls.__qualname__ if self.canonical else reference(cls)
-
-    def _error(self, error: BaseException, depth: int) -> dict[str, Any]:
-        """An error must reach its `except` on replay, so a part with no stored form is dropped and not refused."""
-        outer, self.in_error = self.in_error, True
-        args, attributes = exceptions.take_apart(error) if self.canonical else exceptions.take_apart_masked(error)
-        tree: dict[str, Any] = {"args": [], "attributes": {}}
-        for item in args:
-            try:
-                tree["args"].append(self.tree(item, depth))
-            except Refused:
-                tree["args"].append(self.tree(self._stand_in(item), depth))
-        for name, item in attributes.items():
-            with suppress(Refused):
-                tree["attributes"][name] = self.tree(item, depth)
-        if error.__cause__ and not self.canonical:
-            with suppress(Refused):
-                tree["cause"] = self.tree(error.__cause__, depth)
-        if not (self.canonical or outer):
-            tree["text"] = self.tree(describe(error))
-        self.in_error = outer
-        return tree
 
 
 def _first_tag(value: object, kind: Kind) -> str:
@@ -317,17 +307,19 @@ def value_of(tree: Any) -> Any:
     tag, _, name = tree["$"].partition(" ")
     if tag == "secret":
         raise HoldsSecret
+    if tag == "exception":
+        return error_trees.error_of(name, tree["of"], value_of)
+    if tag == error_trees.LEFT_OUT:
+        return LeftOut(*tree["of"])
     if not name:
         return (BUILDERS.get(tag) or libraries.builder(tag))(value_of(tree["of"]))
     if tag == "custom":
         if name not in custom_named:
             raise Refused(f"needs the class registered as {name!r}. Call durable.register for it before the run")
         return custom_named[name].decode(value_of(tree["of"]))
-    if tag in ("request", "response", "headers"):
-        return exceptions.build_http_message(tag, name, value_of(tree["of"]))
+    if tree["$"] in error_parts.TAGS:
+        return error_parts.build(tree["$"], value_of(tree["of"]))
     cls = find(name)
-    if tag == "exception" and issubclass(cls, BaseException):
-        return _error_of(cls, tree["of"])
     kind = kind_of(cls) or (SUBCLASS if is_subclass(cls) else None)
     if kind is None or kind.tag != tag:
         raise Refused(f"was recorded as the {tag} {name!r}, and that class is not one")
@@ -335,23 +327,3 @@ def value_of(tree: Any) -> Any:
     if type(data) is dict:
         data.pop("$lost", None)
     return kind.build(cls, data)
-
-
-def _error_of(cls: type[BaseException], tree: dict[str, Any]) -> BaseException:
-    attributes = {}
-    for name, item in tree["attributes"].items():
-        with suppress(Refused):
-            attributes[name] = value_of(item)
-    error: BaseException = exceptions.build(cls, value_of(tree["args"]), attributes)
-    with suppress(Refused, TypeError):  # A cause often comes from a module that only a live request loads.
-        object.__setattr__(error, "__cause__", value_of(tree.get("cause")))
-    return error
-
-
-def describe(error: BaseException) -> str:
-    """One line for an operator, with no credential."""
-    try:
-        text = credentials.masked(str(error)[:_READ_OF_MESSAGE])
-    except Exception:
-        text = ""
-    return f"{type(error).__name__}: {text:.2000}".removesuffix(": ").encode(errors="backslashreplace").decode()
