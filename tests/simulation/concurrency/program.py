@@ -201,12 +201,17 @@ async def under_timeout(slot, op, ordered):
     seconds = (0.2, 1, 3, 1800 if op.kind == "durable.timeout" else 6)[op.choice]
     if op.kind == "durable.timeout" and not ordered:
         sync.world.excuses.timeout_without_scope(slot)
+    due = asyncio.get_running_loop().time() + seconds
     try:
         if op.kind == "wait_for":  # Before Python 3.12 it starts a task.
             await asyncio.wait_for(interpret(slot, op.inner, ordered=False), seconds)
         else:
             async with (durable.timeout if op.kind == "durable.timeout" else asyncio.timeout)(seconds):
                 await interpret(slot, op.inner, ordered)
+    except asyncio.CancelledError:
+        if op.kind == "durable.timeout" and asyncio.get_running_loop().time() >= due - 0.01:
+            sync.world.excuses.cancelled_as_it_fired(slot)
+        raise
     except TimeoutError:
         sync.world.met[f"{op.kind} fired"] += 1
         if op.kind != "durable.timeout":
