@@ -7,15 +7,19 @@ namespace, is safe across threads, and raises `durable.StoreError` for every fai
 from __future__ import annotations
 
 import enum
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from durable._errors import StoreError
+
 __all__ = ["UNTERMINATED", "Append", "Durability", "Lease", "Listed", "Liveness", "Store"]
 
 UNTERMINATED = b"\t \t"
 """Ends a line whose write was cut short, in a store where that can happen. It is white space to a JSON reader."""
+_FEW = 8
 
 
 class Durability(enum.Enum):
@@ -117,9 +121,32 @@ class Store(ABC):
             written.append(append.stream not in conflicted)
         return written
 
+    def flush(self, stream: str, length: int) -> None:
+        """Make the stream's first `length` lines and its tag survive the loss of the machine, whoever wrote them.
+
+        A line that can be read may not be durable: its writer may have died or failed before its flush ended. This
+        raises `StoreError` if the stream no longer has that many lines. By default it names the stream in the `after`
+        of a Host line, which it then deletes.
+        """
+        scratch = f"index/flush/{os.urandom(8).hex()}"
+        try:
+            written = self.append(Append(scratch, 0, b"", Durability.HOST, after=[stream]))
+        finally:
+            self.delete(scratch)
+        if not written or self.length(stream) < length:
+            raise StoreError(f"Lines of the stream {stream!r} in {self.location} have gone. Try again.")
+
     @abstractmethod
     def read(self, stream: str, start: int = 0, limit: int | None = None) -> list[bytes]:
         """The lines from position `start`, byte for byte and in order. A missing stream has none."""
+
+    def walk(self, stream: str) -> Iterator[bytes]:
+        """Every line in order, with only a few lines or megabytes in memory, and with no lock held between lines."""
+        start = 0
+        while len(lines := self.read(stream, start, _FEW)) == _FEW:
+            yield from lines
+            start += _FEW
+        yield from lines
 
     @abstractmethod
     def length(self, stream: str) -> int:

@@ -13,7 +13,7 @@ from celery import Celery, signals  # type: ignore[import-untyped]
 from kombu.exceptions import OperationalError
 
 from durable import DurableError, Journal, NotFound, RunPruned, StoreError, UsageError, describe, to_seconds
-from durable_celery import _sweep
+from durable_celery import _limits, _sweep
 from durable_celery._handle import Handle
 
 P = ParamSpec("P")
@@ -66,16 +66,22 @@ class Fleet:
         self._loaded = time.time()
 
         def run(run_id: str) -> str:
-            return self._move(run_id)
+            try:
+                with _limits.soft_limit_interrupts():
+                    return self._move(run_id)
+            except _limits.Interrupted as interrupted:  # It came before or after the attempt.
+                log.warning("Run %r is left to the next recovery: %s", run_id, interrupted)
+                return "error"
 
         def recover(task: Any) -> int:
             return self._tick((task.request.headers or {}).get(_SENT, time.time()))
 
-        options = {"shared": False, "ignore_result": True}
+        options = {"shared": False, "ignore_result": True, **_limits.NONE}
         self._run = app.task(run, name=f"{name}.run", acks_late=True, reject_on_worker_lost=True, **options)
         app.task(recover, name=f"{name}.recover", bind=True, **options)
         signals.before_task_publish.connect(_stamp, sender=f"{name}.recover")
         signals.beat_init.connect(self._schedule, weak=False, dispatch_uid=f"durable-{id(self)}")
+        signals.worker_init.connect(self._lift_limits, weak=False, dispatch_uid=f"durable-{id(self)}")
         journal.on_wake(self._wake)
 
     @property
@@ -169,6 +175,11 @@ class Fleet:
         for run_id in run_ids:
             self._send(run_id)
         return len(run_ids)
+
+    def _lift_limits(self, sender: Any, **_: object) -> None:
+        if sender.app is self._app:
+            for task in ("run", "recover"):
+                _limits.outlast(sender, self._app.tasks[f"{self._name}.{task}"])
 
     def _schedule(self, sender: Any, **_: object) -> None:
         """An entry in `beat_schedule` would be lost if the app assigned that setting later."""

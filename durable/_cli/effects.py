@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from durable import Effect, UsageError
-from durable._cli import terminal, text
+from durable._cli import apps, terminal, text
 from durable._cli.options import By, Limit, Reason, Shared, from_json
 
 
@@ -44,6 +44,9 @@ def settle(
     done: Annotated[bool, typer.Option("--done", help="It happened, and will not run again.")] = False,
     not_done: Annotated[bool, typer.Option("--not-done", help="It did not happen, and may run again.")] = False,
     result: Annotated[str | None, typer.Option(metavar="JSON", help="With --done, what the call returns.")] = None,
+    app: Annotated[
+        list[str] | None, typer.Option(metavar="MODULE", help="Code to import, if the result is one of its classes.")
+    ] = None,
     by: By = None,
     reason: Reason = "",
 ) -> None:
@@ -61,6 +64,7 @@ def settle(
     if not_done and result is not None:
         raise UsageError("An effect that did not happen has no result. Drop --result, or give --done.")
     returned = None if result is None else from_json(result, "--result")
-    effect = shared.journal.settle(key, done=done, result=returned, by=by, reason=reason)
+    journal = apps.load(shared, app) if app else shared.journal
+    effect = journal.settle(key, done=done, result=returned, by=by, reason=reason)
     then = f"returns {text.cut(text.value(effect.result), 160)}" if done else "runs the effect"
     shared.result(effect, f"The key {text.word(key)} is {effect.state}. The next call with it {then}.")

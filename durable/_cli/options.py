@@ -9,11 +9,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
 
-import msgspec
 import typer
 
 from durable import Journal, UsageError
 from durable._cli import terminal
+from durable._journal.names import storable
+from durable._operator import typed_json
 
 T = TypeVar("T")
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
@@ -98,10 +99,7 @@ def with_shared_options(command: Callable[..., int | None]) -> Callable[..., int
 
 
 def from_json(text: str, what: str) -> Any:
-    try:
-        return msgspec.json.decode(text)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise UsageError(
-            f"{what} must be JSON, and {text!r:.80} is not ({error}). Text needs double quotes that the shell keeps, "
-            """as in '"text"'."""
-        ) from error
+    refusal = f"{what} must be JSON, and {text!r:.80} is not"
+    if text != storable(text):
+        raise UsageError(f"{refusal}: it holds bytes that are not UTF-8.")
+    return typed_json.from_json(text, refusal, """Text needs double quotes that the shell keeps, as in '"text"'.""")

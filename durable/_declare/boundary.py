@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from durable._declare import forwarding, namesakes
+from durable._declare import forwarding, namesakes, returns
 from durable._declare.parameters import Parameters
 from durable._declare.retry import Errors, Retry, error_classes
 from durable._declare.templates import Callback, Template, Text, immediate
@@ -113,6 +114,11 @@ class Boundary:
         self._check()
         if self.effect and self.effect.undo:
             undoable.setdefault(self.name, {})[module_of(function)] = self
+
+    @cached_property
+    def return_shape(self) -> returns.Shape:
+        """Worked out at the first claim, when the classes that the annotation names have been defined."""
+        return returns.shape_of(self.parameters, streams=self.streams)
 
     def _check(self) -> None:
         options = self.options

@@ -104,7 +104,7 @@ class Frame:
         return self.attempt.stops.stop()
 
     def diverge(self, problem: str) -> Stop:
-        return self.attempt.halt(diverged(self.attempt.run_id, problem))
+        return self.attempt.halt(diverged(self.attempt.run_id, problem, self.attempt.stream.damage))
 
 
 class Call(Ticket):

@@ -16,6 +16,7 @@ def cancel(backend: Backend, run_id: str, record: CancelAsked) -> bool:
     stream, history = runs.load(backend, run_id)
     while history.run.cancel is None or history.run.status == "succeeded":
         if history.run.status == "succeeded" or not stream.position:
+            stream.flush()
             return False
         # It goes in the run's own stream, so the holder's next write runs into it and no step pays to poll.
         if stream.append(record, names.run_tag("cancelled", history.run.created) if history.run.ended else None):
@@ -24,6 +25,7 @@ def cancel(backend: Backend, run_id: str, record: CancelAsked) -> bool:
         history.load(stream.scan())
         if stream.position == before:
             raise RunBusy(f"Run {run_id!r} changed while it was being cancelled. Try again.")
+    stream.flush()
     for attempt in list(context.attempts):
         if attempt.run_id == run_id:
             attempt.writer.expect_news()

@@ -49,7 +49,7 @@ def begin(plan: Plan) -> Attempt:
             if _record_beginning(plan, stream, history, lease):
                 if not _orphaned(backend, history):
                     return _attempt(plan, stream, history, lease)
-                stream.append(CancelAsked(at=backend.clock.time(), by="its parent"))
+                stream.append(CancelAsked(at=backend.clock.time(), by="its parent"), after=_ancestry(history))
     except BaseException:
         if lease:
             lease.release()
@@ -67,6 +67,7 @@ def submit(plan: Plan) -> None:
         now = backend.clock.time()
         queued = Ended(at=now, attempt=0, status="suspended", detail="Submitted.", waits=[Wait("timer", until=0.0)])
         if history.run.began or history.run.ended:
+            stream.flush()
             _submit_to_existing(plan, history, queued)
             return
         records = _first_records(plan, stream, history)
@@ -83,14 +84,14 @@ def _submit_to_existing(plan: Plan, history: History, queued: Ended) -> None:
             break
     # Kept apart from the run, since a line there would stop the attempt that holds it.
     joined = plan.backend.stream(names.SUBMITTED + plan.run_id)
-    if joined.records():
-        return
-    if history.run.status in runs.FINISHED:
+    if not joined.records() and history.run.status in runs.FINISHED:
         advice = "To try it again: durable resume" if history.run.status == "failed" else "Use another id."
         raise AlreadyDecided(
             f"Run {plan.run_id!r} has ended ({history.run.status}), so submitting it would start nothing. {advice}"
         )
-    joined.append(queued)
+    if not (joined.position or joined.append(queued)):
+        joined.records()
+    joined.flush()
 
 
 def take(backend: Backend, run_id: str) -> Lease | None:
@@ -131,6 +132,8 @@ def _record_beginning(plan: Plan, stream: Stream, history: History, lease: Lease
     if history.run.cancel:
         if not append_all(stream, closing):
             return False
+        if not closing:
+            stream.flush()
         raise runs.cancelled(run_id, history.run.cancel)
     if plan.recovering:
         if not (stream.position and runs.can_move(backend, run_id, history.run.status, history.run.ended)):
@@ -154,6 +157,10 @@ def _orphaned(backend: Backend, history: History) -> bool:
     """Asked after the child is on record. A cancel is recorded before it looks for children, so one sees the other."""
     ancestors = history.run.opened.ancestors if history.run.opened else []
     return any(run and run.cancelling for run in (runs.summary_of(backend, each) for each in ancestors))
+
+
+def _ancestry(history: History) -> list[str]:
+    return [names.RUN + each for each in history.run.opened.ancestors] if history.run.opened else []
 
 
 def _first_records(plan: Plan, stream: Stream, history: History) -> Tagged:

@@ -16,6 +16,7 @@ from durable._format.records import Began, CancelAsked, Ended, Opened, Record
 from durable._journal import names, runs, signal_index
 from durable._journal.stream import Stream, backwards, records_in
 from durable._operator.journal import Journal
+from durable._operator.pruning import Pruning
 
 
 class RunJournal:
@@ -88,7 +89,7 @@ class RunJournal:
                 return
         finally:
             lease.release()
-        if not self._journal._prune(run_id, math.inf, None):
+        if not Pruning(backend, math.inf).prune([run_id], None):
             raise UsageError(
                 f"Run {run_id!r} is a decorated run, and it or its parent has not finished. "
                 f"End it first: durable cancel {names.shell(run_id)}"
@@ -161,6 +162,8 @@ class RunJournal:
             for stream, record, created in missing:
                 if not stream.append(record, _tag(record, created)):
                     raise RunBusy(f"The stream {stream.name!r} was written to during the import. Import {path} again.")
+        for run_id, records in found.items():
+            self._backend.store.flush(names.RUN + run_id, len(records))
         return list(found)
 
     def close(self) -> None:

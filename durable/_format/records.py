@@ -5,7 +5,7 @@ Names and defaults here are the stored format: a field at its default is not wri
 
 from __future__ import annotations
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from msgspec import Raw, Struct, field
 
@@ -304,6 +304,8 @@ class Claimed(HostRecord, tag="claimed", kw_only=True):
     module: str = ""
     """That of the function, unless its name was chosen."""
     captured: dict[str, str] = {}
+    returns: list[Any] = []
+    """The shape of its return type, to check a settlement without the code."""
 
 
 class Stopped(Record, tag="stopped", kw_only=True):

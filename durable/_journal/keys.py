@@ -15,7 +15,7 @@ from durable._journal.stream import Stream
 from durable._journal.writes import Write
 from durable._model import keys as table
 from durable._model.refusal import Refused
-from durable.store import Liveness
+from durable.store import Durability, Listed, Liveness
 
 State = Literal["free", "running", "done", "unknown", "released", "undone"]
 """A key's phase as users see it, where every way of having no outcome and no live sender is `unknown`."""
@@ -109,10 +109,18 @@ class Key:
             self.stream.accept(record)
 
     def append(self, record: Record) -> bool:
-        written = self.stream.queue.finish(self.prepare(record))
+        written = self.stream.finish(self.prepare(record))
         if written:
             self.apply(record)
         return written
+
+    def tag_as_open(self) -> None:
+        """For a damaged key, which had no tag if it had finished. The line is blank, so a restored key is unharmed."""
+        stream = self.stream
+        if stream.store.streams(stream.name, limit=1) != [Listed(names.OPEN_KEYS, stream.name)]:
+            write = Write(stream, b"", Durability.PROCESS, names.OPEN_KEYS, ())
+            stream.queue.add(write)
+            stream.finish(write)
 
     def _read(self) -> None:
         for item in self.stream.scan():

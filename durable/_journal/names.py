@@ -49,6 +49,11 @@ def signals_of(run_id: str) -> str:
     return f"{SIGNAL}{len(run_id)}/{run_id}/"
 
 
+def run_of_signals(stream: str) -> str:
+    length, _, rest = stream.removeprefix(SIGNAL).partition("/")
+    return rest[: int(length)] if length.isdecimal() else ""
+
+
 def signal_pointers_of(run_id: str) -> str:
     return INDEX + signals_of(run_id)
 

@@ -36,7 +36,8 @@ def summary_of(backend: Backend, run_id: str) -> Summary | None:
     if not first:
         return None
     opened = next((record for record in records_in(first[0], name, 0) if isinstance(record, Opened)), None)
-    opened = opened or load(backend, run_id)[1].run.opened or stand_in(run_id)
+    if opened is None:
+        opened = next((each for each in Stream(store, name).walk() if isinstance(each, Opened)), stand_in(run_id))
     # Asked before the end is read: a holder writes its end record and only then lets go.
     status: Status = "running" if store.is_held(name) else "interrupted"
     updated, cancelled, ended = 0.0, False, None
@@ -142,7 +143,9 @@ def withdraw_approvals(backend: Backend, approval_ids: Iterable[str], reason: st
     for approval_id in list(approval_ids):
         request = backend.request(approval_id)
         if not request.stream.losses:  # Even one not yet parked, which a frozen holder could still write.
-            request.decide(Decided(at=backend.clock.time(), verdict="withdrawn", reason=reason))
+            stands = request.decide(Decided(at=backend.clock.time(), verdict="withdrawn", reason=reason))
+            if stands.verdict == "withdrawn":
+                request.stream.flush()
 
 
 def belongings(backend: Backend, run_id: str, history: History) -> list[str]:

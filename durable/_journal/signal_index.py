@@ -15,14 +15,13 @@ from contextlib import suppress
 from itertools import islice
 
 from durable._errors import JournalCorrupt
-from durable._format.lines import Damage, to_line
+from durable._format.lines import to_line
 from durable._format.records import Pointer, Signalled
 from durable._journal import names
-from durable._journal.stream import Stream
+from durable._journal.stream import Stream, listing
 from durable.store import Append, Durability, Store
 
 _MADE_UP = re.compile(r"[0-9a-f]{16}-([0-9]{1,12})")
-_NAMES_PER_PAGE = 1000
 _BATCH = 1000
 
 
@@ -51,27 +50,20 @@ def streams_of(store: Store, run_id: str) -> list[str]:
 
 def build(store: Store) -> None:
     """Give every signal a pointer that finds it."""
-    missing = (append for stream in _signal_streams(store) for append in _missing_pointers(store, stream))
+    missing = (append for entry in listing(store, names.SIGNAL) for append in _missing_pointers(store, entry.stream))
     while batch := list(islice(missing, _BATCH)):
         # Each batch is made durable as it goes, since the receipt could not name a million streams as its `after`.
         batch[-1] = batch[-1]._replace(durability=Durability.HOST, after=[append.stream for append in batch[:-1]])
         store.append_many(batch)  # A conflict is a sender's own pointer, or the pointer to an earlier copy.
 
 
-def _signal_streams(store: Store) -> Iterator[str]:
-    after = ""
-    while page := store.streams(names.SIGNAL, after=after, limit=_NAMES_PER_PAGE):
-        yield from (entry.stream for entry in page)
-        after = page[-1].stream
-
-
 def _missing_pointers(store: Store, signals: str) -> Iterator[Append]:
     stream = Stream(store, signals)
     with suppress(JournalCorrupt):  # One stream that cannot be read must not keep a whole namespace from its upgrade.
-        for item in stream.scan():
-            if isinstance(item, Damage) or not isinstance(item[0], Signalled):
+        for record in stream.walk():
+            if not isinstance(record, Signalled):
                 continue
-            signal_id, position = item[0].id, stream.position
+            signal_id, position = record.id, stream.position
             if _finds(position_in(signal_id), position):
                 continue
             pointers = Stream(store, names.signal_pointer(signals, signal_id))

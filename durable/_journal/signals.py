@@ -30,6 +30,7 @@ def send(backend: Backend, run_id: str, name: str, payload: Raw, *, signal_id: s
             if start is None:
                 continue
             if earlier := _search(stream, signal_id, start):
+                stream.flush()
                 if codec.plain(earlier.payload) != codec.plain(payload):
                     raise AlreadyDecided(
                         f"The signal {signal_id!r} was already sent with another payload. Use a new id."
@@ -44,9 +45,13 @@ def send(backend: Backend, run_id: str, name: str, payload: Raw, *, signal_id: s
 
 
 def was_sent(backend: Backend, run_id: str, name: str, payload: Raw, signal_id: str) -> bool:
-    """Whether this very signal is stored. Nothing is written."""
-    earlier = next((sent for sent in backend.signals(run_id, name)[1] if sent.id == signal_id), None)
-    return earlier is not None and codec.plain(earlier.payload) == codec.plain(payload)
+    """Whether this very signal is stored, and durable. Nothing is written."""
+    stream, sent = backend.signals(run_id, name)
+    earlier = next((each for each in sent if each.id == signal_id), None)
+    if earlier is None or codec.plain(earlier.payload) != codec.plain(payload):
+        return False
+    stream.flush()
+    return True
 
 
 def _where_to_search(backend: Backend, pointers: Stream, signal_id: str, end: int) -> int | None:

@@ -17,12 +17,11 @@ from durable._errors import StoreError
 from durable._format.records import Imported, Importing
 from durable._journal import names, namespaces, upgrade
 from durable._journal.receipt import Receipt, has_history, overtaken, require_ready, turn
+from durable._journal.stream import listing
 from durable._stores import NoJournal, open_store
 from durable.store import UNTERMINATED, Append, Durability, Lease, Listed, Store
 
 log = logging.getLogger("durable")
-_NAMES_PER_PAGE = 20_000
-_LINES_PER_PAGE = 200
 _BATCH_LINES = 2000
 _BATCH_BYTES = 4 << 20
 _NOTHING = "the source holds nothing"
@@ -49,12 +48,12 @@ def import_once(
 
     With `on_server`, a server's history of format 1 may be upgraded in order to close its gate.
     """
-    if done := Receipt(target).imported:
-        return _already(done, namespace)
+    if (receipt := Receipt(target)).imported:
+        return _already(receipt, namespace)
     with turn(target) as lease:
         receipt = Receipt(target)
         if receipt.imported:
-            return _already(receipt.imported, namespace)
+            return _already(receipt, namespace)
         try:
             source = open_store(source_url, namespace=namespace, create=False)
         except NoJournal as missing:
@@ -96,14 +95,21 @@ def migrate(
     target serves no run until it is repeated.
 
     Raises:
-        StoreError: The source is missing or has a live run, the target has a history of its own, or a store failed.
+        StoreError: The source or the namespace is missing, the source has a live run, the target has a history of its
+            own, or a store failed.
     """
     if namespace is not None:
         names.checked(namespace, "namespace")
     with closing(open_store(source, namespace=namespace or "default", create=False)) as store:
         if namespace and not has_history(store):
             namespaces.require_meant(store, namespace)
-        spaces = [namespace] if namespace else store.namespaces() or ["default"]
+        spaces = store.namespaces() or ["default"]
+        if namespace and namespace not in spaces:
+            known = ", ".join(map(repr, spaces[:10])) + ", ..." * (len(spaces) > 10)
+            raise StoreError(
+                f"{store.location} has no namespace {namespace!r}, so nothing was copied. It has: {known}."
+            )
+        spaces = [namespace] if namespace else spaces
 
     def each(spaces: list[str]) -> Iterator[tuple[str, Store, Store]]:
         for space in spaces:
@@ -137,7 +143,10 @@ def _close_empty(target: Store, receipt: Receipt, source: str, on_server: bool) 
     receipt.write(Imported(at=time.time(), source=source))
 
 
-def _already(done: Imported, namespace: str) -> Migration:
+def _already(receipt: Receipt, namespace: str) -> Migration:
+    done = receipt.imported
+    assert done
+    receipt.stream.flush()
     return Migration(namespace, skipped=f"already imported from {done.source}; what was written there since is not")
 
 
@@ -181,13 +190,7 @@ def _copyable(store: Store) -> Iterator[Listed]:
 
 
 def _listing(store: Store) -> Iterator[Listed]:
-    after = ""
-    while True:
-        page = store.streams(after=after, limit=_NAMES_PER_PAGE)
-        yield from (entry for entry in page if entry.stream != names.IMPORT)
-        if len(page) < _NAMES_PER_PAGE:
-            return
-        after = page[-1].stream
+    return (entry for entry in listing(store) if entry.stream != names.IMPORT)
 
 
 def _clear(source: Store, target: Store, lease: Lease) -> None:
@@ -229,16 +232,13 @@ class _Copy:
 
     def _stream(self, source: Store, entry: Listed) -> int:
         position = 0
-        while True:
-            lines = source.read(entry.stream, position, _LINES_PER_PAGE)
-            for line in lines:
-                self._batch.append(Append(entry.stream, position, line, tag=None if position else entry.tag or None))
-                self._bytes += len(line)
-                position += 1
-                if len(self._batch) >= _BATCH_LINES or self._bytes >= _BATCH_BYTES:
-                    self._flush()
-            if len(lines) < _LINES_PER_PAGE:
-                return position
+        for line in source.walk(entry.stream):
+            self._batch.append(Append(entry.stream, position, line, tag=None if position else entry.tag or None))
+            self._bytes += len(line)
+            position += 1
+            if len(self._batch) >= _BATCH_LINES or self._bytes >= _BATCH_BYTES:
+                self._flush()
+        return position
 
     def _flush(self) -> None:
         batch, self._batch, self._bytes = self._batch, [], 0

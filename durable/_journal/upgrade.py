@@ -63,11 +63,15 @@ def before_first_write(store: Store, namespace: str, *, on_server: bool = False)
         namespace: Its name, for messages.
         on_server: Upgrade a history on a server too. That locks out every host which still runs an older release.
     """
-    if Receipt(store).upgraded:
+    if (receipt := Receipt(store)).upgraded:
+        # A lost mark is put back by the next writer. A lost end of an import would shut the namespace for good.
+        if on_server or receipt.imported:
+            receipt.stream.flush()
         return
     with turn(store):
         receipt = require_ready(store)
         if receipt.upgraded:
+            receipt.stream.flush()
             return
         if not on_server and only_init_upgrades(store, receipt):
             raise StoreError(
@@ -86,6 +90,7 @@ def only_init_upgrades(store: Store, receipt: Receipt) -> bool:
 def upgrade(store: Store, receipt: Receipt) -> None:
     """Upgrade the namespace or, if that has been done, build its indexes again. The caller has the `turn`."""
     if receipt.upgraded:
+        receipt.stream.flush()
         build_indexes(store)
         return
     # The first look keeps a refusal from changing anything. The second finds an attempt that began before the mark.

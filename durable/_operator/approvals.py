@@ -94,6 +94,7 @@ class Approvals(Operator):
         while True:
             now = self._now()
             if request.expire_if_due(now).decided:
+                request.stream.flush()
                 raise _already(request)
             if request.append(Extended(at=now, lifetime=lifetime, **signed(by, reason))):
                 return approval_info(request, now)
@@ -111,6 +112,7 @@ class Approvals(Operator):
             raise NotFound(f"There is no standing grant {grant_id!r} in {self._backend}. To list them: durable grants")
         while grant.revoked is None:
             grant.revoke(Revoked(at=self._now(), **signed(by, reason)))
+        grant.stream.flush()
         return grant_info(grant)
 
     def _request(self, approval_id: str) -> Request:
@@ -122,6 +124,7 @@ class Approvals(Operator):
     def _decide(self, request: Request, decision: Decided) -> Approval:
         parked, stands = request.parked, request.decide(decision)
         assert parked
+        request.stream.flush()
         if stands.standing and parked.standing is not None and stands.standing == decision.standing:
             # The id follows from the approval, so repeating the command finishes what a crash cut short, and no more.
             granted = Granted(
@@ -136,6 +139,7 @@ class Approvals(Operator):
             )
             stream = self._backend.stream(names.GRANT + names.short_hash("grant", request.id))
             Standing(stream).give(granted)
+            stream.flush()
         self._backend.wake(parked.run)
         if (stands.verdict, stands.amended, stands.standing) != (decision.verdict, decision.amended, decision.standing):
             raise _already(request)

@@ -69,6 +69,8 @@ class Forks(Operator):
                 stream, [(record, tag if record is due else None) for record in copy[len(there) :]]
             ):
                 raise AlreadyDecided(f"Run {new_id!r} was started meanwhile. Give the fork another id.")
+            if len(there) >= len(copy):
+                stream.flush()
         finally:
             if lease:
                 lease.release()

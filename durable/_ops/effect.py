@@ -24,7 +24,7 @@ from durable._engine.calls import Call
 from durable._engine.context import attempts, outside_the_run
 from durable._engine.live import Result
 from durable._errors import EffectUndone, StoreError, UsageError, Waiting
-from durable._format.records import NULL, Claimed, Finished, Released, Started, Stopped, Touched, Wait
+from durable._format.records import NULL, Claimed, Finished, Released, Settled, Started, Stopped, Touched, Wait
 from durable._format.trees import describe
 from durable._journal import names
 from durable._journal.keys import Key
@@ -94,6 +94,7 @@ async def _claim(call: Call, terms: Terms, key: Key) -> Claimed | None:
         holder=attempt.lease.holder,
         module=terms.invocation.boundary.home,
         captured=terms.invocation.boundary.parameters.captured,
+        returns=terms.invocation.boundary.return_shape,
     )
     if await writer.finish(call.io, key.stream.queue, key.prepare(claim, attempt.lineage)):
         key.apply(claim)
@@ -148,6 +149,8 @@ async def has_outcome(call: Call, asking: Asker, key: Key) -> bool:
 async def deliver(call: Call, terms: Terms, key: Key) -> Result:
     """Give the caller what the key's one execution returned."""
     outcome, effect = key.outcome, _effect(terms)
+    if isinstance(outcome, Settled) or key.undone:
+        await call.ask(key.stream.flush)
     if key.state == "undone" or outcome is None:
         raise EffectUndone(f"{call} uses the key {key.key!r}, whose effect was undone. Use a new key to do it again.")
     if effect.undo and _is_to_be_undone(call, key):

@@ -55,6 +55,7 @@ async def admit(call: Call, terms: Terms) -> Go[Terms] | Park | Refuse:
     if request.decided is None:
         return Park(_pending(call, request), Wait("approval", request.id))
     if request.decided.verdict != "approved":
+        await call.ask(request.stream.flush)
         return Refuse(_denial(call, request.id, request.decided))
     return Go(await _spend(call, terms, request, request.decided))
 
@@ -88,9 +89,10 @@ async def _earlier_denial(call: Call, terms: Terms) -> ApprovalDenied | None:
     with call.attempt.scheduler.lock:
         repeated = terms.repeated(call, call.attempt.history.approvals)
     for earlier in repeated:
-        decided = (await call.ask(_read, call.attempt.backend, earlier)).decided
-        if decided and decided.verdict == "denied":
-            return _denial(call, earlier, decided)
+        request = await call.ask(_read, call.attempt.backend, earlier)
+        if request.decided and request.decided.verdict == "denied":
+            await call.ask(request.stream.flush)
+            return _denial(call, earlier, request.decided)
     return None
 
 
@@ -220,6 +222,8 @@ async def _spend(call: Call, terms: Terms, request: Request, decided: Decided) -
         terms = terms.amend(call, changes, decided.amended)
         _tell_the_frames(call, Amendment(call.name, changes))
     attempt.writer.require_lease()
+    if request.spent:
+        await call.ask(request.stream.flush)
     while request.spent is None:
         await call.ask(request.append, mine)
     return terms

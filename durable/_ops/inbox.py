@@ -54,6 +54,8 @@ class Inbox:
                 advice = f"Restore it, or accept the loss: durable verify --accept {names.shell(stream.name)}"
                 problem = f"A signal {call.name!r} to run {attempt.run_id!r} is damaged."
                 raise attempt.halt(JournalCorrupt(f"{problem} {advice}"))
+            if records:
+                await call.ask(stream.flush)
             with attempt.scheduler.lock:
                 tray.lines_read = max(tray.lines_read, stream.position)
                 for signal in records:

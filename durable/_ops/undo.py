@@ -180,6 +180,7 @@ class Undoing:
         # Marked first: from here on the old result may be false, whether or not the undo is known to have landed.
         while key.state == "done" and attempt.lease:
             await self.call.ask(lambda: key.append(Undone(at=attempt.now(), run=attempt.run_id)) or key.refresh())
+        await self.call.ask(key.stream.flush)
         body = _as_body(call_undo, self._io)
         keyed = EffectOptions(key=names.UNDO + "{effect_key}", keyed=True)
         boundary = Boundary(body, Options(name=f"undo {touched.name}", effect=keyed))
@@ -276,13 +277,13 @@ def _is_ours_to_undo(attempt: Attempt, touched: Touched, key: Key) -> bool:
 
 
 def _as_body(call_undo: Callable[[str], Any], io: Driver) -> Callable[..., Any]:
-    """The undo's own result is dropped, so it need not be recordable."""
+    """The undo's own result is dropped, so it need not be recordable, and any will do to settle it."""
 
-    def sync(effect_key: str) -> None:
+    def sync(effect_key: str) -> Any:
         if asyncio.iscoroutine(result := call_undo(effect_key)):
             outside_loop(lambda: asyncio.run(result))
 
-    async def asynchronous(effect_key: str) -> None:
+    async def asynchronous(effect_key: str) -> Any:
         await AsyncDriver().callback(lambda: call_undo(effect_key))
 
     return sync if io is SYNC else asynchronous

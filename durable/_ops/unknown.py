@@ -41,6 +41,7 @@ async def resolve(call: Call, asking: Asker, key: Key) -> None:
 async def _what_is_known(call: Call, asking: Asker, key: Key) -> Record | Suspension:
     now, reconcile = call.attempt.now, asking.reconcile
     if key.damaged:
+        await call.ask(key.tag_as_open)
         return _needs_a_person(asking, key, "a record of its key is damaged")
     if key.stopped is None and key.sender is Liveness.STOPPED:
         # Nobody knows when it died, so the quiet time counts from when that is first seen.

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from durable._errors import Diverged
 from durable._format import identity
+from durable._format.lines import Damage
 from durable._journal import names
 from durable._model.calls import SCOPE_KINDS, STEP_KINDS, Past
 from durable._model.history import History
@@ -17,7 +20,16 @@ _CAUSES = (
 )
 
 
-def diverged(run_id: str, problem: str) -> Diverged:
+def diverged(run_id: str, problem: str, damage: Sequence[Damage] = ()) -> Diverged:
+    """A lost line makes unchanged code look changed, so any damage in the run is named before the code is blamed."""
+    if lost := min((each for each in damage if not each.torn), key=lambda each: each.accepted, default=None):
+        advice = "Restore that line from a backup"
+        if not lost.accepted:
+            advice += f", or accept its loss: durable verify --accept {names.shell(lost.stream)}"
+        return Diverged(
+            f"Run {run_id!r} has diverged from its journal: {problem}. Line {lost.line} of the run is damaged, which "
+            f"is the cause if the code has not changed. {advice}. For what is left: durable show {names.shell(run_id)}"
+        )
     return Diverged(
         f"Run {run_id!r} has diverged from its journal: {problem}. The run is unharmed. Put the code right and run it "
         f"again; for what it recorded: durable show {names.shell(run_id)}"

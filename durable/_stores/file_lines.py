@@ -15,6 +15,7 @@ from durable._stores import privacy
 from durable.store import UNTERMINATED
 
 _CHUNK = 1 << 16
+_PAGE = 1 << 20
 _TAIL = 256
 _PATIENCE = 30.0
 _locked: set[int] = set()
@@ -101,7 +102,18 @@ def read(descriptor: int, count: Count, start: int, limit: int | None) -> list[b
     with open(descriptor, "rb", closefd=False) as file:
         file.seek(offset)
         lines = islice(file, start - feeds, None if limit is None else start - feeds + limit)
-        return [line[:-1] if line.endswith(b"\n") else line + UNTERMINATED for line in lines]
+        return list(map(unframed, lines))
+
+
+def read_some(descriptor: int, offset: int) -> list[bytes]:
+    """About a megabyte of lines from `offset`, each with its line feed."""
+    with open(descriptor, "rb", closefd=False) as file:
+        file.seek(offset)
+        return file.readlines(_PAGE)
+
+
+def unframed(line: bytes) -> bytes:
+    return line[:-1] if line.endswith(b"\n") else line + UNTERMINATED
 
 
 def framed(count: Count, line: bytes) -> bytes:
@@ -119,6 +131,14 @@ def write(descriptor: int, size: int, data: bytes) -> None:
         with suppress(OSError):
             os.ftruncate(descriptor, size)
         raise
+
+
+def write_again(path: str) -> None:
+    """After a failed flush, Linux counts the pages as written, and the next flush would succeed without them."""
+    with suppress(OSError), open(path, "r+b", buffering=0) as file:
+        offset = 0
+        while data := os.pread(file.fileno(), _PAGE, offset):
+            offset += os.pwrite(file.fileno(), data, offset)
 
 
 def _wait(descriptor: int, kind: int, path: str) -> None:

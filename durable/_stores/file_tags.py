@@ -2,6 +2,9 @@
 
 A stream's tag is logged in a `.tag` file beside it. An empty marker file, in a folder for the tag's leading words,
 lets `tagged` list streams without opening the others.
+
+Some ways of copying a folder leave out empty files. So one more empty file says that the markers are complete. Without
+it they are worked out from the logs.
 """
 
 from __future__ import annotations
@@ -60,6 +63,23 @@ def tags_of(base: str) -> Tags:
 class Markers:
     def __init__(self, folder: str) -> None:
         self.folder = folder
+        self._complete = f"{folder}complete"
+
+    def are_complete(self) -> bool:
+        return os.path.exists(self._complete)
+
+    def note_complete(self) -> None:
+        self.add(self._complete)
+
+    def add(self, path: str) -> bool:
+        """Says whether a folder had to be made for it."""
+        try:
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT, privacy.FILE))
+        except FileNotFoundError:
+            privacy.make_folders(os.path.dirname(path))
+            Path(path).touch(privacy.FILE)
+            return True
+        return False
 
     def path(self, tag: str, group: str, stem: str) -> str:
         cut = tag.rfind("/") + 1

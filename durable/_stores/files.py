@@ -54,11 +54,15 @@ class FileStore(Store):
         self._leases = LocalLeases(os.path.join(self._root, "durable.leases"), namespace)
         self._files: dict[str, _File] = {}
         self._linked: set[str] = set()  # Folders whose own entries are known to be flushed.
+        self._has_all_markers = False
+        self._missing_markers: list[tuple[str, str, str]] | None = None
         with self._guarded():
             self._open(create)
 
     def append(self, append: Append) -> bool:
         try:
+            if not self._has_all_markers:
+                self._restore_markers()
             if append.after and append.durability is Durability.HOST:
                 for other in append.after:
                     self._flush_stream(self._file(other))
@@ -84,9 +88,27 @@ class FileStore(Store):
         except OSError as error:
             raise self._failure(error) from error
 
+    def flush(self, stream: str, length: int) -> None:
+        with self._guarded():
+            if not self._has_all_markers:
+                self._restore_markers()
+            self._flush_stream(self._file(stream))
+        if self.length(stream) < length:
+            raise StoreError(f"Lines of the stream {stream!r} in {self._root} have gone. Try again.")
+
+    def walk(self, stream: str) -> Iterator[bytes]:
+        file, offset = self._file(stream), 0
+        while True:
+            with self._guarded(), self._locked(file.path, os.O_RDONLY) as found:
+                lines, size = (file_lines.read_some(found[0], offset), found[1].st_size) if found else ([], 0)
+            offset += sum(map(len, lines))
+            yield from map(file_lines.unframed, lines)
+            if offset >= size or not lines:
+                return
+
     def read(self, stream: str, start: int = 0, limit: int | None = None) -> list[bytes]:
         file = self._file(stream)
-        with self._guarded(), self._locked(file, os.O_RDONLY) as found:
+        with self._guarded(), self._locked(file.path, os.O_RDONLY) as found:
             if not found:
                 return []
             if not start:
@@ -99,7 +121,7 @@ class FileStore(Store):
 
     def length(self, stream: str) -> int:
         file = self._file(stream)
-        with self._guarded(), self._locked(file, os.O_RDONLY) as found:
+        with self._guarded(), self._locked(file.path, os.O_RDONLY) as found:
             count = file.count = file_lines.recount(*found, file.count) if found else Count()
             return count.lines
 
@@ -113,12 +135,13 @@ class FileStore(Store):
     def tagged(self, prefix: str, *, after: Listed | None = None, limit: int | None = None) -> list[Listed]:
         with self._guarded():
             self._require_journal()
-            markers = sorted(marker for marker in self._markers.scan(prefix) if after is None or marker[0] >= after.tag)
+            found = {*self._markers.scan(prefix), *(each for each in self._missing() if each[0].startswith(prefix))}
+            markers = sorted(marker for marker in found if after is None or marker[0] >= after.tag)
             return list(islice((entry for entry in self._marked(markers) if after is None or entry > after), limit))
 
     def delete(self, stream: str) -> None:
         file = self._file(stream)
-        with self._guarded(), self._locked(file, _WRITE) as found:
+        with self._guarded(), self._locked(file.path, _WRITE) as found:
             if not found:
                 return
             marked = file_tags.tags_of(file.base).marked
@@ -173,36 +196,65 @@ class FileStore(Store):
                 file_tags.confirm(file.base)
 
     def _mark(self, path: str) -> None:
-        try:
-            os.close(os.open(path, os.O_WRONLY | os.O_CREAT, privacy.FILE))
-        except FileNotFoundError:
-            privacy.make_folders(os.path.dirname(path))
+        if self._markers.add(path):
             self._linked.clear()
-            Path(path).touch(privacy.FILE)
+
+    def _missing(self) -> list[tuple[str, str, str]]:
+        """The tag, group and stem of each marker that a copy left out. Finding them writes nothing."""
+        if self._markers.are_complete():
+            return []
+        if self._missing_markers is None:
+            files = (_File(self._folder, name) for name in self._names(self._folder))
+            wanted = ((file_tags.tags_of(file.base).current, file.group, file.stem) for file in files)
+            self._missing_markers = [one for one in wanted if one[0] and not os.path.exists(self._markers.path(*one))]
+        return self._missing_markers
+
+    def _restore_markers(self) -> None:
+        self._require_journal()
+        if not self._markers.are_complete():
+            restored = {}  # One marker of each folder.
+            for tag, group, stem in self._missing():
+                base, marker = self._folder + group + stem, self._markers.path(tag, group, stem)
+                with self._locked(f"{base}.jsonl", os.O_RDONLY):  # Another process may be changing its tag.
+                    if file_tags.tags_of(base).current == tag:
+                        self._mark(marker)
+                        restored[os.path.dirname(marker)] = marker
+            for marker in restored.values():
+                self._flush_entry(marker)
+            self._markers.note_complete()
+        self._has_all_markers, self._missing_markers = True, None
 
     def _flush_stream(self, file: _File) -> None:
-        with self._locked(file, os.O_RDONLY) as found:
+        with self._locked(file.path, os.O_RDONLY) as found:
             if found:
                 self._flush(file, found[0], found[1].st_ino, confirming=False)
 
     def _flush(self, file: _File, descriptor: int, inode: int, *, confirming: bool) -> None:
         """Flush the lines, and whatever else of the stream has not been, whichever process wrote it."""
         logged = _size(f"{file.base}.tag")
-        if file.flushed != (inode, logged):
-            if logged:
-                flush_path(f"{file.base}.tag")
-                if tag := file_tags.tags_of(file.base).current:
-                    self._flush_entry(self._markers.path(tag, file.group, file.stem))
-            self._flush_entry(file.path)
-        flush(descriptor)
+        try:
+            if file.flushed != (inode, logged):
+                if logged:
+                    flush_path(f"{file.base}.tag")
+                    if tag := file_tags.tags_of(file.base).current:
+                        self._flush_entry(self._markers.path(tag, file.group, file.stem))
+                self._flush_entry(file.path)
+            flush(descriptor)
+        except OSError:
+            file_lines.write_again(f"{file.base}.tag")
+            file_lines.write_again(file.path)
+            raise
         file.flushed = (inode, logged + confirming)  # The one byte that confirms a tag can safely be lost.
 
     def _flush_entry(self, path: str) -> None:
         """Flush the folder that lists `path`, and the first time, each above it in the journal."""
         folder = os.path.dirname(path)
         flush_path(folder)
-        if folder != self._root and folder not in self._linked:
-            self._flush_entry(folder)
+        if folder not in self._linked:
+            if folder == self._root:  # Whoever made the journal may have failed to flush its mark.
+                flush_path(os.path.join(folder, _MARK))
+            else:
+                self._flush_entry(folder)
             self._linked.add(folder)
 
     def _marked(self, markers: list[tuple[str, str, str]]) -> Iterator[Listed]:
@@ -233,9 +285,9 @@ class FileStore(Store):
         return file
 
     @contextmanager
-    def _locked(self, file: _File, flags: int) -> Iterator[tuple[int, os.stat_result] | None]:
+    def _locked(self, path: str, flags: int) -> Iterator[tuple[int, os.stat_result] | None]:
         try:
-            found = file_lines.lock(file.path, flags)
+            found = file_lines.lock(path, flags)
         except FileNotFoundError:
             found = None
             self._require_journal()
@@ -262,6 +314,8 @@ class FileStore(Store):
             return
         if create:
             make_folder(self._root)
+            with suppress(PermissionError):  # An earlier try may have made the folder, and failed to flush it.
+                flush_path(os.path.dirname(self._root))
             write_flushed(str(mark), _LAYOUT)
             self._make_private()
         elif any(entries(self._root)):

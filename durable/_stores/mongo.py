@@ -17,6 +17,7 @@ from itertools import groupby, islice
 from operator import itemgetter
 from typing import NamedTuple
 
+from pymongo.cursor import Cursor
 from pymongo.database import Database
 
 from durable._errors import StoreError
@@ -37,6 +38,8 @@ from durable.store import Append, Durability, Lease, Listed, Liveness, Store
 _PART = 4 << 20  # A command stops at 16 MB. Longer lines go ahead of it in parts, whose positions are text.
 _GUARD_CODES = (28, 66)  # PathNotViable and ImmutableField: what the two kinds of guard fail with.
 _REMEMBERED = 20_000
+_PAGE = 2000
+_PAGE_BYTES = 11 << 20  # With one more part, this is within the 16 MB of one reply.
 _ROLLED_BACK = b""
 
 
@@ -81,13 +84,34 @@ class MongoStore(Store):
         conflicted: set[str] = set()
         return [written for batch in _batches(appends) for written in self._write(batch, conflicted)]
 
+    def flush(self, stream: str, length: int) -> None:
+        """A majority write that changes nothing still waits for all that the primary held before it."""
+        if length and self._send([self._guard_for(stream, length - 1)[0]], HOST) is not None:
+            raise self._gone(stream)
+
+    def walk(self, stream: str) -> Iterator[bytes]:
+        start, has_more = 0, True
+
+        def page(database: Database[Document]) -> tuple[list[Document], bool]:
+            """No cursor stays open between pages, since the server would drop it while a slow reader works."""
+            found, size = [], 0
+            with self._find(database, stream, {"$gte": start}).limit(_PAGE) as cursor:
+                for one in cursor:
+                    found.append(one)
+                    if (size := size + len(one["line"])) > _PAGE_BYTES:
+                        return found, True
+            return found, len(found) == _PAGE
+
+        while has_more:
+            found, has_more = self._call(page)
+            if found and found[-1]["position"] != start + len(found) - 1:
+                raise self._incomplete(stream)
+            yield from (self._line_of(stream, one) for one in found)
+            start += len(found)
+
     def read(self, stream: str, start: int = 0, limit: int | None = None) -> list[bytes]:
         span = {"$gte": start} if limit is None else {"$gte": start, "$lt": start + limit}
-        query = {**self._of(stream), "position": span}
-        fields = ["position", "line", "parts"]
-        found = self._call(
-            lambda db: list(db[LINES].find(query, fields, sort=["position"], hint="position", batch_size=10_000))
-        )
+        found = self._call(lambda database: list(self._find(database, stream, span)))
         if not start and self._unconfirmed.get(stream) == _ROLLED_BACK:
             self._unconfirmed.pop(stream, None)
         if not found:
@@ -97,7 +121,7 @@ class MongoStore(Store):
         if found[-1]["position"] != start + len(found) - 1:
             raise self._incomplete(stream)
         self._saw(stream, _Line(found[-1]["position"], found[-1]["_id"]))
-        return [self._joined(stream, one) if "parts" in one else one["line"] for one in found]
+        return [self._line_of(stream, one) for one in found]
 
     def length(self, stream: str) -> int:
         query = {**self._of(stream), "position": {"$gte": 0}}
@@ -166,10 +190,7 @@ class MongoStore(Store):
             if (stream := steps[failed].vouches_for) is not None:
                 if stream in self._unconfirmed:
                     self._unconfirmed[stream] = _ROLLED_BACK
-                raise StoreError(
-                    f"Lines of the stream {stream!r} in {self.location} have gone: a failover rolled them back, or "
-                    "they were deleted. Nothing was built on them. Run it again, and it resumes from what is there."
-                )
+                raise self._gone(stream)
             conflicted.add(appends[end].stream)
             start = end + 1
         return written
@@ -188,12 +209,8 @@ class MongoStore(Store):
                     if other != stream and (last := self._unconfirmed.get(other)) is not None:
                         yield _Step(_guard(last), number, other)
             if position and ahead.get(stream) != position:
-                seen = self._seen.get(stream)
-                if seen and seen.position == position - 1:
-                    yield _Step(_guard(seen.id), number, stream)
-                else:
-                    previous = {**place, "position": position - 1}
-                    yield _Step({"q": previous, "u": {"$setOnInsert": {"position.x": 0}}, "upsert": True}, number)
+                guard, is_known = self._guard_for(stream, position - 1)
+                yield _Step(guard, number, stream if is_known else None)
             ahead[stream] = position + 1
             document: Document = {**place, "position": position, "line": line}
             if len(line) > _PART:
@@ -207,6 +224,18 @@ class MongoStore(Store):
                 older = {**place, "position": {"$lt": position}, **HAS_TAG}
                 yield _Step({"q": older, "u": {"$unset": {"tag": ""}}, "multi": True, "hint": "streams"}, number)
 
+    def _guard_for(self, stream: str, position: int) -> tuple[Document, bool]:
+        """A guard for the line at `position`, and whether it is for the very line that was seen there."""
+        seen = self._seen.get(stream)
+        if seen and seen.position == position:
+            return _guard(seen.id), True
+        any_line = {**self._of(stream), "position": position}
+        return {"q": any_line, "u": {"$setOnInsert": {"position.x": 0}}, "upsert": True}, False
+
+    def _find(self, database: Database[Document], stream: str, span: Document) -> Cursor[Document]:
+        query, fields = {**self._of(stream), "position": span}, ["position", "line", "parts"]
+        return database[LINES].find(query, fields, sort=["position"], hint="position", batch_size=10_000)
+
     def _send_parts(self, stream: str, line: bytes, line_id: bytes) -> list[bytes]:
         parts = _part_ids(line_id, -(-len(line) // _PART))
         for at, part in enumerate(parts):
@@ -214,7 +243,9 @@ class MongoStore(Store):
             self._send([_insert(part, document)], PROCESS)
         return parts
 
-    def _joined(self, stream: str, document: Document) -> bytes:
+    def _line_of(self, stream: str, document: Document) -> bytes:
+        if "parts" not in document:
+            return bytes(document["line"])
         query = {"_id": {"$in": _part_ids(document["_id"], document["parts"])}}
         parts = self._call(lambda database: [part["line"] for part in database[LINES].find(query, sort=["_id"])])
         if len(parts) != document["parts"]:
@@ -257,6 +288,12 @@ class MongoStore(Store):
 
     def _of(self, stream: str) -> Document:
         return {"namespace": self._namespace, "stream": stream}
+
+    def _gone(self, stream: str) -> StoreError:
+        return StoreError(
+            f"Lines of the stream {stream!r} in {self.location} have gone: a failover rolled them back, or "
+            "they were deleted. Nothing was built on them. Run it again, and it resumes from what is there."
+        )
 
     def _incomplete(self, stream: str) -> StoreError:
         return StoreError(

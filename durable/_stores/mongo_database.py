@@ -47,6 +47,14 @@ _UNFIT = {
 }
 _TIMEOUTS = {"serverSelectionTimeoutMS": 4000, "connectTimeoutMS": 4000, "socketTimeoutMS": 30_000}
 _ELECTION = 30.0
+# The server's codes for a state that passes by itself. We send bare commands, which the driver does not retry.
+_PASSING = {
+    *(6, 7, 89, 202, 262, 407, 9001),  # It could not reach another member, or not in time.
+    *(91, 134, 189, 10058, 10107, 11600, 11602, 13435, 13436),  # It is starting, stopping or changing its role.
+    *(24, 112, 365, 402, 433, 449, 450),  # It is too busy.
+    *(43, 175),  # It lost a cursor, as it does in a restart.
+}
+_PASSING_LABELS = ("RetryableWriteError", "RetryableError")
 _URL = re.compile(r"(?P<scheme>[^:]+)://(?:(?P<user>[^@/?]*)@)?(?P<path>[^@/?]+/[^@/?]+)/?(?:\?(?P<options>.*))?")
 _SECRET_OPTIONS = ("tlscertificatekeyfilepassword", "authmechanismproperties", "proxypassword")
 _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
@@ -79,9 +87,9 @@ class Connection:
             raise
 
     def call(self, operation: Callable[[Database[Document]], T]) -> T:
-        """Run an operation that is safe to repeat: once more if its answer is lost, and through an election."""
+        """Run an operation that is safe to repeat: once more if its answer is lost, and while trouble may pass."""
         deadline = time.monotonic() + _ELECTION
-        repeated = False
+        repeated, pause = False, 0.02
         while True:
             database = self._database if self._database is not None else self._connect()
             try:
@@ -95,7 +103,12 @@ class Connection:
                 time.sleep(0.1 * repeated)
                 repeated = True
             except PyMongoError as error:
-                raise self._failure("failed", error, "Check the server and the user's rights") from None
+                if not _is_passing(error):
+                    raise self._failure("failed", error, "Check the server and the user's rights") from None
+                if time.monotonic() > deadline:
+                    raise self._failure("keeps failing", error, "Check the server") from None
+                time.sleep(pause)
+                pause = min(pause * 2, 1.0)
 
     def close(self) -> None:
         with self._lock:
@@ -158,7 +171,8 @@ def update(database: Database[Document], collection: str, updates: list[Document
     if doubt := reply.get("writeConcernError"):
         if doubt.get("errInfo", {}).get("wtimeout"):
             raise WTimeoutError("a majority of the replica set did not confirm a write in time")
-        raise ConnectionFailure(f"a write was not confirmed ({doubt.get('errmsg')})")
+        problem = f"a write was not confirmed ({doubt.get('errmsg')})"
+        raise OperationFailure(problem, doubt["code"]) if doubt.get("code") in _PASSING else ConnectionFailure(problem)
     if concern is HOST and reply["n"] and database.client.topology_description.topology_type_name == "Single":
         _await_flush(database, collection, reply)
     return reply
@@ -182,6 +196,10 @@ def stopped_at(reply: Document, *expected: int) -> int | None:
             raise OperationFailure(error["errmsg"], error["code"])
         return int(error["index"])
     return None
+
+
+def _is_passing(error: PyMongoError) -> bool:
+    return getattr(error, "code", None) in _PASSING or any(map(error.has_error_label, _PASSING_LABELS))
 
 
 def _forget_clients() -> None:

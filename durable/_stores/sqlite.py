@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from durable._errors import StoreError
+from durable._stores.flushing import flush
 from durable._stores.locks import LocalLeases
 from durable._stores.sqlite_file import PACKED, connect, packed, path_of, set_waiting, unpacked
 from durable.store import Append, Durability, Lease, Listed, Liveness, Store
@@ -83,6 +84,17 @@ class SqliteStore(Store):
                     conflicted.add(append.stream)
                 written.append(append.stream not in conflicted)
         return written
+
+    def flush(self, stream: str, length: int) -> None:
+        """A commit that is not yet durable is in the log. SQLite keeps no lock there that closing it could drop."""
+        with self._lock:
+            if self.length(stream) < length:
+                raise StoreError(f"Lines of the stream {stream!r} in {self._path} have gone. Try again.")
+            try:
+                with open(f"{self._path}-wal", "rb") as log:
+                    flush(log.fileno())
+            except OSError as error:
+                raise StoreError(f"The journal at {self._path} failed: {error}. Check its disk, then retry.") from error
 
     def read(self, stream: str, start: int = 0, limit: int | None = None) -> list[bytes]:
         end = _SPAN if limit is None else min(_SPAN, start + limit)

@@ -9,7 +9,7 @@ import signal
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from typing import Any, NamedTuple
 from unittest import SkipTest
 
@@ -44,6 +44,10 @@ class Checks:
 
     def lose_host(self, url: str) -> None:
         """Override this, if you can, to make the backend lose all that a power cut or a failover could."""
+
+    def failing_flushes(self, url: str) -> AbstractContextManager[object]:
+        """Override this, if you can: inside it, the backend takes writes and cannot make them durable."""
+        raise SkipTest("Define failing_flushes() to check this.")
 
     def _store(self, url: str | None = None, namespace: str = "default") -> closing[Store]:
         return closing(self.open(url or self.new_url(), namespace=namespace, create=True))

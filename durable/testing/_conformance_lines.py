@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -55,6 +57,24 @@ class LineChecks(Checks):
             expect(store.append(Append("s", 1, lines[1][::-1])), False, "A large line conflicts like any other")
             expect(store.read("s") == lines, True, "A large line is kept whole")
             expect(store.read("s", 2), [b"after"], "A large line takes one position")
+
+    def test_a_walk_gives_every_line_and_never_holds_a_long_stream_whole(self) -> None:
+        with self._store() as store:
+            for count in (0, 1, 8, 9, 2000, 2001):
+                store.append_many([Append(str(count), at, line) for at, line in enumerate(_numbered(count))])
+                expect(list(store.walk(str(count))), _numbered(count), "A walk gives every line in order")
+            fill(store, "s", ODD_LINES)
+            expect(list(store.walk("s")), ODD_LINES, "A walk gives lines byte for byte")
+            large = os.urandom(1 << 19).hex().encode()
+            for position in range(len(ODD_LINES), len(ODD_LINES) + 80):
+                store.append(Append("s", position, large))
+            tracemalloc.start()
+            try:
+                expect(sum(line == large for line in store.walk("s")), 80, "A walk gives large lines")
+                peak = tracemalloc.get_traced_memory()[1]
+            finally:
+                tracemalloc.stop()
+            expect(peak < 70 << 20, True, f"A walk holds part of 80 MB, and this one held {peak >> 20} MB")
 
     def test_a_long_stream_keeps_every_line_in_order(self) -> None:
         lines = _numbered(2500)
@@ -229,3 +249,37 @@ class LineChecks(Checks):
             expect(store.read("key"), [b"earlier", b"claim"], "A Host line covers the stream's earlier lines")
             expect(store.read("run"), _numbered(3), "A Host line covers the streams in `after`")
             expect(store.tagged("open"), [("open", "key")], "A Host line covers the stream's tag")
+
+    def test_a_flush_makes_another_writers_lines_survive_the_host(self) -> None:
+        url = self.new_url()
+        with self._store(url) as writer, self._store(url) as reader:
+            fill(writer, "s", _numbered(3), tag="t")
+            reader.flush("s", len(reader.read("s")))
+            expect(reader.streams(), [Listed("t", "s")], "A flush leaves nothing behind")
+            self.lose_host(url)
+        with self._store(url) as store:
+            expect((store.read("s"), store.tagged("")), (_numbered(3), [("t", "s")]), "A flush covers lines and tag")
+
+    def test_a_flush_of_lines_that_have_gone_is_refused(self) -> None:
+        url = self.new_url()
+        with self._store(url) as one, self._store(url) as other:
+            fill(one, "s", _numbered(2))
+            expect(is_refused(lambda: one.flush("s", 3)), True, "A stream that is too short cannot be flushed")
+            other.delete("s")
+            expect(is_refused(lambda: one.flush("s", 2)), True, "A stream that has gone cannot be flushed")
+            expect(other.streams(), [], "A refused flush leaves nothing behind")
+
+    def test_a_line_whose_flush_failed_is_not_taken_for_durable(self) -> None:
+        url = self.new_url()
+        with self._store(url) as one, self._store(url) as other:
+            fill(one, "s", [b"parked"])
+            with self.failing_flushes(url):
+                refused = is_refused(lambda: one.append(Append("s", 1, b"denied", Durability.HOST)))
+                expect(refused, True, "A Host append that is not durable raises StoreError")
+                seen = other.read("s")
+                expect(is_refused(lambda: one.flush("s", len(seen))), True, "So does a flush, by its writer")
+                expect(is_refused(lambda: other.flush("s", len(seen))), True, "So does a flush, by a reader")
+            other.flush("s", len(seen))
+            self.lose_host(url)
+        with self._store(url) as store:
+            expect(store.read("s", 0, len(seen)), seen, "A flush that succeeds after a failure keeps what was read")

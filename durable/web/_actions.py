@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from typing import Any
 from urllib.parse import unquote
 
@@ -11,6 +10,7 @@ from starlette.requests import Request
 
 from durable._errors import AlreadyDecided, UsageError
 from durable._journal.views import Approval
+from durable._operator.typed_json import from_json
 from durable.web._guard import DECIDER
 from durable.web._render import journal_of, link, shown, shown_wait
 
@@ -122,27 +122,4 @@ def _reason(form: Form) -> str:
 
 
 def _json(text: str, what: str) -> Any:
-    try:
-        return json.loads(text.strip(), object_pairs_hook=_unique, parse_constant=_finite, parse_float=_finite)
-    except json.JSONDecodeError as error:
-        curly = "\u201c" in text or "\u201d" in text
-        hint = 'Use straight quotes (") in place of curly ones.' if curly else 'Text needs double quotes, "like this".'
-        where = f"{error.msg.removesuffix(' at').lower()} at line {error.lineno}, column {error.colno}"
-        raise UsageError(f"{what} is not valid JSON: {where}. {hint}") from None
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{what} is not valid JSON: {error}.") from None
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for name, value in pairs:
-        if name in found:
-            raise ValueError(f"the name {name!r:.80} is given twice")
-        found[name] = value
-    return found
-
-
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text:.80} is not a finite number")
-    return number
+    return from_json(text, f"{what} is not valid JSON", 'Text needs double quotes, "like this".')

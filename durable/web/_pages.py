@@ -42,7 +42,8 @@ class Failure:
 
 def inbox(request: Request) -> Response:
     journal, limit = journal_of(request), _number(request, "limit", _CARDS, 1000)
-    approvals, effects = journal.approvals(limit=limit + 1), journal.effects(unknown=True, limit=limit + 1)
+    # This page refreshes itself, so it does not search the finished keys for damage.
+    approvals, effects = journal.approvals(limit=limit + 1), journal._unknown(limit + 1, search=False)
     more = min(limit * 2, 1000) if max(len(approvals), len(effects)) > limit else 0
     return render(request, "inbox.html", approvals=approvals[:limit], effects=effects[:limit], more=more, limit=limit)
 

@@ -121,6 +121,12 @@ class FaultyStore(Store):
                 self.disk.flush(stream)
         self.world.oracle.written(self.process, append)
 
+    def flush(self, stream, length):
+        self.turn()
+        if len(self._lines(stream)) < length:
+            raise StoreError("Lines that this process had seen are gone.")
+        self.disk.flush(stream)
+
     def read(self, stream, start=0, limit=None):
         self.turn()
         lines = self._lines(stream)

@@ -1,14 +1,19 @@
 """The built-in stores pass the conformance suite, and stores that are broken on purpose do not."""
 
+import errno
 import subprocess
 import sys
 import uuid
+from contextlib import contextmanager
+from unittest import mock
 
 import pytest
 
+from durable import StoreError
 from durable._stores.memory import MemoryStore
 from durable.store import Durability, Liveness
 from durable.testing import StoreConformance
+from tests.support.mongod import failing
 
 
 class TestMemory(StoreConformance):
@@ -19,6 +24,7 @@ class TestMemory(StoreConformance):
     test_a_holders_death_on_this_host_frees_its_lease_at_once = None
     test_a_frozen_holder_is_never_taken_for_stopped = None
     test_a_forked_child_neither_holds_nor_releases_its_parents_lease = None
+    test_a_line_whose_flush_failed_is_not_taken_for_durable = None  # It has no flush to fail.
 
     def new_url(self):
         return f"memory://{uuid.uuid4().hex}"
@@ -35,16 +41,25 @@ class OnDisk(StoreConformance):
 
 class TestSqlite(OnDisk):
     scheme = "sqlite:///"
+    test_a_line_whose_flush_failed_is_not_taken_for_durable = None  # SQLite's own flushes are out of Python's reach.
 
 
 class TestFiles(OnDisk):
     scheme = "file://"
 
+    def failing_flushes(self, url):
+        failure = mock.Mock(side_effect=OSError(errno.EIO, "Input/output error"))
+        return mock.patch.multiple("os", fsync=failure, fdatasync=failure)
+
 
 class TestMongo(StoreConformance):
     @pytest.fixture(autouse=True)
     def _server(self, mongod):
-        self.new_url = mongod.url
+        self.new_url, self.server = mongod.url, mongod
+
+    def failing_flushes(self, url):
+        timed_out = {"code": 64, "errmsg": "waiting for replication timed out", "errInfo": {"wtimeout": True}}
+        return failing(self.server, "alwaysOn", failCommands=["update"], writeConcernError=timed_out)
 
 
 class Trims(MemoryStore):
@@ -103,6 +118,8 @@ class Volatile(MemoryStore):
     def append(self, append):
         written = super().append(append)
         if written and append.durability is Durability.HOST:
+            if vars(self._space).get("failing"):
+                raise StoreError("The flush failed.")
             flushed = vars(self._space).setdefault("flushed", {})
             flushed.update({stream: self.length(stream) for stream in self.covered(append)})
         return written
@@ -125,8 +142,34 @@ class IgnoresAfter(Volatile):
         return [append.stream]
 
 
-def failures(store_class):
+class TrustsWhatItCanRead(Volatile):
+    def flush(self, stream, length):
+        if self.length(stream) < length:
+            raise StoreError("They have gone.")
+
+
+class FlushesWhatIsLeft(Volatile):
+    def flush(self, stream, length):
+        super().flush(stream, 0)
+
+
+class WalksAllAtOnce(MemoryStore):
+    def walk(self, stream):
+        return iter([bytes(bytearray(line)) for line in self.read(stream)])
+
+
+def failures(store_class, check=""):
     class Suite(TestMemory):
+        if issubclass(store_class, Volatile):
+            test_a_line_whose_flush_failed_is_not_taken_for_durable = (
+                StoreConformance.test_a_line_whose_flush_failed_is_not_taken_for_durable
+            )
+
+        @contextmanager
+        def failing_flushes(self, url):
+            with mock.patch.dict(vars(self.open(url, namespace="default", create=False)._space), failing=True):
+                yield
+
         def open(self, url, **options):
             return store_class(url, **options)
 
@@ -137,7 +180,7 @@ def failures(store_class):
     failed = []
     for name in dir(Suite):
         try:
-            if name.startswith("test_") and getattr(Suite, name):
+            if name.startswith("test_") and check in name and getattr(Suite, name):
                 getattr(Suite(), name)()
         except Exception as error:
             failed.append((name, type(error)))
@@ -159,10 +202,14 @@ def failures(store_class):
         (PresumesDeath, "one_holder"),
         (FlattensTheLevels, "survives_the_host"),
         (IgnoresAfter, "survives_the_host"),
+        (TrustsWhatItCanRead, "another_writers_lines"),
+        (TrustsWhatItCanRead, "whose_flush_failed"),
+        (FlushesWhatIsLeft, "lines_that_have_gone"),
+        (WalksAllAtOnce, "a_walk_gives"),
     ],
 )
 def test_the_suite_catches_a_broken_store(broken, check):
-    assert [kind for name, kind in failures(broken) if check in name] == [AssertionError]
+    assert [kind for _, kind in failures(broken, check)] == [AssertionError]
 
 
 def test_a_store_that_keeps_only_what_host_lines_cover_passes():

@@ -1,14 +1,16 @@
 """What is particular to files: editors, torn tails, limits, and kills inside an append."""
 
+import errno
 import os
 import random
 import shutil
 import signal
+from unittest import mock
 
 import pytest
 
 from durable._errors import StoreError
-from durable.store import UNTERMINATED, Append
+from durable.store import UNTERMINATED, Append, Durability
 from durable.testing._conformance_base import fill
 from durable.testing._conformance_lines import ODD_NAMES
 from tests.stores.rig import child, opened
@@ -117,6 +119,40 @@ def test_a_journal_that_is_removed_does_not_pass_for_an_empty_one(store, tmp_pat
     for action in (lambda: store.read("key/a"), lambda: store.append(Append("key/a", 0, b"again")), store.streams):
         with pytest.raises(StoreError, match="has gone"):
             action()
+
+
+@pytest.mark.parametrize("folders_too", [False, True])
+def test_a_copy_without_its_empty_files_lists_everything_and_is_mended_by_a_write(store, url, tmp_path, folders_too):
+    tagged = [("key/open", "key/" + "x" * 500), ("run/failed/1", "run/a"), ("t", "plain")]
+    for tag, name in [*tagged, ("", "run/untagged")]:
+        fill(store, name, [b"x"], tag)
+    for path in list(tmp_path.rglob("*")):
+        if path.is_file() and not path.stat().st_size:
+            path.unlink()
+    if folders_too:
+        shutil.rmtree(tmp_path / "journal/default.tags")
+    before = sorted(tmp_path.rglob("*"))
+    with opened(url, create=False) as copy:
+        assert (copy.tagged(""), copy.tagged("run/", limit=1)) == (tagged, tagged[1:2])
+        assert sorted(tmp_path.rglob("*")) == before
+        assert copy.append(Append("plain", 1, b"x", tag=""))
+        assert copy.tagged("") == tagged[:2]
+    assert len(list(tmp_path.rglob("*@*"))) == 2
+    with opened(url, create=False) as later:
+        assert later.tagged("") == tagged[:2]
+
+
+def test_after_a_failed_flush_the_lines_are_written_again_so_that_the_next_flush_has_them(store, path):
+    fill(store, "run/a", [b"first"])
+    failure = OSError(errno.EIO, "Input/output error")
+    with (
+        mock.patch("durable._stores.files.flush", side_effect=failure),
+        mock.patch("os.pwrite", wraps=os.pwrite) as again,
+    ):
+        with pytest.raises(StoreError, match="Input/output"):
+            store.append(Append("run/a", 1, b"second", Durability.HOST))
+        assert [call.args[1:] for call in again.call_args_list] == [(b"first\nsecond\n", 0)]
+    assert path.read_bytes() == b"first\nsecond\n"
 
 
 def test_a_short_write_is_taken_back(store, url, path):

@@ -36,6 +36,12 @@ def test_each_host_append_flushes_and_no_process_append_does(tmp_path, fresh, ki
     assert [len(flushed(calls)) for calls in phases[2:]] == [0, 20, 0]
 
 
+@pytest.mark.parametrize(("kind", "suffix"), [("files", "/s.jsonl"), ("sqlite", "-wal")])
+def test_a_flush_reaches_the_file_that_holds_the_lines(tmp_path, fresh, kind, suffix):
+    _, calls = traced(tmp_path, fresh(kind), ["store.append(Append('s', 0, b'x'))", "mark(); store.flush('s', 1)"])
+    assert any(path.endswith(suffix) for path in flushed(calls))
+
+
 def test_a_host_append_flushes_the_parent_of_all_that_it_made_and_its_after_streams_first(tmp_path):
     code = [
         "mark(); store.append(Append('run/r', 0, b'x', tag='run/running/1'))",

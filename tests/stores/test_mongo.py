@@ -16,7 +16,7 @@ from durable._stores import processes
 from durable.store import Append, Durability, Liveness
 from durable.testing._conformance_base import fill
 from tests.stores.rig import Tap, command, opened, until
-from tests.support.mongod import Mongod, free_port
+from tests.support.mongod import Mongod, failing, free_port
 
 
 @pytest.fixture
@@ -50,6 +50,31 @@ def test_a_write_that_cannot_be_resolved_fails_closed(tap):
         tap.answers_to_lose = 100
         with pytest.raises(StoreError, match="cannot be reached"):
             store.append(Append("key", 0, b"claim", Durability.HOST))
+
+
+@pytest.mark.parametrize("code", [6, 7, 43, 89, 112, 134, 262, 365, 9001])
+def test_an_error_that_passes_is_retried_for_every_kind_of_command(mongod, url, code):
+    def thrice(name):
+        return failing(mongod, {"times": 3}, failCommands=[name], errorCode=code)
+
+    with opened(url) as store:
+        with thrice("update"):
+            assert store.append(Append("key", 0, b"claim", Durability.HOST))
+        with failing(mongod, {"times": 3}, failCommands=["update"], writeConcernError={"code": code, "errmsg": "no"}):
+            assert store.append(Append("key", 1, b"settled", Durability.HOST))
+        with thrice("find"):
+            assert store.read("key") == [b"claim", b"settled"]
+        with thrice("delete"):
+            store.delete("key")
+        assert store.streams() == []
+
+
+@pytest.mark.parametrize(("code", "named"), [(13, "user's rights"), (262, "keeps failing")])
+def test_an_error_that_does_not_pass_is_reported(mongod, url, monkeypatch, code, named):
+    monkeypatch.setattr("durable._stores.mongo_database._ELECTION", 0.2)
+    with opened(url) as store, failing(mongod, "alwaysOn", failCommands=["update"], errorCode=code):  # noqa: SIM117
+        with pytest.raises(StoreError, match=named):
+            store.append(Append("key", 0, b"claim"))
 
 
 def test_a_lease_whose_answer_is_lost_is_still_taken(tap):
@@ -232,6 +257,8 @@ def test_nothing_is_built_on_lines_that_a_real_failover_rolled_back():
         ):
             with pytest.raises(StoreError, match="rolled them back"):
                 store.append(append)
+        with pytest.raises(StoreError, match="rolled them back"):
+            store.flush("key", 2)
         assert {name: store.read(name) for _, name in store.streams()} == {
             name: [b"kept"] for name in ("key", "run", "steps")
         }

@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import time
 import uuid
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -108,6 +109,17 @@ class Mongod:
                 raise TimeoutError(f"mongod is not listening:\n{log.read_text()[-3000:]}")
             time.sleep(0.05)
         return False
+
+
+@contextmanager
+def failing(server, mode, **how):
+    """Have the server fail commands, through its `failCommand` fail point."""
+    with server.client() as client:
+        client.admin.command("configureFailPoint", "failCommand", mode=mode, data=how)
+        try:
+            yield
+        finally:
+            client.admin.command("configureFailPoint", "failCommand", mode="off")
 
 
 @pytest.fixture(scope="session")
