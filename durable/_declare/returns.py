@@ -149,7 +149,7 @@ def _fit_parts(value: Any, kind: str, parts: list[Any]) -> Any:
         return value
     if kind == "items" and isinstance(value, list | tuple) and len(value) == len(parts):
         return tuple(map(_fit, value, parts))
-    if kind in _COLLECTIONS and isinstance(value, (list, _COLLECTIONS[kind])):
+    if kind in _COLLECTIONS and isinstance(value, abc.Iterable) and isinstance(value, (list, _COLLECTIONS[kind])):
         with suppress(TypeError):  # An item of a set must be hashable.
             return _COLLECTIONS[kind](_fit(item, parts[0] if parts else []) for item in value)
     if kind == "dict" and isinstance(value, dict):

@@ -60,6 +60,7 @@ class Forks(Operator):
             # A fork that a crash cut short is finished by asking for it again. Until then it has no tag, and no
             # attempt may start on it, since a shorter prefix could lead to other effects.
             there = stream.records()
+            stream.flush()
             if not lease or (
                 there and (there[1:] != copy[1 : len(there)] or getattr(there[0], "forked_from", "") != run_id)
             ):
@@ -69,8 +70,6 @@ class Forks(Operator):
                 stream, [(record, tag if record is due else None) for record in copy[len(there) :]]
             ):
                 raise AlreadyDecided(f"Run {new_id!r} was started meanwhile. Give the fork another id.")
-            if len(there) >= len(copy):
-                stream.flush()
         finally:
             if lease:
                 lease.release()

@@ -1,7 +1,7 @@
 """A record whose first write never became durable is not reported, or acted on, until it is."""
 
 import math
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import pytest
 
@@ -135,7 +135,8 @@ def test_a_retry_fails_until_its_record_is_durable(journal, disk, name):
         with pytest.raises(StoreError, match="flush failed"):
             act(journal, subject)
     disk.mend()
-    act(journal, subject)
+    with pytest.raises(AlreadyDecided, match="already a run") if name == "fork" else nullcontext():
+        act(journal, subject)
     assert disk.at_risk == set()
 
 
