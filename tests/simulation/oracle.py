@@ -104,6 +104,11 @@ class Oracle:
             if asked.run == run and (asked.used_up_at or 0) >= length:
                 asked.used_up_at = None
 
+    def is_cut_short(self, run):
+        """Whether its parent ended its last attempt. A power cut may have brought that line back to the end."""
+        brackets = [line for line in self.disk.lines[f"run/{run}"] if b'"t":"began"' in line or b'"t":"ended"' in line]
+        return bool(brackets) and b'"cut":true' in brackets[-1]
+
     def is_damaged(self, run):
         return f"run/{run}" in self.damaged
 

@@ -8,7 +8,7 @@ from asyncio import CancelledError
 from collections import Counter, defaultdict
 from contextlib import contextmanager
 
-from tests.simulation.concurrency.scenario import NATIVE_TIMEOUTS
+from tests.simulation.concurrency.scenario import NATIVE_TIMEOUTS, is_within
 
 
 def root_of(name):
@@ -28,6 +28,10 @@ class Excuses:
         # After identical calls the kit refuses an effect on the first attempt too, and that is no divergence.
         refused = root_of(run) in self.with_identical_calls and "identical" in detail
         return refused or root_of(run) in self.reasons
+
+    def may_be_another_call(self, slot):
+        """An item that goes to another worker is in another scope, where its steps have no record."""
+        return "a delay decided who got an item" in self.reasons.get(root_of(slot), ())
 
     def add(self, slot, reason):
         if reason not in self.reasons[root_of(slot)]:
@@ -54,6 +58,14 @@ class Excuses:
         """A delay in another branch holds a replay up, and a native timer does not wait for that."""
         if self._delays[self.world.scheduler.actor] and self._attempts[root_of(slot)] > 1:
             self.add(slot, "a native timeout fell in another branch's delay")
+
+    def left_tasks_behind(self, slot):
+        """A retry holds some calls back for the records queued behind a lock, since they could repeat one of those."""
+        if any(op.kind == "semaphore" for op in self.world.ops_around(slot.rpartition(".")[0])):
+            self.add(slot, "a failure freed a lock while tasks that were started under it went on")
+        inside = [op.kind for each, op in self.world.ops.items() if is_within(each, slot)]
+        if self.world.ops[slot].kind == "semaphore" and any("keyless" in kind for kind in inside):
+            self.add(slot, "a failure freed a lock under which effects have no key")
 
     def identical_calls(self, slot):
         self.with_identical_calls.add(root_of(slot))
