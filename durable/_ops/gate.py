@@ -66,6 +66,7 @@ async def _admit(
     if request.decided is None:
         return Park(_pending(call, request), Wait("approval", request.id))
     if request.decided.verdict != "approved":
+        await call.ask(request.stream.flush)
         return Refuse(_denial(call, request.id, request.decided))
     covered = _covered(call, terms, request)
     if not isinstance(covered, Outdated):
@@ -106,9 +107,10 @@ async def _earlier_denial(call: Call, terms: Terms) -> ApprovalDenied | None:
     with call.attempt.scheduler.lock:
         repeated = terms.repeated(call, call.attempt.history.approvals)
     for earlier in repeated:
-        decided = (await call.ask(_read, call.attempt.backend, earlier)).decided
-        if decided and decided.verdict == "denied":
-            return _denial(call, earlier, decided)
+        request = await call.ask(_read, call.attempt.backend, earlier)
+        if request.decided and request.decided.verdict == "denied":
+            await call.ask(request.stream.flush)
+            return _denial(call, earlier, request.decided)
     return None
 
 
@@ -248,6 +250,8 @@ async def _spend(call: Call, terms: Terms, request: Request, decided: Decided) -
             options.key(terms.invocation.values, run_id=attempt.opened.root)
     terms = replace(terms, when_approved=terms.stored_now(call, {}))
     attempt.writer.require_lease()
+    if request.spent:
+        await call.ask(request.stream.flush)
     while request.spent is None:
         await call.ask(request.append, mine)
     return terms
