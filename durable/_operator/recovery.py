@@ -37,6 +37,7 @@ from durable._ops.run import session as session_for
 from durable._ops.workflow import NeedsCaller, find
 from durable._scheduler.drivers import SYNC, drive
 from durable._scheduler.stops import Stop
+from durable._worker import finding
 
 Hook = TypeVar("Hook", bound=Callable[[str], object])
 Verdict = Literal[
@@ -98,7 +99,7 @@ class Recovery(Operator):
 
     def ready(self) -> list[RunInfo]:
         """The runs that can move: interrupted, or suspended on something that has since happened. Oldest first."""
-        return [run_info(summary) for summary in self._ready()]
+        return [run_info(summary) for summary in finding.ready(self._backend)]
 
     def recover(self, run_id: str | None = None, *, concurrency: int = 4) -> list[Report]:
         """Dispatch each run that can move, until none can, and report on them. Racing recoverers are safe.
@@ -257,7 +258,7 @@ class Recovery(Operator):
     def _look(self, busy: set[str], *, patient: bool) -> list[runs.Summary]:
         """What to dispatch, the last first. A child whose parent is going too is left to that parent."""
         try:
-            ready = [summary for summary in self._ready() if summary.id not in busy]
+            ready = [summary for summary in finding.ready(self._backend) if summary.id not in busy]
         except StoreError as error:
             if not patient:
                 raise
@@ -265,17 +266,6 @@ class Recovery(Operator):
             return []
         going = {summary.id for summary in ready}
         return [summary for summary in reversed(ready) if not going.intersection(summary.opened.ancestors[:1])]
-
-    def _ready(self) -> list[runs.Summary]:
-        found = []
-        for run_id in self._open_runs():
-            try:
-                summary = runs.summary_of(self._backend, run_id)
-                if summary and self._can_move(summary):
-                    found.append(summary)
-            except JournalCorrupt as error:  # One run from a newer release must not hold up the others.
-                log.warning("Run %r is left alone: %s", run_id, error)
-        return found[::-1]
 
     def _open_runs(self, *also: str) -> Iterator[str]:
         return runs.listed(self._backend, (*runs.OPEN_TAGS, *also))

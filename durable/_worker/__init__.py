@@ -1,0 +1,1 @@
+"""Finding the runs that can move, and running them."""
