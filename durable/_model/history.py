@@ -230,7 +230,7 @@ class History:
             self._let_go((record.scope, call))
 
     def _note_after_reopening(self, first: CallRecord) -> None:
-        """A new call may be the correction of a reopened one, which must then never run in front of it."""
+        """A new call may be the correction of a reopened effect, which must then never run in front of it."""
         if self._after_failures and self.outcomes in self._after_failures[-1]:
             self._began_a_retry.add(first.id)
         scope, waiting = self.scopes[first.scope], self._reopened_in_lane.get(first.scope, {})
@@ -353,7 +353,7 @@ class History:
         for started in self._finished_keyless(past.id):  # These will be replayed, and not asked for again.
             self.keyless.discard(started.key)
         self.has_reopened = True
-        if past.is_in_lane:
+        if past.is_in_lane and self.holds_effect(past):
             self._reopened_in_lane.setdefault(past.latest.scope, {})[past.id] = None
         return calls.reopened(past)
 

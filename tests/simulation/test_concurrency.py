@@ -69,6 +69,7 @@ def test_no_seeded_schedule_of_concurrent_code_breaks_an_invariant():
         pytest.param(34821, id="threads whose race goes back to a call that was corrected"),
         pytest.param(34673, id="a block that fails after its run has"),
         pytest.param(35662, id="a death among the undos of a block that timed out"),
+        pytest.param(84545, id="a reopened timeout that keeps its deadline"),
     ],
 )
 def test_a_rare_schedule_of_concurrent_code_breaks_no_invariant(seed):
