@@ -42,9 +42,10 @@ from durable._format.durations import to_seconds
 from durable._format.lines import Damage
 from durable._journal.clock import Clock
 from durable._journal.transfer import Migration, migrate
-from durable._journal.views import Approval, Effect, Grant, RunInfo, WaitingFor
+from durable._journal.views import Approval, Effect, Grant, RunInfo, Signal, WaitingFor
 from durable._operator.journal import Journal
 from durable._operator.recovery import Report
+from durable._operator.stats import Stats, Tally
 from durable._operator.timeline import Event, Timeline
 from durable._ops.compensation import compensating
 from durable._ops.gate import Amendment
@@ -97,8 +98,11 @@ __all__ = [
     "RunJournal",
     "RunMeta",
     "RunPruned",
+    "Signal",
+    "Stats",
     "StoreError",
     "Suspended",
+    "Tally",
     "Timeline",
     "UsageError",
     "Waiting",

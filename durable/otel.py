@@ -1,7 +1,8 @@
-"""OpenTelemetry spans for attempts and live steps. It needs the `otel` extra."""
+"""OpenTelemetry spans for attempts and live steps, and metrics of a journal. It needs the `otel` extra."""
 
 from __future__ import annotations
 
+import time
 from asyncio import CancelledError
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextlib import contextmanager
@@ -13,18 +14,20 @@ from durable._declare.invocation import Invocation
 from durable._engine import seams
 from durable._engine.calls import Call
 from durable._engine.plan import Plan
-from durable._errors import NotRecordable, RunCancelled, Suspended
+from durable._errors import DurableError, NotRecordable, RunCancelled, Suspended
 from durable._format import codec
 from durable._journal.stream import log
+from durable._operator.journal import Journal
+from durable._operator.stats import Tally
 from durable._scheduler.stops import Stop
 
 try:
-    from opentelemetry import context, trace
+    from opentelemetry import context, metrics, trace
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 except ImportError as error:
     raise ImportError("Tracing needs its extra. Install it with: pip install 'durable-kit[otel]'") from error
 
-__all__ = ["instrument", "uninstrument"]
+__all__ = ["export_stats", "instrument", "uninstrument"]
 
 _LONGEST_ARGUMENT = 4000
 _W3C = TraceContextTextMapPropagator()  # Not the configured propagator: what it writes is stored for good.
@@ -44,6 +47,47 @@ def instrument(tracer_provider: trace.TracerProvider | None = None, *, arguments
 def uninstrument() -> None:
     """Make no more spans. Those that are open still end."""
     seams.wrappers[:] = [wrapper for wrapper in seams.wrappers if not isinstance(wrapper, _Tracing)]
+
+
+def export_stats(*journals: Journal, meter_provider: metrics.MeterProvider | None = None) -> None:
+    """Report `journal.stats()` as the gauges `durable.count` and `durable.oldest_age`, each time metrics are collected.
+
+    Args:
+        journals: Every namespace to report. Call this once, since a provider keeps only the first gauge of a name.
+        meter_provider: It defaults to the global one.
+    """
+    meter, gauges = metrics.get_meter("durable", meter_provider=meter_provider), _Gauges(journals)
+    meter.create_observable_gauge("durable.count", [gauges.counts], "1", "Runs, approvals or keys in this state")
+    meter.create_observable_gauge("durable.oldest_age", [gauges.ages], "s", "The age of the oldest in this state")
+
+
+class _Gauges:
+    """A collection calls `counts` and then `ages`, which share one reading."""
+
+    def __init__(self, journals: tuple[Journal, ...]) -> None:
+        self._journals = journals
+        self._unused: list[tuple[dict[str, str], Tally]] | None = None
+
+    def counts(self, options: metrics.CallbackOptions) -> list[metrics.Observation]:
+        found = self._unused = list(self._read())
+        return [metrics.Observation(tally.count, attributes) for attributes, tally in found]
+
+    def ages(self, options: metrics.CallbackOptions) -> list[metrics.Observation]:
+        found, self._unused = self._read() if self._unused is None else self._unused, None
+        return [
+            metrics.Observation(max(time.time() - tally.oldest.timestamp(), 0.0) if tally.oldest else 0.0, attributes)
+            for attributes, tally in found
+        ]
+
+    def _read(self) -> Iterator[tuple[dict[str, str], Tally]]:
+        for journal in self._journals:
+            try:
+                stats = journal.stats()
+            except DurableError as error:  # No point is better than a zero, which would say that all is well.
+                log.warning("The metrics of the namespace %r are left out: %s", journal.namespace, error)
+                continue
+            for state, tally in vars(stats).items():
+                yield {"durable.namespace": journal.namespace, "durable.state": state}, tally
 
 
 class _Tracing(seams.Wrapper):

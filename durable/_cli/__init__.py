@@ -23,6 +23,8 @@ Examples:
 _COMMANDS = {
     "runs": runs.runs,
     "show": runs.show,
+    "stats": runs.stats,
+    "retry": runs.retry,
     "cancel": runs.cancel,
     "signal": runs.signal,
     "fork": runs.fork,

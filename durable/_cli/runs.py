@@ -18,6 +18,8 @@ def runs(
         typer.Option("--status", metavar="S", help="running, interrupted, suspended, succeeded, failed or cancelled."),
     ] = None,
     search: Annotated[str, typer.Option(metavar="TEXT", help="Only ids that hold this.", show_default=False)] = "",
+    stuck: Annotated[bool, typer.Option("--stuck", help="Only those that are blocked or set aside.")] = False,
+    workflow: Annotated[str | None, typer.Option(metavar="NAME", help="Only those of this workflow.")] = None,
     limit: Limit = None,
 ) -> None:
     """List runs, the newest first.
@@ -25,6 +27,7 @@ def runs(
     \b
     Examples:
       durable runs --status suspended
+      durable runs --stuck --workflow support
       durable runs --search ticket: --limit 20 --json
     """
 
@@ -32,8 +35,8 @@ def runs(
         why = "; ".join(timeline.waits(run)) if run.waiting_for and not run.blocked else text.cut(run.detail, 120)
         return [[text.word(run.id), run.status, run.workflow or run.agent, text.moment(run.updated_at), why]]
 
-    found = shared.journal.runs(status, search=search, limit=limit)
-    what = "matching runs" if status or search else "runs"
+    found = shared.journal.runs(status, search=search, stuck=stuck, workflow=workflow, limit=limit)
+    what = "matching runs" if status or search or stuck or workflow else "runs"
     shared.listing(found, what, ["RUN", "STATUS", "WORKFLOW", "UPDATED", "DETAIL"], rows)
 
 
@@ -61,6 +64,42 @@ def show(
         terminal.data(found)
     else:
         timeline.draw(found, abridge=not (everything or start or limit), full=full)
+
+
+def stats(shared: Shared) -> None:
+    """Count the open runs, the pending approvals and the unknown keys.
+
+    \b
+    Example:
+      durable stats --json
+    """
+    found = shared.journal.stats()
+    if shared.json:
+        terminal.data(found)
+    else:
+        rows = ([name, f"{tally.count:,}", text.moment(tally.oldest)] for name, tally in vars(found).items())
+        terminal.table(["WHAT", "COUNT", "OLDEST"], rows)
+
+
+def retry(
+    shared: Shared,
+    run: RunId,
+    accept_drift: Annotated[
+        bool, typer.Option("--accept-drift", help="Let steps whose arguments changed return their recorded results.")
+    ] = False,
+    by: By = None,
+    reason: Reason = "",
+) -> None:
+    """Make a failed or stuck run ready for the workers.
+
+    It imports no code, and runs nothing itself.
+
+    \b
+    Example:
+      durable retry ticket:42 --reason "The provider is back"
+    """
+    info = shared.journal.retry(run, by=by, reason=reason, accept_drift=accept_drift)
+    shared.result(info, f"Run {text.word(run)} is ready. A worker takes it, or: durable recover --app MODULE")
 
 
 def cancel(shared: Shared, run: RunId, by: By = None, reason: Reason = "") -> None:

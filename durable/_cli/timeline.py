@@ -67,6 +67,12 @@ def _facts(run: Timeline, longest: int | None) -> Iterator[tuple[str, str]]:
     yield "Updated", text.moment(run.updated_at)
     saved = f", with {text.count(run.tokens_saved, 'token')} saved by replay" if run.tokens_saved else ""
     yield "Attempts", f"{run.attempts}{saved}"
+    shown = run.unreceived if longest is None else run.unreceived[:_HEAD]
+    for signal in shown:
+        payload = text.cut(text.value(signal.payload), longest)
+        yield "Signal", f"{text.word(signal.name)} not received (id {text.word(signal.id)}): {payload}"
+    if left_out := len(run.unreceived) - len(shown):
+        yield "", f"... and {left_out:,} more: --full"
 
 
 def _row(event: Event, longest: int | None) -> list[str]:

@@ -7,7 +7,7 @@ from msgspec import structs
 from durable._engine import context, opening
 from durable._errors import RunBusy
 from durable._format.records import CancelAsked, Ended
-from durable._journal import names, runs
+from durable._journal import names, run_tags, runs, signals, wake_index
 from durable._journal.backend import Backend
 
 
@@ -19,7 +19,7 @@ def cancel(backend: Backend, run_id: str, record: CancelAsked) -> bool:
             stream.flush()
             return False
         # It goes in the run's own stream, so the holder's next write runs into it and no step pays to poll.
-        if stream.append(record, names.run_tag("cancelled", history.run.created) if history.run.ended else None):
+        if stream.append(record, names.run_tag(run_tags.DUE, history.run.created) if history.run.ended else None):
             break
         before = stream.position
         history.load(stream.scan())
@@ -33,6 +33,8 @@ def cancel(backend: Backend, run_id: str, record: CancelAsked) -> bool:
     for child in runs.own_children(backend, run_id, history.children):
         cancel(backend, child.id, record)
     opening.close_bracket(backend, run_id)
+    if not backend.store.is_held(stream.name):  # A holder does this when it stops.
+        signals.log_unreceived(backend, run_id, "cancelled")
     return True
 
 
@@ -51,6 +53,10 @@ def hold_back(backend: Backend, run_id: str) -> None:
             hold_back(backend, child.id)
         ended = run.ended or Ended(at=now, attempt=run.attempts, status="interrupted")
         ended = structs.replace(ended, at=now, cut=True, detail=runs.CUT_BY_PARENT)
-        stream.append(ended, names.run_tag(ended.status, run.created))
+        while not stream.append(ended, names.run_tag(run_tags.DUE, run.created)):
+            before = stream.position
+            if history.load(stream.scan()).run.ended != run.ended or history.run.cancel or stream.position == before:
+                return
+        wake_index.put_to_rest(backend, run_id, flushed=stream.position)
     finally:
         lease.release()

@@ -19,8 +19,9 @@ from durable._engine.outcomes import stored_error
 from durable._errors import RunCancelled
 from durable._format.records import Ended, Output, Status, Voided
 from durable._format.trees import describe
-from durable._journal import names, runs
+from durable._journal import names, run_tags, runs
 from durable._journal.stream import log
+from durable._model.runs import trouble
 from durable._replay import divergence
 from durable._replay.failures import unwound
 from durable._scheduler.barrier import Claim, Risk
@@ -49,7 +50,8 @@ def is_interruption(error: BaseException | None) -> bool:
 
 async def end(
     waiter: Ticket, root: Frame, error: BaseException | None, output: Raw | None, finishing: Finishing
-) -> None:
+) -> Ended | None:
+    """Returns the end, if one was recorded."""
     io, attempt = waiter.io, root.attempt
     scheduler, stops = attempt.scheduler, attempt.stops
     if is_interruption(error):
@@ -73,14 +75,16 @@ async def end(
         await scheduler.wait_for_calls(waiter, hurried=True)
     attempt.refuse_more_records()
     if attempt.lease is None:
-        return
+        return None
     with suppress(Stop):
         ended = await _record_end(io, root, error, output, finishing)
         # The write may have run into a cancel. A run that has succeeded by then stays so.
         if ended.status == "succeeded":
             stops.fault = None
         elif isinstance(stops.fault, RunCancelled) and ended.status != "cancelled":
-            await _record_end(io, root, error, None, finishing)
+            ended = await _record_end(io, root, error, None, finishing)
+        return ended
+    return None
 
 
 async def _require_replayed(waiter: Ticket, root: Frame) -> None:
@@ -138,10 +142,11 @@ async def _record_end(
             ended.error = stored_error(error, f"Run {attempt.run_id!r}")
         elif attempt.plan.is_child and not isinstance(error, KeyboardInterrupt | SystemExit):
             ended.cut, ended.detail = True, runs.CUT_BY_PARENT
+    ended.notified = found.notified and trouble(ended) == trouble(found.ended)
     await finishing.ending(io, attempt, ended.status)
     if ended.status == "succeeded" and output is not None:
         attempt.writer.post(Output(at=now, value=output, effects=list(attempt.touched)))
-    attempt.writer.post(ended, names.run_tag(ended.status, attempt.opened.at))
+    attempt.writer.post(ended, names.run_tag(run_tags.at_end(ended), attempt.opened.at))
     await attempt.writer.confirm(io)
     return ended
 

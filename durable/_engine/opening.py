@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+from dataclasses import replace
 
 from msgspec import structs
 
@@ -12,7 +13,7 @@ from durable._engine.plan import Plan
 from durable._errors import AlreadyDecided, Diverged, DurableError, RunBusy, UsageError
 from durable._format import identity
 from durable._format.records import Began, CancelAsked, Ended, Input, Record, Wait
-from durable._journal import names, runs
+from durable._journal import names, run_tags, runs, wake_index
 from durable._journal.backend import Backend
 from durable._journal.receipt import require_ready
 from durable._journal.stream import Stream
@@ -71,7 +72,7 @@ def submit(plan: Plan) -> None:
             _submit_to_existing(plan, history, queued)
             return
         records = _first_records(plan, stream, history)
-        if append_all(stream, [*records, (queued, _tag(history, "suspended"))]):
+        if append_all(stream, [*records, (queued, _tag(history, run_tags.DUE))]):
             return
 
 
@@ -117,7 +118,7 @@ def close_bracket(backend: Backend, run_id: str) -> None:
     try:
         while True:
             stream, history = runs.load(backend, run_id)
-            if not stream.position or append_all(stream, _closing(backend, history)):
+            if not stream.position or append_all(stream, _closing(backend, run_id, history)):
                 return
     finally:
         lease.release()
@@ -128,7 +129,7 @@ def _record_beginning(plan: Plan, stream: Stream, history: History, lease: Lease
     backend, run_id, now = plan.backend, plan.run_id, plan.backend.clock.time()
     if not lease.held():
         raise _busy(run_id)
-    closing = _closing(backend, history) if history.run.began or history.run.cancel else []
+    closing = _closing(backend, run_id, history) if history.run.began or history.run.cancel else []
     if history.run.cancel:
         if not append_all(stream, closing):
             return False
@@ -141,16 +142,19 @@ def _record_beginning(plan: Plan, stream: Stream, history: History, lease: Lease
         if history.run.crashes >= RECOVERY_LIMIT:
             detail = f"Set aside after {RECOVERY_LIMIT} recoveries that died. Fix the cause, then: durable resume"
             aside = Ended(at=now, attempt=history.run.attempts, status="interrupted", detail=detail, set_aside=True)
-            if not append_all(stream, [(aside, _tag(history, names.SET_ASIDE))]):
+            if not append_all(stream, [(aside, _tag(history, run_tags.SET_ASIDE))]):
                 return False
             raise SetAside(detail)
     records = _first_records(plan, stream, history)
     began = Began(
         at=now, attempt=history.run.attempts + 1, holder=lease.holder, recovered=plan.recovering, trace=plan.trace
     )
-    return append_all(
-        stream, [*records, *closing, (began, None if records and not stream.position else _tag(history, "running"))]
-    )
+    is_new = not stream.position
+    if not append_all(stream, [*records, *closing, (began, None if records and is_new else _tag(history, "running"))]):
+        return False
+    if not is_new:
+        wake_index.alert_watchers(backend, run_id)
+    return True
 
 
 def _orphaned(backend: Backend, history: History) -> bool:
@@ -177,13 +181,14 @@ def _first_records(plan: Plan, stream: Stream, history: History) -> Tagged:
     return records
 
 
-def _closing(backend: Backend, history: History) -> Tagged:
+def _closing(backend: Backend, run_id: str, history: History) -> Tagged:
     status, now = history.run.status, backend.clock.time()
     if history.run.ended and history.run.ended.status == status:
         return []
     detail = "Its process ended, or lost its lease."
     if cancel := history.run.cancel:
         runs.withdraw_approvals(backend, history.approvals.calls, "The run was cancelled.")
+        wake_index.alert_watchers(backend, run_id)
         detail = f"Cancelled by {cancel.by}" + (f": {cancel.reason}" if cancel.reason else ".")
     return [(Ended(at=now, attempt=history.run.attempts, status=status, detail=detail), _tag(history, status))]
 
@@ -199,6 +204,8 @@ def _tag(history: History, status: str) -> str:
 
 def _attempt(plan: Plan, stream: Stream, history: History, lease: Lease | None) -> Attempt:
     history.reopen_cut_streams()
+    if history.run.accepts_drift:
+        plan = replace(plan, accept_drift=True)
     attempt = Attempt(plan, stream, history, lease)
     attempt.pin_failures("")
     if attempt.opened.root != plan.run_id:

@@ -8,12 +8,14 @@ from types import FrameType
 
 from msgspec import Raw
 
-from durable._engine import closing, context, opening, seams, threads
+from durable._engine import afterwards, closing, context, opening, seams, threads
 from durable._engine.attempt import Attempt
 from durable._engine.calls import Frame
 from durable._engine.plan import Plan
 from durable._errors import DurableError
+from durable._format.records import Ended
 from durable._journal.stream import log
+from durable._model.runs import trouble
 from durable._scheduler.drivers import Driver
 from durable._scheduler.tickets import Bystander
 
@@ -45,6 +47,8 @@ class Session:
         except BaseException as error:
             self.stopped_by = error
             self._tell(seams.Ending(None, None, error))
+            if isinstance(error, opening.SetAside) and plan.backend.failure_hooks:
+                await afterwards.tell_of_trouble(io, plan.backend, plan.run_id)
             io.deliver()
             raise
         log.debug("Run %r: attempt %d began", attempt.run_id, attempt.found.attempts + 1)
@@ -66,14 +70,15 @@ class Session:
             error = attempt.stops.stop()
         waiter = Bystander(io, None, attempt.stops)
         attempt.scheduler.note_branches(waiter)
+        ended = None
         was_inside = context.leave(attempt)
         try:
             if attempt.closed:  # This is a forked child, leaving its parent's `with`.
                 return
             try:
-                await closing.end(waiter, root, error, output, self._finishing)
+                ended = await closing.end(waiter, root, error, output, self._finishing)
             finally:
-                await self._release(io, attempt)
+                await self._release(io, attempt, ended)
                 self._tell(seams.Ending(root, error, self.stopped_by, output))
         finally:
             if was_inside:
@@ -81,15 +86,17 @@ class Session:
         parents = attempt.opened.ancestors
         if attempt.lease and attempt.backend.wake_hooks and parents and not context.is_inside_another(attempt):
             await io.blocking(attempt.backend.wake, parents[0])
+        if attempt.backend.failure_hooks and trouble(ended):
+            await afterwards.tell_of_trouble(io, attempt.backend, attempt.run_id)
         io.deliver()
         if isinstance(self.stopped_by, DurableError) and not closing.is_interruption(error):
             raise self.stopped_by from self.stopped_by.__cause__
 
-    async def _release(self, io: Driver, attempt: Attempt) -> None:
+    async def _release(self, io: Driver, attempt: Attempt, ended: Ended | None) -> None:
         attempt.close()
         del context.attempts[attempt]
         if attempt.lease:
-            await io.blocking(attempt.lease.release)
+            await io.blocking(afterwards.let_go, attempt, ended)
         self.stopped_by = attempt.stops.public_error()
         log.debug("Run %r: attempt ended, stopped by %s", attempt.run_id, type(self.stopped_by).__name__)
 

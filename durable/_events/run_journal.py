@@ -13,7 +13,7 @@ from durable._errors import AlreadyDecided, JournalCorrupt, RunBusy, StoreError,
 from durable._events import by_hand, decorated
 from durable._events.shapes import KIND_ITERATION, JournalEvent, RunMeta
 from durable._format.records import Began, CancelAsked, Ended, Opened, Record
-from durable._journal import names, runs, signal_index
+from durable._journal import names, run_tags, runs, signal_index
 from durable._journal.stream import Stream, backwards, records_in
 from durable._operator.journal import Journal
 from durable._operator.pruning import Pruning
@@ -224,7 +224,7 @@ class RunJournal:
 
 def _tag(record: Record, created: float) -> str | None:
     if isinstance(record, Opened | Began | Ended):
-        return names.run_tag(record.status if isinstance(record, Ended) else "running", created)
+        return names.run_tag(record.status if isinstance(record, Ended) else run_tags.BY_HAND, created)
     return None
 
 

@@ -108,8 +108,18 @@ class Ended(Record, tag="ended", kw_only=True):
     set_aside: bool = False
     cut: bool = False
     """Its parent no longer waits for it, so only its parent, or a person, may carry it on."""
+    retried: bool = False
+    """No attempt ended here. An operator has made the run ready again."""
+    accept_drift: bool = False
+    """With the one above, for the attempt that follows."""
+    notified: bool = False
+    """It ended in the same trouble as the attempt before, of which the hooks have been told."""
     replayed: int = 0
     tokens_saved: int = 0
+
+    def unknown_keys(self) -> list[str]:
+        """Those that it waits for a person to settle."""
+        return sorted(wait.ref for wait in self.waits if wait.on == "key" and wait.until is None)
 
     def durability(self) -> Durability:
         blocked = self.recovered or self.set_aside or self.cut or self.status in ("suspended", "cancelled")
@@ -364,7 +374,7 @@ class Parked(HostRecord, tag="parked", kw_only=True):
 
 
 class Notified(Record, tag="notified", kw_only=True):
-    pass
+    """The hooks have been told of this approval or, in the stream of a run, of the end above."""
 
 
 class Extended(Decision, tag="extended", kw_only=True):

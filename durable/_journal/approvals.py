@@ -6,7 +6,7 @@ Every append asks the table first, and is conditional on nothing having been add
 from __future__ import annotations
 
 from durable._errors import JournalCorrupt
-from durable._format.records import Decided, Parked, Record, Spent
+from durable._format.records import Decided, Extended, Parked, Record, Spent
 from durable._journal import names
 from durable._journal.stream import Stream
 from durable._model import approvals as table
@@ -79,10 +79,12 @@ class Request:
         return self
 
     def _tag(self, record: Record) -> str | None:
-        """Only approvals that wait for a decision are tagged, so that listing them never scans the others."""
+        """An approval is tagged while it waits for a decision, and then until its run has seen the decision."""
         if isinstance(record, Parked):
             return "" if self.decided else names.approval_tag(record.at)
-        return "" if isinstance(record, Decided) else None
+        if isinstance(record, Extended) and self.parked:
+            return names.approval_tag(self.parked.at, names.EXTENDED_APPROVALS)
+        return names.NEWS if isinstance(record, Decided) else None
 
     def _apply(self, record: Record) -> None:
         self.records.append(record)

@@ -10,12 +10,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from durable._format.records import Signalled
 from durable._journal import names, upgrade
-from durable._journal.approvals import Request
+from durable._journal.access import Access
 from durable._journal.clock import Clock
-from durable._journal.grants import Standing
-from durable._journal.keys import Key
 from durable._journal.stream import Stream, log
 from durable._journal.writes import WriteQueue
 from durable.store import Lease, Store
@@ -23,12 +20,13 @@ from durable.store import Lease, Store
 _open: weakref.WeakSet[Backend] = weakref.WeakSet()
 
 
-class Backend:
+class Backend(Access):
     def __init__(self, store: Store, namespace: str, clock: Clock, lease: float, heartbeat: float) -> None:
-        self.store = store
+        super().__init__(store, clock)
         self.namespace = namespace
-        self.clock = clock
         self.approval_hooks: list[Callable[[Any], object]] = []
+        self.failure_hooks: list[Callable[[Any], object]] = []
+        self.told_approvals: set[str] = set()
         self.wake_hooks: list[Callable[[str], object]] = []
         self._lease = lease
         self._heartbeat = heartbeat
@@ -56,18 +54,13 @@ class Backend:
         self.before_write()  # First, since the upgrade is refused while a run is held.
         return self.store.hold(names.RUN + run_id, ttl=self._lease, heartbeat=self._heartbeat)
 
-    def key(self, key: str) -> Key:
-        return Key(self.stream(names.KEY + key)).refresh()
+    def hold_notice(self, run_id: str) -> Lease | None:
+        self.before_write()
+        return self.store.hold(names.NOTICE + run_id, ttl=self._lease, heartbeat=self._heartbeat)
 
-    def request(self, approval_id: str) -> Request:
-        return Request(self.stream(names.APPROVAL + approval_id)).refresh()
-
-    def standing(self, grant_id: str) -> Standing:
-        return Standing(self.stream(names.GRANT + grant_id)).refresh()
-
-    def signals(self, run_id: str, name: str) -> tuple[Stream, list[Signalled]]:
-        stream = self.stream(names.signals_of(run_id) + name)
-        return stream, [record for record in stream.records() if isinstance(record, Signalled)]
+    def is_indexed(self) -> bool:
+        """A namespace of format 1 has no index until its first write."""
+        return self._guard.is_upgraded()
 
     def same_as(self, other: Backend) -> bool:
         private = self.store.location == "memory://"

@@ -15,7 +15,7 @@ from durable._journal.stream import Stream
 from durable._journal.writes import Write
 from durable._model import keys as table
 from durable._model.refusal import Refused
-from durable.store import Durability, Listed, Liveness
+from durable.store import Listed, Liveness
 
 State = Literal["free", "running", "done", "unknown", "released", "undone"]
 """A key's phase as users see it, where every way of having no outcome and no live sender is `unknown`."""
@@ -98,7 +98,7 @@ class Key:
             # The table has not seen that record, so it would let a second claim follow a first.
             raise Refused(f"The key {self.key!r} has an earlier write that has not been applied.")
         table.require_writable(self._known, record)
-        self._prepared = self.stream.post(record, _tag(record), after)
+        self._prepared = self.stream.post(record, _tag(record, self.stream.position), after)
         return self._prepared
 
     def apply(self, record: Record) -> None:
@@ -118,9 +118,7 @@ class Key:
         """For a damaged key, which had no tag if it had finished. The line is blank, so a restored key is unharmed."""
         stream = self.stream
         if stream.store.streams(stream.name, limit=1) != [Listed(names.OPEN_KEYS, stream.name)]:
-            write = Write(stream, b"", Durability.PROCESS, names.OPEN_KEYS, ())
-            stream.queue.add(write)
-            stream.finish(write)
+            stream.retag(names.OPEN_KEYS)
 
     def _read(self) -> None:
         for item in self.stream.scan():
@@ -130,8 +128,13 @@ class Key:
                 self._known = table.read(self._known, item[0])
 
 
-def _tag(record: Record) -> str | None:
-    """Only keys with no outcome are tagged, so that listing them never scans the finished ones."""
-    if isinstance(record, Accepted):
+def _tag(record: Record, position: int) -> str | None:
+    """A finished key has no tag, so that no listing scans it, unless its outcome may be what a run waits for.
+
+    No run is at rest on a key that holds only its first claim.
+    """
+    if isinstance(record, Accepted | Undone):
         return None
-    return names.OPEN_KEYS if isinstance(record, Claimed | Stopped) else ""
+    if isinstance(record, Claimed | Stopped):
+        return names.OPEN_KEYS
+    return names.NEWS if position > 1 else ""

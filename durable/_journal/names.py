@@ -17,13 +17,20 @@ SUBMITTED = "submitted/"
 IMPORT = "import"
 INDEX = "index/"
 """Starts every stream that holds only hints, which can be built again from the others."""
+WAKE_INDEX = INDEX + "wake/"
+NOTICE = "notice/"
+"""Starts the name of the lease under which the hooks are told of a run."""
 UNDO = "undo:"
 """Starts the key of the undo of a key."""
 
 OPEN_KEYS = "key/open"
 PENDING_APPROVALS = "approval/pending/"
 LIVE_GRANTS = "grant/live/"
-SET_ASIDE = "aside"
+EXTENDED_APPROVALS = PENDING_APPROVALS + "extended/"
+"""Pending, with an expiry that its run's alarm may not have yet."""
+NEWS = "news"
+"""The tag of a signal, an approval or a key whose latest record may have ended a wait."""
+ALARMS = "alarm/"
 
 ID_LIMIT = 512
 KEY_LIMIT = 1024
@@ -36,8 +43,34 @@ def run_tag(status: str, created: float) -> str:
     return f"{RUN}{status}/{_FAR_FUTURE - int(created * 1e6):018d}"
 
 
-def approval_tag(created: float) -> str:
-    return f"{PENDING_APPROVALS}{int(created * 1e6):018d}"
+def created_in(tag: str) -> float:
+    """The time that a `run_tag` was made from."""
+    return (_FAR_FUTURE - int(tag.rpartition("/")[2])) / 1e6
+
+
+def approval_tag(created: float, under: str = PENDING_APPROVALS) -> str:
+    return f"{under}{int(created * 1e6):018d}"
+
+
+def alarm_tag(due: float) -> str:
+    """Sorts the earliest first."""
+    return f"{ALARMS}{int(min(max(due * 1e6, 0), _FAR_FUTURE)):018d}"
+
+
+def watch_tag(watched: str) -> str:
+    return f"watch/{short_hash(watched)}"
+
+
+def wake_index_of(run_id: str) -> str:
+    return f"{WAKE_INDEX}{len(run_id)}/{run_id}/"
+
+
+def alarm_of(run_id: str) -> str:
+    return wake_index_of(run_id) + "alarm"
+
+
+def watch_of(run_id: str, watched: str) -> str:
+    return wake_index_of(run_id) + short_hash(watched)
 
 
 def grant_tag(name: str, scope: str) -> str:
@@ -49,8 +82,9 @@ def signals_of(run_id: str) -> str:
     return f"{SIGNAL}{len(run_id)}/{run_id}/"
 
 
-def run_of_signals(stream: str) -> str:
-    length, _, rest = stream.removeprefix(SIGNAL).partition("/")
+def run_in(stream: str) -> str:
+    """The run that a stream of signals, or of an index, belongs to."""
+    length, _, rest = stream.removeprefix(INDEX).partition("/")[2].partition("/")
     return rest[: int(length)] if length.isdecimal() else ""
 
 

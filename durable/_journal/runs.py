@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from heapq import merge
 
 from durable._errors import NotFound, RunCancelled, RunPruned
-from durable._format.records import Accepted, CancelAsked, Decided, Ended, Input, Opened, Status, Wait
-from durable._journal import names
-from durable._journal.backend import Backend
+from durable._format.records import Accepted, CancelAsked, Decided, Ended, Input, Notified, Opened, Status, Wait
+from durable._journal import names, run_tags
+from durable._journal.access import Access
 from durable._journal.stream import Stream, backwards, records_in
 from durable._model.history import History
 from durable.store import Listed
 
-FINISHED = ("succeeded", "failed", "cancelled")
-OPEN_TAGS = ("running", "interrupted", "suspended")
+FINISHED: tuple[Status, ...] = ("succeeded", "failed", "cancelled")
+OPEN_TAGS = run_tags.of("running", "interrupted", "suspended")
 CUT_BY_PARENT = "Its parent cut it short, so only its parent carries it on."
 _PAGE = 200
 
@@ -28,9 +28,17 @@ class Summary:
     updated: float
     ended: Ended | None
     cancelling: bool
+    lines: int = 0
+    """The length of its stream when this was read."""
+    notified: bool = False
+    """The `on_failure` hooks know how it ended."""
+
+    @property
+    def is_stuck(self) -> bool:
+        return bool(self.ended and (self.ended.diverged or self.ended.set_aside)) and self.status != "cancelled"
 
 
-def summary_of(backend: Backend, run_id: str) -> Summary | None:
+def summary_of(backend: Access, run_id: str) -> Summary | None:
     store, name = backend.store, names.RUN + run_id
     first = store.read(name, 0, 1)
     if not first:
@@ -40,8 +48,12 @@ def summary_of(backend: Backend, run_id: str) -> Summary | None:
         opened = next((each for each in Stream(store, name).walk() if isinstance(each, Opened)), stand_in(run_id))
     # Asked before the end is read: a holder writes its end record and only then lets go.
     status: Status = "running" if store.is_held(name) else "interrupted"
-    updated, cancelled, ended = 0.0, False, None
-    for record in backwards(store, name):
+    updated, cancelled, notified, ended = 0.0, False, False, None
+    lines = store.length(name)
+    for record in backwards(store, name, lines):
+        if isinstance(record, Notified):
+            notified = True
+            continue
         updated = updated or record.at
         cancelled |= isinstance(record, CancelAsked)
         if not isinstance(record, CancelAsked | Accepted | Input):  # These can come between attempts.
@@ -51,10 +63,13 @@ def summary_of(backend: Backend, run_id: str) -> Summary | None:
         status = "cancelled" if cancelled and ended.status != "succeeded" else ended.status
     elif status == "interrupted" and (opened.by_hand or store.is_held(name)):
         status = "running"
-    return Summary(run_id, opened, status, updated, ended, status == "cancelled" or (cancelled and not ended))
+    cancelling = status == "cancelled" or (cancelled and not ended)
+    return Summary(
+        run_id, opened, status, updated, ended, cancelling, lines, notified or bool(ended and ended.notified)
+    )
 
 
-def existing(backend: Backend, run_id: str) -> Summary:
+def existing(backend: Access, run_id: str) -> Summary:
     require_not_pruned(backend, names.checked(run_id, "run id"))
     summary = summary_of(backend, run_id)
     if summary is None:
@@ -62,19 +77,19 @@ def existing(backend: Backend, run_id: str) -> Summary:
     return summary
 
 
-def require_not_pruned(backend: Backend, run_id: str) -> None:
+def require_not_pruned(backend: Access, run_id: str) -> None:
     if backend.store.read(names.PRUNED + run_id, 0, 1):
         raise RunPruned(
             f"Run {run_id!r} finished and was pruned. Starting it afresh could repeat its effects, so use a new id."
         )
 
 
-def load(backend: Backend, run_id: str) -> tuple[Stream, History]:
+def load(backend: Access, run_id: str) -> tuple[Stream, History]:
     stream = backend.stream(names.RUN + run_id)
     return stream, History().load(stream.scan())
 
 
-def input_of(backend: Backend, run_id: str) -> Input | None:
+def input_of(backend: Access, run_id: str) -> Input | None:
     name = names.RUN + run_id
     opening = (record for line in backend.store.read(name, 1, 1) for record in records_in(line, name, 1))
     return next((record for record in opening if isinstance(record, Input)), None) or load(backend, run_id)[1].run.input
@@ -85,7 +100,7 @@ def stand_in(run_id: str) -> Opened:
     return Opened(at=0.0, root=run_id, seed="")
 
 
-def listed(backend: Backend, tags: tuple[str, ...], after: Summary | None = None, page: int = _PAGE) -> Iterator[str]:
+def listed(backend: Access, tags: tuple[str, ...], after: Summary | None = None, page: int = _PAGE) -> Iterator[str]:
     """The ids of the runs under these tags, the newest first. A tag is a hint, which the run's stream overrules."""
 
     def under(tag: str) -> Iterator[tuple[str, str]]:
@@ -104,7 +119,7 @@ def listed(backend: Backend, tags: tuple[str, ...], after: Summary | None = None
         last = stream
 
 
-def can_move(backend: Backend, run_id: str, status: Status, ended: Ended | None) -> bool:
+def can_move(backend: Access, run_id: str, status: Status, ended: Ended | None) -> bool:
     if ended and (ended.set_aside or ended.cut):
         return False
     if status == "suspended" and ended:
@@ -112,7 +127,7 @@ def can_move(backend: Backend, run_id: str, status: Status, ended: Ended | None)
     return status == "interrupted"
 
 
-def is_over(backend: Backend, run_id: str, wait: Wait) -> bool:
+def is_over(backend: Access, run_id: str, wait: Wait) -> bool:
     now = backend.clock.time()
     if wait.until is not None and now >= wait.until:
         return True
@@ -125,7 +140,7 @@ def is_over(backend: Backend, run_id: str, wait: Wait) -> bool:
         case "sender":
             return backend.key(wait.ref).state != "running"
         case "signal" if wait.passed is not None:
-            return backend.store.length(names.signals_of(run_id) + wait.ref) > wait.passed
+            return _has_more(backend, names.signals_of(run_id) + wait.ref, wait.passed)
         case "signal":
             return bool({signal.id for signal in backend.signals(run_id, wait.ref)[1]} - set(wait.seen))
         case "child":
@@ -138,7 +153,16 @@ def is_over(backend: Backend, run_id: str, wait: Wait) -> bool:
     return False
 
 
-def withdraw_approvals(backend: Backend, approval_ids: Iterable[str], reason: str) -> None:
+def _has_more(backend: Access, stream: str, position: int) -> bool:
+    """A blank line only changed the stream's tag."""
+    while lines := backend.store.read(stream, position, 2):
+        if any(line.strip() for line in lines):
+            return True
+        position += len(lines)
+    return False
+
+
+def withdraw_approvals(backend: Access, approval_ids: Iterable[str], reason: str) -> None:
     """No call will ever read these, so nobody should be asked."""
     for approval_id in list(approval_ids):
         request = backend.request(approval_id)
@@ -148,13 +172,13 @@ def withdraw_approvals(backend: Backend, approval_ids: Iterable[str], reason: st
                 request.stream.flush()
 
 
-def belongings(backend: Backend, run_id: str, history: History) -> list[str]:
+def belongings(backend: Access, run_id: str, history: History) -> list[str]:
     """The streams of a run's approvals and signals. Its keys belong to the namespace."""
     approvals = [names.APPROVAL + each for each in history.approvals.calls]
     return approvals + [entry.stream for entry in backend.store.streams(names.signals_of(run_id))]
 
 
-def own_children(backend: Backend, run_id: str, child_ids: Iterable[str]) -> list[Summary]:
+def own_children(backend: Access, run_id: str, child_ids: Iterable[str]) -> list[Summary]:
     """A child belongs to the run that first called it."""
     found = (summary_of(backend, child_id) for child_id in list(child_ids))
     return [child for child in found if child and child.opened.ancestors[:1] == [run_id]]

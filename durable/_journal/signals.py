@@ -6,16 +6,19 @@ to which its sender has searched. So a second sender either finds the signal, or
 
 from __future__ import annotations
 
+from heapq import merge
+
 from msgspec import Raw
 
 from durable._errors import AlreadyDecided
 from durable._format import codec
 from durable._format.records import Pointer, Signalled
-from durable._journal import names, signal_index
+from durable._journal import names, runs, signal_index
 from durable._journal.backend import Backend
-from durable._journal.stream import Stream, records_in
+from durable._journal.stream import Stream, log, records_in
 
 _LONGEST_PAGE = 1024
+_NAMED_IN_THE_LOG = 10
 
 
 def send(backend: Backend, run_id: str, name: str, payload: Raw, *, signal_id: str | None, by: str) -> str:
@@ -40,7 +43,7 @@ def send(backend: Backend, run_id: str, name: str, payload: Raw, *, signal_id: s
         record = Signalled(
             at=backend.clock.time(), id=signal_id or signal_index.new_id(stream.position), payload=payload, by=by
         )
-        if stream.append(record, after=after):
+        if stream.append(record, names.NEWS, after):
             return record.id
 
 
@@ -52,6 +55,32 @@ def was_sent(backend: Backend, run_id: str, name: str, payload: Raw, signal_id: 
         return False
     stream.flush()
     return True
+
+
+def unreceived(backend: Backend, run_id: str) -> list[tuple[str, Signalled]]:
+    """The signals that no wait of the run has received, each with its name, the earliest first."""
+    prefix = names.signals_of(run_id)
+    sent_names = [entry.stream.removeprefix(prefix) for entry in backend.store.streams(prefix)]
+    seen = set(runs.load(backend, run_id)[1].received.values()) if sent_names else set()
+    by_name: list[list[tuple[str, Signalled]]] = []
+    for name in sent_names:
+        by_name.append([])
+        for record in backend.stream(prefix + name).walk():
+            if isinstance(record, Signalled) and (name, record.id) not in seen:
+                seen.add((name, record.id))
+                by_name[-1].append((name, record))
+    return list(merge(*by_name, key=lambda each: each[1].at))  # Senders' clocks never reorder one name's signals.
+
+
+def log_unreceived(backend: Backend, run_id: str, status: str) -> None:
+    """Call it once the end is on record. A sender looks for that end after it writes, so one sees the other."""
+    if left := unreceived(backend, run_id):
+        named = ", ".join(f"{name!r} (id {signal.id!r})" for name, signal in left[:_NAMED_IN_THE_LOG])
+        more = f" and {len(left) - _NAMED_IN_THE_LOG:,} more" if len(left) > _NAMED_IN_THE_LOG else ""
+        advice = f"See: durable show {names.shell(run_id)}"
+        log.warning(
+            "Run %r has ended (%s) with signals that it never received: %s%s. %s", run_id, status, named, more, advice
+        )
 
 
 def _where_to_search(backend: Backend, pointers: Stream, signal_id: str, end: int) -> int | None:

@@ -57,6 +57,12 @@ class Stream:
     def append(self, record: Record, tag: str | None = None, after: Sequence[str] = ()) -> bool:
         return self.finish(self.post(record, tag, after))
 
+    def retag(self, tag: str, durability: Durability = Durability.PROCESS) -> bool:
+        """Change only the tag. The line is blank, which every reader passes over."""
+        write = Write(self, b"", durability, tag, ())
+        self.queue.add(write)
+        return self.queue.finish(write)
+
     def finish(self, write: Write) -> bool:
         """Wait for this reader's last write."""
         written = self.queue.finish(write)
@@ -128,9 +134,9 @@ def listing(store: Store, prefix: str = "") -> Iterator[Listed]:
         after = page[-1].stream
 
 
-def backwards(store: Store, name: str) -> Iterator[Record]:
+def backwards(store: Store, name: str, length: int | None = None) -> Iterator[Record]:
     """The whole records of a stream from its end, reading no more than is asked for."""
-    for position in reversed(range(store.length(name))):
+    for position in reversed(range(store.length(name) if length is None else length)):
         for line in store.read(name, position, 1):
             yield from reversed(records_in(line, name, position))
 

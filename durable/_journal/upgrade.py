@@ -14,7 +14,9 @@ from typing import cast
 from durable._errors import StoreError
 from durable._format.lines import VERSION
 from durable._format.records import Upgraded, Upgrading
-from durable._journal import names, signal_index
+from durable._journal import names, signal_index, wake_index
+from durable._journal.access import Access
+from durable._journal.clock import Clock
 from durable._journal.receipt import Receipt, has_history, require_ready, turn
 from durable._journal.stream import log
 from durable.store import Append, Store
@@ -38,6 +40,9 @@ class WriteGuard:
         if not self._upgraded:
             before_first_write(self._store, self._namespace)
             self._upgraded = True
+
+    def is_upgraded(self) -> bool:
+        return self._upgraded or Receipt(self._store).upgraded
 
     def for_queue(self) -> Store:
         """What a queue should write to. It uses only the methods below."""
@@ -106,6 +111,7 @@ def upgrade(store: Store, receipt: Receipt) -> None:
 def build_indexes(store: Store) -> None:
     """Add whatever an index lacks. This is safe beside live runs."""
     signal_index.build(store)
+    wake_index.build(Access(store, Clock()))
 
 
 def mark_done(receipt: Receipt) -> None:

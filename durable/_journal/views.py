@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
@@ -10,13 +9,11 @@ from typing import Any, Literal
 from durable._format import codec
 from durable._format.credentials import masked
 from durable._format.durations import moment
-from durable._format.records import NULL, Notified, Settled, Status
+from durable._format.records import NULL, Settled, Status
 from durable._journal.approvals import Request
-from durable._journal.backend import Backend
 from durable._journal.grants import Standing
 from durable._journal.keys import Key
 from durable._journal.runs import Summary
-from durable._journal.stream import log
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +46,18 @@ class RunInfo:
     blocked: bool
     """Its last attempt diverged, or met damage. It needs a change of code, or an operator."""
     set_aside: bool
-    """It kept killing its process, so `recover` leaves it alone until it is resumed by hand."""
+    """It kept killing its process, so `recover` leaves it alone until it is retried or resumed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Signal:
+    """A signal that was sent to a run."""
+
+    id: str
+    name: str
+    payload: Any
+    sent_at: datetime
+    sent_by: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,23 +195,6 @@ def effect_info(key: Key) -> Effect:
         started_at=moment(claim.at) if claim else None,
         updated_at=moment(last.at) if last else None,
     )
-
-
-async def notify(
-    callback: Callable[[Callable[[], Any]], Awaitable[Any]],
-    ask: Callable[..., Awaitable[Any]],
-    backend: Backend,
-    request: Request,
-) -> None:
-    """Tell the application of a parked approval. Until that works it is tried at each resume and recovery."""
-    approval = approval_info(request, backend.clock.time())
-    try:
-        for hook in backend.approval_hooks:
-            await callback(lambda: hook(approval))  # noqa: B023
-    except Exception:
-        log.exception("The on_approval hook failed. Approval %s is parked all the same", request.id)
-    else:
-        await ask(request.append, Notified(at=backend.clock.time()))
 
 
 def _maybe(unix: float | None) -> datetime | None:

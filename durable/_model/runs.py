@@ -6,6 +6,7 @@
     began        an attempt holds it, and no end stands; a recovery counts as a crash until it makes progress
     output       its result
     ended        that end stands; any but an interruption is progress
+    notified     the hooks know of the trouble in which that attempt ended
     cancel       it is cancelled, unless it has succeeded; the first one stands
 
 No record is refused here, since any line may follow a lost one. The conditional append orders the writers.
@@ -16,7 +17,7 @@ from __future__ import annotations
 from msgspec import Struct
 from msgspec.structs import replace
 
-from durable._format.records import Began, CancelAsked, Ended, Input, Opened, Output, Record, Status
+from durable._format.records import Began, CancelAsked, Ended, Input, Notified, Opened, Output, Record, Status
 
 
 class RunState(Struct, frozen=True):
@@ -30,6 +31,9 @@ class RunState(Struct, frozen=True):
     attempts: int = 0
     crashes: int = 0
     """Recoveries in a row that died and recorded nothing new."""
+    notified: bool = False
+    accepts_drift: bool = False
+    """A retry asked for that, and no attempt has come to an end of its own since."""
 
     @property
     def status(self) -> Status:
@@ -55,10 +59,31 @@ def after(run: RunState, record: Record) -> RunState:
             return replace(run, output=record)
         case Ended():
             died = record.status == "interrupted" and not record.diverged
-            return replace(run, ended=record, crashes=run.crashes if died else 0)
+            return replace(
+                run,
+                ended=record,
+                crashes=run.crashes if died else 0,
+                notified=record.notified,
+                accepts_drift=run.accepts_drift if died else record.accept_drift,
+            )
+        case Notified():
+            return replace(run, notified=True)
         case CancelAsked():
             return replace(run, cancel=run.cancel or record)
     return run
+
+
+def trouble(ended: Ended | None) -> tuple[object, ...]:
+    """Why a person should hear of this end, if at all. Two ends with the same answer need one notice."""
+    if ended is None:
+        return ()
+    if ended.set_aside:
+        return ("set aside", ended.attempt)
+    if ended.diverged:
+        return ("blocked",)
+    if ended.status == "failed":
+        return ("failed", ended.attempt)
+    return ("unknown", *keys) if (keys := ended.unknown_keys()) and not ended.cut else ()
 
 
 def progressed(run: RunState) -> RunState:

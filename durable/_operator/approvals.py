@@ -31,10 +31,13 @@ class Approvals(Operator):
     def approvals(self, *, run_id: str | None = None, limit: int | None = None) -> list[Approval]:
         """The approvals that wait for a decision, the oldest first."""
         found: list[Approval] = []
-        for listed in self._backend.store.tagged(names.PENDING_APPROVALS):
+        tagged = self._backend.store.tagged(names.PENDING_APPROVALS)
+        for stream in dict.fromkeys(
+            each.stream for each in sorted(tagged, key=lambda each: each.tag.rpartition("/")[2])
+        ):
             if len(found) == limit:
                 break
-            request = self._backend.request(listed.stream.removeprefix(names.APPROVAL))
+            request = self._backend.request(stream.removeprefix(names.APPROVAL))
             pending = request.parked and not (request.decided or request.overdue(self._now()))
             if pending and request.parked and run_id in (None, request.parked.run):
                 found.append(approval_info(request, self._now()))

@@ -21,7 +21,7 @@ from durable._format.records import (
     Voided,
     Wait,
 )
-from durable._journal import names, runs
+from durable._journal import names, run_tags, runs
 from durable._journal.views import RunInfo, run_info
 from durable._operator.base import Operator
 from durable._operator.timeline import Builder, Event
@@ -65,7 +65,7 @@ class Forks(Operator):
                 there and (there[1:] != copy[1 : len(there)] or getattr(there[0], "forked_from", "") != run_id)
             ):
                 raise AlreadyDecided(f"There is already a run {new_id!r}. Give the fork another id.")
-            tag = names.run_tag("suspended", there[0].at if there else now)
+            tag = names.run_tag(run_tags.DUE, there[0].at if there else now)
             if not opening.append_all(
                 stream, [(record, tag if record is due else None) for record in copy[len(there) :]]
             ):

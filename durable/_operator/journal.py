@@ -23,6 +23,7 @@ from durable._operator.effects import Effects
 from durable._operator.forks import Forks
 from durable._operator.recovery import Recovery
 from durable._operator.runs import Runs
+from durable._operator.stats import Statistics
 from durable._operator.upkeep import Upkeep
 from durable._ops.run import Run
 from durable._stores import locating, open_store
@@ -32,7 +33,7 @@ _defaults: dict[str | None, Backend] = {}
 _opening_default = threading.Lock()
 
 
-class Journal(Runs, Approvals, Effects, Recovery, Forks, Upkeep):
+class Journal(Statistics, Runs, Approvals, Effects, Recovery, Forks, Upkeep):
     """Where runs, keys and approvals are recorded. One object can serve every thread of a process.
 
     Args:

@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from durable._format.records import Pruned, Settled, Started
-from durable._journal import names, runs
+from durable._journal import names, run_tags, runs
 from durable._journal.backend import Backend
 from durable._journal.stream import NAMES_PER_PAGE, listing, log
 from durable._operator.base import signed
 
-_MAY_RUN_AGAIN = (*runs.OPEN_TAGS, names.SET_ASIDE, "failed")
+_MAY_RUN_AGAIN = run_tags.of("running", "interrupted", "suspended", "failed")
 _FEW = 10
 
 
@@ -29,13 +29,14 @@ class Pruning:
         self._awaited: dict[str, str] = {}
 
     def candidates(self) -> list[str]:
-        return [each for each in runs.listed(self._backend, runs.FINISHED, page=NAMES_PER_PAGE) if self._may_go(each)]
+        finished = runs.listed(self._backend, run_tags.of(*runs.FINISHED), page=NAMES_PER_PAGE)
+        return [each for each in finished if self._may_go(each)]
 
     def prune(self, run_ids: list[str], by: str | None) -> list[str]:
         """Tombstones come first and runs go last, so a crash leaves runs that are refused, and pruned next time."""
         store = self._backend.store
         closed = [run_id for run_id in run_ids if self._close(run_id, by)]
-        for stream in self._signal_streams(set(closed)):
+        for stream in self._streams_under(set(closed)):
             store.delete(stream)
         return [run_id for run_id in closed if self._delete(run_id)]
 
@@ -56,13 +57,15 @@ class Pruning:
         finally:
             lease.release()
 
-    def _signal_streams(self, run_ids: set[str]) -> Iterator[str]:
-        """Any listing costs the file store a whole folder, so many runs share one."""
-        prefixes = [names.SIGNAL] if len(run_ids) > _FEW else map(names.signals_of, run_ids)
+    def _streams_under(self, run_ids: set[str]) -> Iterator[str]:
+        """Their signals and indexes. Any listing costs the file store a whole folder, so many runs share one."""
+        prefixes = [names.SIGNAL, names.INDEX]
+        if len(run_ids) <= _FEW:
+            families = (names.signals_of, names.signal_pointers_of, names.wake_index_of)
+            prefixes = [family(run_id) for run_id in run_ids for family in families]
         for prefix in prefixes:
-            for under in ("", names.INDEX):
-                found = (entry.stream for entry in listing(self._backend.store, under + prefix))
-                yield from (stream for stream in found if names.run_of_signals(stream.removeprefix(under)) in run_ids)
+            found = (entry.stream for entry in listing(self._backend.store, prefix))
+            yield from (stream for stream in found if names.run_in(stream) in run_ids)
 
     def _delete(self, run_id: str) -> bool:
         store = self._backend.store

@@ -28,14 +28,13 @@ from durable._errors import (
 )
 from durable._format.durations import Duration, seconds
 from durable._format.trees import describe
-from durable._journal import names, runs
+from durable._journal import runs
 from durable._journal.stream import log
-from durable._journal.views import RunInfo, notify, run_info
-from durable._operator.base import Operator
+from durable._journal.views import RunInfo, run_info
+from durable._operator.failures import Failures
 from durable._ops import recall
 from durable._ops.run import session as session_for
 from durable._ops.workflow import NeedsCaller, find
-from durable._scheduler.drivers import SYNC, drive
 from durable._scheduler.stops import Stop
 from durable._worker import finding
 
@@ -64,7 +63,7 @@ class Report:
     detail: str = ""
 
 
-class Recovery(Operator):
+class Recovery(Failures):
     def on_wake(self, hook: Hook) -> Hook:
         """Call `hook` with a run's id when this journal object has done something that may let that run move."""
         self._backend.wake_hooks.append(hook)
@@ -143,7 +142,7 @@ class Recovery(Operator):
 
         Reports those that would diverge, and those that could not be checked.
         """
-        found = (runs.summary_of(self._backend, run_id) for run_id in self._open_runs(names.SET_ASIDE))
+        found = (runs.summary_of(self._backend, run_id) for run_id in self._open_runs())
         return list(
             filter(
                 None,
@@ -267,20 +266,11 @@ class Recovery(Operator):
         going = {summary.id for summary in ready}
         return [summary for summary in reversed(ready) if not going.intersection(summary.opened.ancestors[:1])]
 
-    def _open_runs(self, *also: str) -> Iterator[str]:
-        return runs.listed(self._backend, (*runs.OPEN_TAGS, *also))
+    def _open_runs(self) -> Iterator[str]:
+        return runs.listed(self._backend, runs.OPEN_TAGS)
 
     def _can_move(self, summary: runs.Summary | None) -> bool:
         return summary is not None and runs.can_move(self._backend, summary.id, summary.status, summary.ended)
-
-    def notify_pending(self) -> None:
-        """Call the `on_approval` hooks for each pending approval that they have missed. `recover()` does this too."""
-        backend = self._backend
-        for listed in backend.store.tagged(names.PENDING_APPROVALS) if backend.approval_hooks else ():
-            request = backend.request(listed.stream.removeprefix(names.APPROVAL))
-            untold = request.parked and not (request.notified or request.decided or request.stream.losses)
-            if untold and request.parked and not backend.store.is_held(names.RUN + request.parked.run):
-                drive(notify(SYNC.callback, SYNC.blocking, backend, request))
 
 
 def _verdict(error: BaseException) -> Verdict:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, get_args
 
@@ -13,24 +13,32 @@ from durable._errors import AlreadyDecided, DurableError, Suspended, UsageError
 from durable._format import codec
 from durable._format.lines import Damage, version_of
 from durable._format.records import CancelAsked, Status
-from durable._journal import names, runs, signals
+from durable._journal import names, notices, run_tags, runs, signals
+from durable._journal.runs import Summary
 from durable._journal.stream import log
 from durable._journal.views import RunInfo, run_info
 from durable._operator.base import Operator, signed
 from durable._operator.timeline import Builder, Timeline
 
-_TAGS = {"interrupted": ("running", "interrupted", names.SET_ASIDE), None: (*get_args(Status), names.SET_ASIDE)}
-
 
 class Runs(Operator):
     def runs(
-        self, status: str | None = None, *, search: str = "", after: str | None = None, limit: int | None = None
+        self,
+        status: str | None = None,
+        *,
+        search: str = "",
+        stuck: bool = False,
+        workflow: str | None = None,
+        after: str | None = None,
+        limit: int | None = None,
     ) -> list[RunInfo]:
         """Runs, the newest first.
 
         Args:
             status: Only those that are running, interrupted, suspended, succeeded, failed or cancelled.
             search: Only those whose id holds this text, in any case.
+            stuck: Only those that are blocked or set aside, and so cannot move without an engineer.
+            workflow: Only those of the workflow with this name.
             after: The id of the last run of the page before.
             limit: At most so many.
         """
@@ -39,9 +47,23 @@ class Runs(Operator):
             raise UsageError(f"There is no status {status!r}. Use one of: {', '.join(get_args(Status))}.")
         backend, wanted = self._backend, search.strip().casefold()
         last = runs.existing(backend, after) if after else None
-        ids = runs.listed(backend, _TAGS.get(status) or (str(status),), last, 2000 if wanted or not limit else limit)
-        found = (runs.summary_of(backend, run_id) for run_id in ids if wanted in run_id.casefold())
-        return list(islice((run_info(each) for each in found if each and status in (None, each.status)), limit))
+        found: Iterable[Summary | None]
+        if stuck:
+            found = (run for run in self._stuck() if last is None or _place(run) > _place(last))
+        else:
+            tags = run_tags.of(*(each for each in get_args(Status) if status in (None, each)))
+            ids = runs.listed(backend, tags, last, 2000 if wanted or workflow or not limit else limit)
+            found = (runs.summary_of(backend, run_id) for run_id in ids if wanted in run_id.casefold())
+        matching = (
+            run
+            for run in filter(None, found)
+            if status in (None, run.status) and workflow in (None, run.opened.workflow) and wanted in run.id.casefold()
+        )
+        return list(islice(map(run_info, matching), limit))
+
+    def _stuck(self) -> Sequence[Summary]:
+        found = (runs.summary_of(self._backend, run_id) for run_id in notices.maybe_in_trouble(self._backend))
+        return sorted((run for run in found if run and run.is_stuck), key=_place)
 
     def info(self, run_id: str) -> RunInfo:
         """How one run stands. This reads only the two ends of it."""
@@ -92,26 +114,31 @@ class Runs(Operator):
             by: Who sent it. It defaults to the user of this process.
 
         Raises:
-            AlreadyDecided: The run has succeeded or was cancelled, and this is not a signal that it had been sent.
+            AlreadyDecided: The run has succeeded or was cancelled, and has not received this signal.
         """
         names.checked(name, "name of a signal")
         signal_id = None if id is None else names.checked(id, "id of a signal")
         raw, summary = codec.encode(payload, "payload"), runs.existing(self._backend, run_id)
         if _is_over(summary):
             if signal_id and signals.was_sent(self._backend, run_id, name, raw, signal_id):
+                self._require_received(summary, name, signal_id)
                 return signal_id
             raise _never_received(summary, name)
         sender = signed(by, "")["by"]
         signal_id = signals.send(self._backend, run_id, name, raw, signal_id=signal_id, by=sender)
         summary = runs.existing(self._backend, run_id)  # It may have ended while the signal was on its way.
-        if _is_over(summary) and (name, signal_id) not in runs.load(self._backend, run_id)[1].received.values():
-            raise _never_received(summary, name)
+        if _is_over(summary):
+            self._require_received(summary, name, signal_id)
         if summary.status == "failed":
             log.warning(
                 "Run %r has failed. The signal %r is kept, and is received only if the run is resumed", run_id, name
             )
         self._backend.wake(run_id)
         return signal_id
+
+    def _require_received(self, summary: Summary, name: str, signal_id: str) -> None:
+        if (name, signal_id) not in runs.load(self._backend, summary.id)[1].received.values():
+            raise _never_received(summary, name)
 
     def cancel(self, run_id: str, reason: str = "", *, by: str | None = None) -> RunInfo:
         """Stop a run and its children at their next boundary, and withdraw their approvals. Nothing is undone."""
@@ -144,10 +171,15 @@ class Runs(Operator):
                 yield from self._streams_of(child, seen)
 
 
-def _is_over(summary: runs.Summary) -> bool:
+def _place(run: Summary) -> tuple[float, str]:
+    """In a listing, where the newest is first."""
+    return -run.opened.at, run.id
+
+
+def _is_over(summary: Summary) -> bool:
     return summary.status == "succeeded" or summary.cancelling
 
 
-def _never_received(summary: runs.Summary, name: str) -> AlreadyDecided:
+def _never_received(summary: Summary, name: str) -> AlreadyDecided:
     how = "cancelled" if summary.cancelling else summary.status
     return AlreadyDecided(f"Run {summary.id!r} has ended ({how}), so it will never receive the signal {name!r}.")

@@ -34,9 +34,10 @@ from durable._format.records import (
     Started,
     Voided,
 )
+from durable._journal import signals
 from durable._journal.backend import Backend
 from durable._journal.runs import Summary
-from durable._journal.views import Approval, RunInfo, approval_info
+from durable._journal.views import Approval, RunInfo, Signal, approval_info
 
 
 @dataclass(kw_only=True)
@@ -47,7 +48,7 @@ class Event:
     """Its place in the timeline, from 1."""
     kind: str
     """`attempt`; `step`, `model`, `tool`, `effect`, `child`, `sleep`, `signal`, `timeout`, `value`, `scope` or `block`
-    for a call; or a note: `iteration`, `patch`, `drift`, `compensation`, `cancel`, `loss` or a `RunJournal`'s
+    for a call; or a note: `iteration`, `patch`, `drift`, `compensation`, `cancel`, `retry`, `loss` or a `RunJournal`'s
     `event`."""
     name: str
     status: str = ""
@@ -90,6 +91,8 @@ class Timeline(RunInfo):
     children: tuple[str, ...]
     total_events: int
     events: tuple[Event, ...]
+    unreceived: tuple[Signal, ...] = ()
+    """The signals that were sent to it and that no wait has received, the earliest first."""
 
 
 class Builder:
@@ -118,6 +121,8 @@ class Builder:
             case Began():
                 self._attempt = self._event(record, "attempt", f"attempt {record.attempt}", status="running")
                 self._attempt.attempt, self._attempt.detail = record.attempt, "Recovered." * record.recovered
+            case Ended(retried=True, cut=False):
+                self._event(record, "retry", "retried", detail=record.detail)
             case Ended() if self._attempt and self._attempt.status == "running":
                 began = self._attempt
                 began.status, began.detail = "diverged" if record.diverged else record.status, masked(record.detail)
@@ -146,6 +151,16 @@ class Builder:
             children=tuple(dict.fromkeys(event.child for event in self.events if event.child)),
             total_events=len(self.events),
             events=tuple(page),
+            unreceived=tuple(
+                Signal(
+                    id=sent.id,
+                    name=name,
+                    payload=_shown(sent.payload, longest),
+                    sent_at=moment(sent.at),
+                    sent_by=sent.by,
+                )
+                for name, sent in signals.unreceived(self._backend, info.id)
+            ),
         )
 
     def _event(self, record: Record, kind: str, name: str, scope: str = "", **fields: Any) -> Event:

@@ -9,7 +9,7 @@ from durable._errors import NotFound
 from durable._format.durations import Duration, seconds
 from durable._format.lines import Damage
 from durable._format.records import Accepted
-from durable._journal import names, runs
+from durable._journal import names, run_tags, runs, wake_index
 from durable._journal.stream import Stream, listing
 from durable._operator.base import Operator, signed
 from durable._operator.pruning import Pruning
@@ -38,7 +38,7 @@ class Upkeep(Operator):
         """
         if stream is not None and not self._backend.store.length(names.checked(stream, "stream", 2000)):
             raise NotFound(f"There is no stream {stream!r} in {self._backend}. To list the damage: durable verify")
-        accepted = []
+        accepted, has_losses = [], False
         for found in self._scanned(stream or ""):
             while stream in (None, found.name) and (losses := found.losses):
                 record = Accepted(at=self._now(), damage=[loss.fingerprint for loss in losses], **signed(by, reason))
@@ -48,12 +48,15 @@ class Upkeep(Operator):
                 found.records()
             if stream in (None, found.name) and any(damage.accepted for damage in found.damage):
                 found.flush()
+                has_losses = True
+        if has_losses:  # A lost line may have ended a wait, or have been all that named the run which waits.
+            wake_index.build(self._backend)
         return accepted
 
     def _tag_after_loss(self, stream: str) -> str | None:
         """The lost line may be the one that closed the stream, which must then be listed as open again."""
         if stream.startswith(names.RUN) and (run := runs.summary_of(self._backend, stream.removeprefix(names.RUN))):
-            return None if run.ended and run.ended.set_aside else names.run_tag(run.status, run.opened.at)
+            return names.run_tag(run_tags.DUE if run.ended else "running", run.opened.at)
         if stream.startswith(names.APPROVAL):
             request = self._backend.request(stream.removeprefix(names.APPROVAL))
             return names.approval_tag(request.parked.at) if request.parked and not request.decided else None

@@ -22,7 +22,7 @@ from durable._format.records import NULL, Decided, Parked, Spent, Wait
 from durable._journal import names
 from durable._journal.approvals import Request
 from durable._journal.backend import Backend
-from durable._journal.views import notify
+from durable._journal.notices import tell_of_approval
 from durable._ops import approved, claims, effect
 from durable._ops.approved import Outdated
 from durable._ops.terms import Terms
@@ -179,7 +179,7 @@ async def _ask(call: Call, terms: Terms, request: Request | None, notice: str) -
         await call.ask(request.append, parked, attempt.lineage)
     if backend.approval_hooks and not request.notified:
         with outside_the_run(call):
-            await notify(call.io.callback, call.ask, backend, request)
+            await tell_of_approval(call.io.callback, call.ask, backend, request)
         await call.ask(lambda: request.refresh().whole())
     return request
 

@@ -36,6 +36,8 @@ class Actors:
             (2, self.call_later, roots if open_keys else ()),
             (2 * self.world.has_signals, self.signal, runs),
             (0.25, self.cancel, runs),
+            (3, self.search, runs[:1]),
+            (0.5, self.queue_again, runs),
             (0.5, self.accept, sorted(oracle.damaged)),
         ]
 
@@ -78,6 +80,15 @@ class Actors:
             if report.outcome == "failed" and not report.detail.startswith(tuple(expected)):
                 raise Violation(5, f"run {run} failed with {report.detail}")
 
+    def search(self, journal, _):
+        """It clears leads, and so races with whatever makes them."""
+        self.world.scheduler.note("finds", [info.id for info in journal.ready()])
+
+    def queue_again(self, journal, run):
+        if "/" not in run:
+            with suppress(durable.UsageError):  # Its first line may be damaged.
+                journal.retry(run, by="op")
+
     def decide(self, journal, approval_id):
         choices = [None, {}, {"set": {"amount": self.random.randint(1, 3)}}]
         if "customer" in self.oracle.approvals[approval_id].values:
@@ -93,7 +104,7 @@ class Actors:
         self.promises.append((f"approval/{approval_id}", meant, stands))
 
     def extend(self, journal, approval_id):
-        journal.extend(approval_id, by="op")
+        journal.extend(approval_id, self.random.choice((None, "5m")), by="op")
 
     def revoke(self, journal, grant_id):
         journal.revoke(grant_id, by="op")

@@ -1,5 +1,7 @@
 """Invariant 5, once the faults have stopped: nothing is stranded, and answering what is in view finishes every run."""
 
+from durable._journal import runs
+from durable.store import UNTERMINATED
 from tests.simulation.scheduler import Violation
 
 FINISHED = ("succeeded", "failed", "cancelled")
@@ -11,18 +13,37 @@ def wind_down(world, journal):
     for stream in sorted(oracle.damaged):
         actors.work(actors.accept, stream)(journal)
     for _ in range(60):
+        found = require_all_found(world, journal)
         unfinished = [info for info in map(journal.info, world.runs_to_finish()) if info.status not in FINISHED]
         unfinished = [info for info in unfinished if not needs_a_person(world, journal, info)]
         if not unfinished:
             require_promises_kept(world, journal)
             require_nobody_is_asked_in_vain(world, journal)
             return
-        ready = [info.id for info in journal.ready() if info.id in [each.id for each in unfinished]]
+        ready = [run for run in found if run in [each.id for each in unfinished]]
         for run in ready:
             actors.work(actors.recover, run)(journal)
         for info in () if ready else unfinished:
             answer(world, journal, info)
     raise Violation(5, f"these never end, whatever an operator answers: {unfinished}")
+
+
+def require_all_found(world, journal):
+    """The index against a reading of every run. No time passes between the two that could hide a miss."""
+    backend, disk = journal._backend, world.disk
+    every = filter(None, (runs.summary_of(backend, run) for run in disk.runs()))
+    can_move = [run for run in every if runs.can_move(backend, run.id, run.status, run.ended)]
+    found = [info.id for info in journal.ready()]
+    for run in can_move:
+        is_half_forked = run.opened.forked_from and not any(disk.tags[f"run/{run.id}"])
+        if run.id not in found and not (is_half_forked or is_woken_by_a_torn_line(disk)):
+            raise Violation(5, f"run {run.id} can move, and the index does not lead to it")
+    return found
+
+
+def is_woken_by_a_torn_line(disk):
+    """Half a signal lets a run, and its parents, make an attempt that finds nothing. Nobody was told that it was sent."""
+    return any(name.startswith("signal/") and lines[-1].endswith(UNTERMINATED) for name, lines in disk.lines.items())
 
 
 def require_promises_kept(world, journal):

@@ -12,7 +12,7 @@ from unittest.mock import patch
 from durable import NotDone
 from durable._engine import attempt, outcomes
 from durable._format import records
-from durable._journal import approvals, grants, keys, runs, stream, writes
+from durable._journal import approvals, grants, keys, names, runs, stream, wake_index, writes
 from durable._model import approvals as approval_table
 from durable._model import grants as grant_table
 from durable._model import history
@@ -20,6 +20,7 @@ from durable._model import keys as key_table
 from durable._ops import effect, gate, inbox, terms, timeout, undo, unknown
 from durable._replay import lanes
 from durable._scheduler import barrier, order, scheduler, stops
+from durable._worker import finding
 from durable.store import Durability, Liveness
 from tests.simulation import program, world
 from tests.simulation.concurrency import world as concurrent
@@ -209,6 +210,28 @@ def a_recorded_step_is_run_again():
 def recovery_overlooks_a_settled_key():
     is_over = runs.is_over
     yield runs, "is_over", lambda backend, run, wait, *more: wait.on != "key" and is_over(backend, run, wait, *more)
+
+
+@breaks(5)
+def a_signal_gives_no_lead():
+    yield _appends(lambda append: append._replace(tag=None) if append.stream.startswith(names.SIGNAL) else append)
+
+
+@breaks(5)
+def a_lead_is_cleared_while_its_run_is_under_way():
+    yield wake_index, "_is_indexed", lambda *run: True
+    yield finding._Search, "follow", lambda *lead, follow=finding._Search.follow: follow(*lead) and False
+
+
+@breaks(5)
+def a_child_does_not_alert_its_parent():
+    yield wake_index, "alert_watchers", lambda *run: None
+
+
+@breaks(5)
+def an_alarm_is_only_process():
+    is_alarm = lambda append: append.stream.startswith(names.WAKE_INDEX)  # noqa: E731
+    yield _appends(lambda append: append._replace(durability=Durability.PROCESS) if is_alarm(append) else append)
 
 
 @breaks(5)

@@ -38,6 +38,9 @@ class Oracle:
         self.damaged, self.accepted = set(), set()
 
     def written(self, process, append):
+        if not append.line:
+            self.scheduler.note("tags", append.stream, append.tag)
+            return
         record = json.loads(append.line)
         self.scheduler.note("writes", append.stream, append.line)
         family, _, name = append.stream.partition("/")
