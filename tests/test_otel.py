@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from opentelemetry import trace
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -234,3 +236,24 @@ def test_nothing_is_imported_when_off_and_a_missing_extra_names_the_install_comm
     """
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
     assert ended.stdout == "[]\n" and "pip install" in ended.stderr and "[otel]" in ended.stderr
+
+
+def test_stats_are_gauges_from_one_reading_and_a_broken_journal_gives_no_points(journal, monkeypatch):
+    reader, readings, broken = InMemoryMetricReader(), [], durable.Journal("memory://", namespace="broken")
+
+    def fail():
+        readings.append(1)
+        raise durable.StoreError("It is down.")
+
+    monkeypatch.setattr(broken, "stats", fail)
+    otel.export_stats(broken, journal, meter_provider=MeterProvider([reader], shutdown_on_exit=False))
+    with pytest.raises(durable.Waiting), journal.run("r"):
+        durable.wait_for_signal("go")
+    counts, ages = (
+        {(point.attributes["durable.namespace"], point.attributes["durable.state"]): point.value for point in points}
+        for metric in reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+        for points in [metric.data.data_points]
+    )
+    assert counts == {("default", state): int(state == "waiting") for state in vars(journal.stats())}
+    assert [state for (_, state), age in ages.items() if age > 0] == ["waiting"]
+    assert len(readings) == 1

@@ -61,16 +61,12 @@ def watch_tag(watched: str) -> str:
     return f"watch/{short_hash(watched)}"
 
 
-def wake_index_of(run_id: str) -> str:
-    return f"{WAKE_INDEX}{len(run_id)}/{run_id}/"
-
-
 def alarm_of(run_id: str) -> str:
-    return wake_index_of(run_id) + "alarm"
+    return f"{WAKE_INDEX}{len(run_id)}/{run_id}/alarm"
 
 
 def watch_of(run_id: str, watched: str) -> str:
-    return wake_index_of(run_id) + short_hash(watched)
+    return f"{WAKE_INDEX}{len(run_id)}/{run_id}/{short_hash(watched)}"
 
 
 def grant_tag(name: str, scope: str) -> str:

@@ -74,6 +74,18 @@ def watchers(journal: Access, stream: str) -> list[str]:
     return [names.run_in(entry.stream) for entry in journal.store.tagged(names.watch_tag(stream))]
 
 
+def streams_for(run_id: str, waits: list[Wait]) -> list[str]:
+    """Those that the index may have for a run with these waits."""
+    watches = [names.watch_of(run_id, watched) for watched in map(_watched, waits) if watched]
+    return [*watches, names.alarm_of(run_id)] if waits else []
+
+
+def _watched(wait: Wait) -> str | None:
+    """The stream that the wait needs a watch on. A signal or an approval names its run, and so needs none."""
+    family = {"key": names.KEY, "child": names.RUN}.get(wait.on)
+    return family and family + wait.ref
+
+
 # Adding and clearing leads
 
 
@@ -154,7 +166,7 @@ def _index(journal: Access, run_id: str, flushed: int = 0) -> Summary | None:
         return None
     waits = _open_waits(run)
     # Each watch is there before its wait is asked about, so whoever ends the wait later finds the watch.
-    watches = [_watch(journal, run_id, wait) for wait in waits if wait.on in ("key", "child")]
+    watches = [_watch(journal, run_id, watched) for watched in map(_watched, waits) if watched]
     when = _next_look(journal, run)
     if when <= journal.clock.time():
         return None
@@ -170,8 +182,7 @@ def _index(journal: Access, run_id: str, flushed: int = 0) -> Summary | None:
     return run if not alarm.position or alarm.retag("") else None
 
 
-def _watch(journal: Access, run_id: str, wait: Wait) -> Stream:
-    watched = (names.KEY if wait.on == "key" else names.RUN) + wait.ref
+def _watch(journal: Access, run_id: str, watched: str) -> Stream:
     watch = _at_its_end(journal, names.watch_of(run_id, watched))
     if not watch.position:
         watch.retag(names.watch_tag(watched))
@@ -266,7 +277,7 @@ def _first_look(journal: Access, run_id: str) -> float:
         run = runs.summary_of(journal, run_id)
         if run is None:
             return _NEVER
-        needs_a_watch = any(wait.on in ("key", "child") for wait in _open_waits(run))
+        needs_a_watch = any(map(_watched, _open_waits(run)))
         return _NOW if needs_a_watch or _is_under_way(run) or _is_blocked(run) else _next_look(journal, run)
     except JournalCorrupt:  # One run that cannot be read must not keep a whole namespace from its upgrade.
         return _NOW

@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
-from durable._format.records import Pruned, Settled, Started
-from durable._journal import names, run_tags, runs
+from durable._format.records import Ended, Pruned, Settled, Started
+from durable._journal import names, run_tags, runs, wake_index
 from durable._journal.backend import Backend
 from durable._journal.stream import NAMES_PER_PAGE, listing, log
 from durable._operator.base import signed
@@ -36,7 +36,7 @@ class Pruning:
         """Tombstones come first and runs go last, so a crash leaves runs that are refused, and pruned next time."""
         store = self._backend.store
         closed = [run_id for run_id in run_ids if self._close(run_id, by)]
-        for stream in self._streams_under(set(closed)):
+        for stream in self._signal_streams(set(closed)):
             store.delete(stream)
         return [run_id for run_id in closed if self._delete(run_id)]
 
@@ -57,22 +57,25 @@ class Pruning:
         finally:
             lease.release()
 
-    def _streams_under(self, run_ids: set[str]) -> Iterator[str]:
-        """Their signals and indexes. Any listing costs the file store a whole folder, so many runs share one."""
-        prefixes = [names.SIGNAL, names.INDEX]
-        if len(run_ids) <= _FEW:
-            families = (names.signals_of, names.signal_pointers_of, names.wake_index_of)
-            prefixes = [family(run_id) for run_id in run_ids for family in families]
+    def _signal_streams(self, run_ids: set[str]) -> Iterator[str]:
+        """Any listing costs the file store a whole folder, so many runs share one."""
+        prefixes = [names.SIGNAL] if len(run_ids) > _FEW else map(names.signals_of, run_ids)
         for prefix in prefixes:
-            found = (entry.stream for entry in listing(self._backend.store, prefix))
-            yield from (stream for stream in found if names.run_in(stream) in run_ids)
+            for under in ("", names.INDEX):
+                found = (entry.stream for entry in listing(self._backend.store, under + prefix))
+                yield from (stream for stream in found if names.run_in(stream) in run_ids)
 
     def _delete(self, run_id: str) -> bool:
         store = self._backend.store
         if not store.length(names.RUN + run_id):  # Another process is pruning too.
             return False
-        approvals = {names.APPROVAL + call.approval for call in self._calls(run_id) if call.approval}
-        for stream in (*approvals, names.SUBMITTED + run_id, names.RUN + run_id):
+        named: set[str] = set()
+        for record in self._backend.stream(names.RUN + run_id).walk():
+            if isinstance(record, Started) and record.approval:
+                named.add(names.APPROVAL + record.approval)
+            elif isinstance(record, Ended):
+                named.update(wake_index.streams_for(run_id, record.waits))
+        for stream in (*named, names.SUBMITTED + run_id, names.RUN + run_id):
             store.delete(stream)
         return True
 

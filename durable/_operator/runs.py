@@ -114,14 +114,15 @@ class Runs(Operator):
             by: Who sent it. It defaults to the user of this process.
 
         Raises:
-            AlreadyDecided: The run has succeeded or was cancelled, and has not received this signal.
+            AlreadyDecided: The run has succeeded or was cancelled, and will never receive this signal.
         """
         names.checked(name, "name of a signal")
         signal_id = None if id is None else names.checked(id, "id of a signal")
         raw, summary = codec.encode(payload, "payload"), runs.existing(self._backend, run_id)
         if _is_over(summary):
             if signal_id and signals.was_sent(self._backend, run_id, name, raw, signal_id):
-                self._require_received(summary, name, signal_id)
+                if not summary.cancelling:  # Its sender may be retrying because it never heard our refusal.
+                    self._require_received(summary, name, signal_id)
                 return signal_id
             raise _never_received(summary, name)
         sender = signed(by, "")["by"]

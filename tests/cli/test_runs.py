@@ -52,3 +52,19 @@ def test_a_fork_keeps_the_steps_before_the_number_that_show_gave(cli, journal):
     number = cli("show", "first").out.splitlines()[-1].split()[0]
     assert cli("fork", "first", "--at", number, "--as", "second", "--json").json["forked_from"] == "first"
     assert [event["result"] for event in cli("show", "second", "--json").json["events"]] == [2]
+
+
+def test_a_failed_run_is_retried_with_no_code_and_then_counted_as_ready(cli, journal):
+    @durable.workflow(id="r", journal=journal, name="report")
+    def report():
+        raise ValueError
+
+    with pytest.raises(ValueError):
+        report()
+    journal.signal("r", "late", {"n": 1}, id="s1")
+    assert 'late not received (id s1): {"n": 1}' in cli("show", "r").out
+    assert cli("show", "r", "--json").json["unreceived"][0]["payload"] == {"n": 1}
+    assert [len(cli("runs", *only, "--json").json) for only in (["--workflow", "report"], ["--stuck"])] == [1, 0]
+    assert cli("retry", "r", "--by", "ann", "--accept-drift", "--json").json["detail"] == "Retried by ann."
+    assert cli("stats", "--json").json["ready"]["count"] == 1
+    assert ["ready", "1"] in [line.split()[:2] for line in cli("stats").out.splitlines()]

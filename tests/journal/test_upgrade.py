@@ -369,3 +369,24 @@ def test_the_mark_of_a_new_journal_is_no_crash_point():
     assert points and not [point for point in points if "'import'" in point]
     with temporary_journal() as journal:
         assert marks(journal.url) == ["upgrading", "upgraded"]
+
+
+def test_the_upgrade_indexes_whatever_the_release_left_waiting_ready_or_stuck(url, released, clock):
+    released.must(
+        f"journal = durable.Journal({url!r})",
+        "think = durable.durable_step(name='think')(lambda prompt: prompt)",
+        *(
+            f"with suppress(durable.Waiting), journal.run({run!r}): think('old'), durable.wait_for_signal('go')"
+            for run in ("idle", "woken", "stuck")
+        ),
+        "with suppress(durable.Diverged), journal.run('stuck'): think('new')",
+        "with suppress(durable.Waiting), journal.run('asleep'): durable.sleep('1h')",
+        "journal.signal('woken', 'go')",
+    )
+    before = contents(url)
+    for is_upgraded in (False, True, True):
+        with Journal(url, clock=clock, create=is_upgraded) as journal:
+            for clock.skipped, ready in ((0, ["woken"]), (3601, ["woken", "asleep"])):
+                assert [run.id for run in journal.runs(stuck=True)] == ["stuck"]
+                assert [run.id for run in journal.ready()] == ready
+        assert is_upgraded or contents(url) == before

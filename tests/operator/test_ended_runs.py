@@ -117,3 +117,39 @@ def test_prune_keeps_a_failed_run_whose_key_is_unknown_with_its_family_and_says_
     assert journal.prune("1d") == []
     assert order() == (5, "paid")
     assert sorted(journal.prune("0s")) == ["order", "payment", "quote"]
+
+
+@pytest.mark.parametrize("end", ["succeeded", "failed", "cancelled"])
+def test_signals_that_a_run_never_received_are_logged_and_shown(each_journal, end, caplog):
+    @durable.workflow(id="r", journal=each_journal)
+    def flow():
+        durable.wait_for_signal("go")
+        if end == "cancelled":
+            durable.wait_for_signal("never")
+        assert end == "succeeded"
+
+    each_journal.submit(flow)
+    for number, name in enumerate(("go", "typo", "go")):
+        each_journal.signal("r", name, [number], id=f"s{number}", by="ann")
+    each_journal.recover()
+    if end == "cancelled":
+        each_journal.cancel("r")
+    left = [(each.name, each.id, each.payload, each.sent_by) for each in each_journal.show("r").unreceived]
+    assert left == [("typo", "s1", [1], "ann"), ("go", "s2", [2], "ann")]
+    assert caplog.text.count(f"({end}) with signals that it never received: 'typo' (id 's1'), 'go' (id 's2')") == 1
+
+
+def test_a_signal_that_the_end_overtakes_is_refused_and_so_is_its_repeat(journal, monkeypatch):
+    @durable.workflow(id="r", journal=journal)
+    def flow():
+        pass
+
+    def send_too_late(*args, send=signals.send, **kwargs):
+        flow()
+        return send(*args, **kwargs)
+
+    journal.submit(flow)
+    monkeypatch.setattr(signals, "send", send_too_late)
+    for _ in range(2):
+        with pytest.raises(durable.AlreadyDecided, match="will never receive"):
+            journal.signal("r", "go", id="late")

@@ -42,7 +42,7 @@ def require_all_found(world, journal):
 
 
 def is_woken_by_a_torn_line(disk):
-    """Half a signal lets a run, and its parents, make an attempt that finds nothing. Nobody was told that it was sent."""
+    """Half a signal lets a run make an attempt that finds nothing. Nobody was told that it was sent."""
     return any(name.startswith("signal/") and lines[-1].endswith(UNTERMINATED) for name, lines in disk.lines.items())
 
 
