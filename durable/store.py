@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 __all__ = ["UNTERMINATED", "Append", "Durability", "Lease", "Listed", "Liveness", "Store"]
@@ -160,10 +160,9 @@ class Store(ABC):
     def namespaces(self) -> list[str]:
         """Every namespace of the backend that has a stream, sorted."""
 
-    @contextmanager
-    def bulk(self) -> Iterator[None]:
+    def bulk(self) -> AbstractContextManager[None]:
         """Wrap an import. A store with transactions makes this thread's appends and deletes inside it one."""
-        yield
+        return nullcontext()
 
     @abstractmethod
     def close(self) -> None:

@@ -7,6 +7,7 @@ from msgspec import structs
 from durable._engine import context, opening
 from durable._errors import RunBusy
 from durable._format.records import CancelAsked, Ended
+from durable._interrupts import holding
 from durable._journal import names, runs
 from durable._journal.backend import Backend
 
@@ -36,10 +37,9 @@ def cancel(backend: Backend, run_id: str, record: CancelAsked) -> bool:
 
 def hold_back(backend: Backend, run_id: str) -> None:
     """Keep recovery from carrying on a child, and its children, that the parent no longer waits for."""
-    lease = backend.hold(run_id)
-    if lease is None:
-        return
-    try:
+    with holding(lambda: backend.hold(run_id)) as lease:
+        if lease is None:
+            return
         stream, history = runs.load(backend, run_id)
         run, now = history.run, backend.clock.time()
         if run.status in runs.FINISHED or (run.ended and run.ended.cut) or not stream.position:
@@ -50,5 +50,3 @@ def hold_back(backend: Backend, run_id: str) -> None:
         ended = run.ended or Ended(at=now, attempt=run.attempts, status="interrupted")
         ended = structs.replace(ended, at=now, cut=True, detail=runs.CUT_BY_PARENT)
         stream.append(ended, names.run_tag(ended.status, run.created))
-    finally:
-        lease.release()

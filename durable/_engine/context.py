@@ -6,7 +6,6 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from threading import current_thread, main_thread
 from types import FrameType
@@ -16,6 +15,7 @@ from durable._engine import generators
 from durable._engine.attempt import Attempt
 from durable._engine.calls import Call, Frame
 from durable._errors import NoActiveRun, RunBusy, UsageError
+from durable._interrupts import block
 from durable._journal.stream import log
 from durable._scheduler.callers import caller, weakly
 
@@ -60,6 +60,15 @@ def leave(attempt: Attempt) -> bool:
         return False
     FRAME.set(entered.outside)
     return True
+
+
+def forget(attempt: Attempt) -> bool:
+    """As `leave`, for an attempt whose entry or end was cut short at any point."""
+    if attempt not in attempts:
+        return False
+    was_inside = leave(attempt)
+    del attempts[attempt]
+    return was_inside
 
 
 def is_inside_another(attempt: Attempt) -> bool:
@@ -120,15 +129,19 @@ def warn_if_lost(name: str) -> None:
         )
 
 
-@contextmanager
+@block
 def outside_the_run(call: Call | None) -> Iterator[None]:
     """For a callback: it is called only when its call is live, so a replay would miss its records."""
-    frame, token = FRAME.set(None), CALLBACK_OF.set((call,))
+    frame, token = FRAME.set(FRAME.get()), CALLBACK_OF.set(CALLBACK_OF.get())  # Nothing changes outside the `try`.
     try:
+        FRAME.set(None)
+        CALLBACK_OF.set((call,))
         yield
     finally:
-        CALLBACK_OF.reset(token)
-        FRAME.reset(frame)
+        try:
+            CALLBACK_OF.reset(token)
+        finally:
+            FRAME.reset(frame)
 
 
 class _Entry:

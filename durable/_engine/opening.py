@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import secrets
+import threading
+from functools import partial
 
 from msgspec import structs
 
@@ -12,6 +14,7 @@ from durable._engine.plan import Plan
 from durable._errors import AlreadyDecided, Diverged, DurableError, RunBusy, UsageError
 from durable._format import identity
 from durable._format.records import Began, CancelAsked, Ended, Input, Record, Wait
+from durable._interrupts import holding
 from durable._journal import names, runs
 from durable._journal.backend import Backend
 from durable._journal.receipt import require_ready
@@ -31,29 +34,51 @@ class SetAside(DurableError):
     """A recovery found that the run keeps killing its process."""
 
 
-def begin(plan: Plan) -> Attempt:
+class Opening:
+    """Keeps the lease where the caller can find it, since a Ctrl-C may part the caller from the thread that opens."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._lease: Lease | None = None
+        self._is_abandoned = False
+
+    def begin(self, plan: Plan) -> Attempt:
+        with self._lock:
+            if self._is_abandoned:
+                raise _busy(plan.run_id)
+            try:
+                self._lease = None if plan.checking else take(plan.backend, plan.run_id)
+                return _begin(plan, self._lease)
+            except BaseException:
+                self.abandon()
+                raise
+
+    def abandon(self) -> None:
+        """Let the lease go. This waits for a `begin` on another thread, which would write after the next attempt."""
+        with self._lock:
+            self._is_abandoned = True
+            if self._lease:
+                self._lease.release()
+            self._lease = None
+
+
+def _begin(plan: Plan, lease: Lease | None) -> Attempt:
     backend, run_id = plan.backend, plan.run_id
-    lease = None if plan.checking else take(backend, run_id)
-    try:
-        while True:
-            stream, history = runs.load(backend, run_id)
-            _require_same_call(plan, history)
-            if plan.checking or history.run.status == "succeeded":
-                if plan.recovering:
-                    raise NotDue
-                if lease:
-                    lease.release()  # Nothing will be written, so any number of callers can have the result at once.
-                return _attempt(plan, stream, history, None)
-            if lease is None:
-                raise _busy(run_id)
-            if _record_beginning(plan, stream, history, lease):
-                if not _orphaned(backend, history):
-                    return _attempt(plan, stream, history, lease)
-                stream.append(CancelAsked(at=backend.clock.time(), by="its parent"))
-    except BaseException:
-        if lease:
-            lease.release()
-        raise
+    while True:
+        stream, history = runs.load(backend, run_id)
+        _require_same_call(plan, history)
+        if plan.checking or history.run.status == "succeeded":
+            if plan.recovering:
+                raise NotDue
+            if lease:
+                lease.release()  # Nothing will be written, so any number of callers can have the result at once.
+            return _attempt(plan, stream, history, None)
+        if lease is None:
+            raise _busy(run_id)
+        if _record_beginning(plan, stream, history, lease):
+            if not _orphaned(backend, history):
+                return _attempt(plan, stream, history, lease)
+            stream.append(CancelAsked(at=backend.clock.time(), by="its parent"))
 
 
 def submit(plan: Plan) -> None:
@@ -110,16 +135,11 @@ def take(backend: Backend, run_id: str) -> Lease | None:
 
 def close_bracket(backend: Backend, run_id: str) -> None:
     """Record the end of an attempt whose holder died, or the cancellation that it never got to."""
-    lease = backend.hold(run_id)
-    if lease is None:
-        return
-    try:
-        while True:
+    with holding(partial(backend.hold, run_id)) as lease:
+        while lease:
             stream, history = runs.load(backend, run_id)
             if not stream.position or append_all(stream, _closing(backend, history)):
                 return
-    finally:
-        lease.release()
 
 
 def _record_beginning(plan: Plan, stream: Stream, history: History, lease: Lease) -> bool:

@@ -1,4 +1,7 @@
-"""The boundary of a run, as `journal.run` and `@workflow` both use it: where a stop becomes its public error."""
+"""The boundary of a run, as `journal.run` and `@workflow` both use it: where a stop becomes its public error.
+
+Whoever calls `begin` also sees to it that `abandon` follows any exception, since a Ctrl-C can cut `end` at any point.
+"""
 
 from __future__ import annotations
 
@@ -22,6 +25,8 @@ class Session:
     root: Frame | None = None
     stopped_by: BaseException | None = None
     """The error that the kit itself raised at the boundary, as opposed to one from the user's code."""
+    _opening: opening.Opening | None = None
+    """There is one for as long as anything may be held."""
 
     def __init__(self, plan: Plan, finishing: closing.Finishing) -> None:
         self.plan = plan
@@ -36,12 +41,13 @@ class Session:
         """`generator` is the one that holds the run open, if any does."""
         threads.install()
         self.root = self.stopped_by = None
+        self._opening = opening.Opening()
         plan = self.plan
         for wrapper in seams.wrappers:
             plan, watcher = wrapper.attempt(plan)
             self._watchers.append(watcher)
         try:
-            attempt = await io.blocking(opening.begin, plan)
+            attempt = await io.blocking(self._opening.begin, plan)
         except BaseException as error:
             self.stopped_by = error
             self._tell(seams.Ending(None, None, error))
@@ -51,9 +57,9 @@ class Session:
         lane = attempt.lane("", None)
         if lane.pending:
             attempt.scheduler.unasked.add(lane)
+        self._hand_back = attempt.scheduler.take_over(may_cancel=generator is None)
         root = self.root = Frame(attempt, None, lane)
         context.enter(root, generator)
-        self._hand_back = attempt.scheduler.take_over(may_cancel=generator is None)
         if io.cancelled:
             await self.end(io, io.cancelled)
         return root
@@ -69,6 +75,7 @@ class Session:
         was_inside = context.leave(attempt)
         try:
             if attempt.closed:  # This is a forked child, leaving its parent's `with`.
+                self._opening = None
                 return
             try:
                 await closing.end(waiter, root, error, output, self._finishing)
@@ -78,12 +85,29 @@ class Session:
         finally:
             if was_inside:
                 self._hand_back()
+        self._opening = None
         parents = attempt.opened.ancestors
         if attempt.lease and attempt.backend.wake_hooks and parents and not context.is_inside_another(attempt):
             await io.blocking(attempt.backend.wake, parents[0])
         io.deliver()
         if isinstance(self.stopped_by, DurableError) and not closing.is_interruption(error):
             raise self.stopped_by from self.stopped_by.__cause__
+
+    def abandon(self, error: BaseException) -> None:
+        """Let go of whatever `end` has not. It writes nothing, so the run is left as a kill would leave it."""
+        if self._opening is None:
+            return
+        if self.root:
+            attempt = self.root.attempt
+            attempt.scheduler.owner.let_go()
+            if not attempt.closed:
+                attempt.close()
+                attempt.stops.stop()
+            if context.forget(attempt):
+                self._hand_back()
+        self._opening.abandon()
+        self._tell(seams.Ending(self.root, error, self.stopped_by))
+        self._opening = None
 
     async def _release(self, io: Driver, attempt: Attempt) -> None:
         attempt.close()

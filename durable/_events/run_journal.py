@@ -13,6 +13,7 @@ from durable._errors import AlreadyDecided, JournalCorrupt, RunBusy, StoreError,
 from durable._events import by_hand, decorated
 from durable._events.shapes import KIND_ITERATION, JournalEvent, RunMeta
 from durable._format.records import Began, CancelAsked, Ended, Opened, Record
+from durable._interrupts import holding
 from durable._journal import names, runs, signal_index
 from durable._journal.stream import Stream, backwards, records_in
 from durable._operator.journal import Journal
@@ -77,17 +78,14 @@ class RunJournal:
         A decorated run must have finished. It is pruned, so its id raises `RunPruned` from then on.
         """
         name, backend = names.RUN + names.checked(run_id, "run id"), self._backend
-        lease = backend.hold(run_id)  # Or a decorated run could start between the look and the delete.
-        if lease is None:
-            raise RunBusy(f"Run {run_id!r} is held by an attempt, so it cannot be deleted now.")
-        try:
+        with holding(lambda: backend.hold(run_id)) as lease:  # Or a run could start between the look and the delete.
+            if lease is None:
+                raise RunBusy(f"Run {run_id!r} is held by an attempt, so it cannot be deleted now.")
             if self._is_by_hand(run_id):
                 signals = [entry.stream for entry in backend.store.streams(names.signals_of(run_id))]
                 for stream in [*signals, *signal_index.streams_of(backend.store, run_id), name]:
                     backend.store.delete(stream)
                 return
-        finally:
-            lease.release()
         if not self._journal._prune(run_id, math.inf, None):
             raise UsageError(
                 f"Run {run_id!r} is a decorated run, and it or its parent has not finished. "

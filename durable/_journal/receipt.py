@@ -8,12 +8,12 @@ grows, even when it is repaired, so nothing here takes the mark away. It belongs
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 from durable._errors import StoreError
 from durable._format.lines import Damage
 from durable._format.records import Accepted, Imported, Importing, Record, Upgraded, Upgrading
+from durable._interrupts import holding
 from durable._journal import names
 from durable._journal.stream import Stream, log
 from durable.store import Lease, Store
@@ -60,19 +60,19 @@ def has_history(store: Store) -> bool:
     return any(entry.stream != names.IMPORT for entry in store.streams(limit=2))
 
 
-@contextmanager
-def turn(store: Store) -> Iterator[Lease]:
+def turn(store: Store) -> AbstractContextManager[Lease]:
     """Wait for the lease under which a namespace is imported, upgraded or repaired."""
+    return holding(lambda: _wait_for_turn(store))
+
+
+def _wait_for_turn(store: Store) -> Lease:
     warn_at: float | None = time.monotonic() + _WARN_AFTER
     while not (lease := store.hold(names.IMPORT, ttl=_LEASE_TTL, heartbeat=_LEASE_TTL / 6)):
         if warn_at is not None and time.monotonic() >= warn_at:
             log.warning("Waiting for another process to finish its import or upgrade of %s", store.location)
             warn_at = None
         time.sleep(_POLL)
-    try:
-        yield lease
-    finally:
-        lease.release()
+    return lease
 
 
 def is_damaged(store: Store) -> bool:

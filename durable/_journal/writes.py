@@ -99,8 +99,12 @@ class WriteQueue:
     def start(self) -> None:
         """Have a worker flush, and wake the waiters."""
         if not self._scheduled:
-            self._scheduled = True
-            offload(self._drain)
+            try:
+                self._scheduled = True
+                offload(self._drain)
+            except BaseException:
+                self._scheduled = False
+                raise
 
     def finish(self, write: Write) -> bool:
         """Flush on this thread, unless another flush has already taken the write."""
@@ -112,21 +116,30 @@ class WriteQueue:
     def finish_at_once(self, write: Write) -> None:
         """On an event loop: write it here if it is alone in the queue and nothing has to be waited for."""
         self._written_at_once += 1
-        if self._written_at_once % _AT_ONCE_IN_A_ROW == 0 or not self.turn.acquire(False):
+        if self._written_at_once % _AT_ONCE_IN_A_ROW == 0:
             return
         try:
-            if len(self._pending) == 1 and self._pending[0] is write:
-                written = self.store.append_at_once(write.at(write.cursor.position))
-                if written is not None:
-                    self._pending.popleft().answer(written)
-                    _wake([write])
+            if self.turn.acquire(False) and len(self._pending) == 1 and self._pending[0] is write:
+                self._write_at_once(write)
+        finally:
+            try:  # noqa: SIM105 - An interrupt could land as `suppress` begins.
+                self.turn.release()
+            except RuntimeError:  # It is another thread's.
+                pass
+
+    def _write_at_once(self, write: Write) -> None:
+        try:
+            written = self.store.append_at_once(write.at(write.cursor.position))
+            if written is not None:
+                write.answer(written)
         except BaseException as error:
-            _fail([self._pending.popleft()] if write.written is None else [], error)
-            _wake([write])
+            _fail([write], error)
             if not isinstance(error, Exception):
                 raise
         finally:
-            self.turn.release()
+            if write.written is not None:
+                del self._pending[0]
+                _wake([write])
 
     def _drain(self) -> None:
         with self.turn:
@@ -134,21 +147,22 @@ class WriteQueue:
             self._flush()
 
     def _flush(self) -> None:
-        batch = []
-        for _ in range(len(self._pending)):  # Other threads go on adding, and their lines wait for the next flush.
-            batch.append(self._pending.popleft())
+        batch: list[Write] = []
         try:
+            for _ in range(len(self._pending)):  # Other threads go on adding, and their lines wait for the next flush.
+                batch += (self._pending[0],)  # With no call, no interrupt can leave a write in neither or in both.
+                del self._pending[0]
             if len(batch) == 1:  # A store can write one line without the cost of opening a transaction.
                 [write] = batch
                 write.answer(self.store.append(write.at(write.cursor.position)))
             else:
                 self._send(batch)
+            _wake(batch)
         except BaseException as error:
             _fail(batch, error)
+            _wake(batch)
             if not isinstance(error, Exception):
                 raise
-        finally:
-            _wake(batch)
 
     def _send(self, batch: list[Write]) -> None:
         conflicted: set[Cursor] = set()

@@ -21,6 +21,7 @@ from durable._format.records import (
     Voided,
     Wait,
 )
+from durable._interrupts import holding
 from durable._journal import names, runs
 from durable._journal.views import RunInfo, run_info
 from durable._operator.base import Operator
@@ -53,8 +54,7 @@ class Forks(Operator):
         opened = structs.replace(summary.opened, at=now, forked_from=run_id, ancestors=[])
         prefix = _prefix(records[: builder.first_records[step.number - 1]], step.id)
         due = Ended(at=now, attempt=0, status="suspended", detail="Forked.", waits=[Wait("timer", until=0.0)])
-        lease = opening.take(backend, new_id)
-        try:
+        with holding(lambda: opening.take(backend, new_id)) as lease:
             stream = backend.stream(names.RUN + new_id)
             copy = [opened, *prefix, due]
             # A fork that a crash cut short is finished by asking for it again. Until then it has no tag, and no
@@ -69,9 +69,6 @@ class Forks(Operator):
                 stream, [(record, tag if record is due else None) for record in copy[len(there) :]]
             ):
                 raise AlreadyDecided(f"Run {new_id!r} was started meanwhile. Give the fork another id.")
-        finally:
-            if lease:
-                lease.release()
         backend.wake(new_id)
         return run_info(runs.existing(backend, new_id))
 

@@ -9,6 +9,7 @@ from durable._errors import NotFound
 from durable._format.durations import Duration, seconds
 from durable._format.lines import Damage
 from durable._format.records import Accepted, Pruned, Settled, Started
+from durable._interrupts import holding
 from durable._journal import names, runs, signal_index
 from durable._journal.stream import Stream, log
 from durable._operator.base import Operator, signed
@@ -100,11 +101,8 @@ class Upkeep(Operator):
 
     def _prune(self, run_id: str, cutoff: float, by: str | None) -> bool:
         backend = self._backend
-        lease = backend.hold(run_id)
-        if lease is None:
-            return False
-        try:
-            summary = self._prunable(run_id, cutoff)
+        with holding(lambda: backend.hold(run_id)) as lease:
+            summary = self._prunable(run_id, cutoff) if lease else None
             if summary is None:
                 return False
             # The tombstone first and the run last, so that a crash leaves a run that is refused, and pruned next time.
@@ -116,5 +114,3 @@ class Upkeep(Operator):
             for name in [*belongings, *signal_index.streams_of(backend.store, run_id), names.RUN + run_id]:
                 backend.store.delete(name)
             return True
-        finally:
-            lease.release()

@@ -11,6 +11,7 @@ from durable._engine.plan import Plan
 from durable._engine.session import Session
 from durable._errors import UsageError
 from durable._format.records import CancelAsked, Returned, Status
+from durable._interrupts import Block, sure_exit
 from durable._journal import runs
 from durable._ops import compensation, stream, wait
 from durable._scheduler.drivers import SYNC, AsyncDriver, Driver, drive
@@ -66,7 +67,7 @@ def _let_go_of_what_was_left_behind(attempt: Attempt) -> None:
             cancelling.hold_back(backend, child.id)
 
 
-class Run:
+class Run(Block):
     """What `journal.run` returns. Entering it, with `with` or `async with`, starts the run or resumes it."""
 
     def __init__(self, plan: Plan) -> None:
@@ -79,20 +80,34 @@ class Run:
         return self._plan.run_id
 
     def __enter__(self) -> Run:
-        return drive(self._begin(SYNC, generators.holder()))
+        self._require_not_entered()
+        try:
+            return drive(self._begin(SYNC, generators.holder()))
+        except BaseException as error:
+            self._abandon(error)
+            raise
 
+    @sure_exit
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         drive(self._end(SYNC, error))
 
     async def __aenter__(self) -> Run:
-        return await self._begin(AsyncDriver(), generators.holder())
+        self._require_not_entered()
+        try:
+            return await self._begin(AsyncDriver(), generators.holder())
+        except BaseException as error:
+            self._abandon(error)
+            raise
 
+    @sure_exit
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         await self._end(AsyncDriver(), error)
 
-    async def _begin(self, io: Driver, generator: FrameType | None) -> Run:
-        if self._session:
+    def _require_not_entered(self) -> None:
+        if self._is_entered:
             raise UsageError(f"This `journal.run({self.id!r})` is already entered. Call journal.run for each `with`.")
+
+    async def _begin(self, io: Driver, generator: FrameType | None) -> Run:
         if generator and context.leaked():
             await io.give_turns()  # The loop closes an async generator that was dropped.
         if generator and (other := context.leaked()):
@@ -100,12 +115,22 @@ class Run:
                 f"A generator opens run {self.id!r} while its consumer has another, with run {other.run_id!r}, half "
                 "read. The two would swap runs. Finish or close the first, or read each in a thread or task of its own."
             )
-        opened = session(self._plan)
-        await opened.begin(io, generator)
-        self._session = opened
+        self._session, self._is_entered = session(self._plan), True
+        await self._session.begin(io, generator)
         return self
 
     async def _end(self, io: Driver, error: BaseException | None) -> None:
-        opened, self._session = self._session, None
-        if opened:
-            await opened.end(io, error)
+        try:
+            if self._session:
+                await self._session.end(io, error)
+        except BaseException as raised:
+            self._abandon(raised)
+            raise
+        self._session = None
+        self._left()
+
+    def _abandon(self, error: BaseException | None = None) -> None:
+        if self._session:
+            self._session.abandon(error or KeyboardInterrupt())
+        self._session = None
+        self._left()

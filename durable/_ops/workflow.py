@@ -125,7 +125,13 @@ class Launch:
         self._makers = makers
 
     async def run(self, io: Driver, session: Session) -> Any:
-        attempt = partial(self._attempt, io, session)
+        async def attempt() -> Any:
+            try:
+                return await self._attempt(io, session)
+            except BaseException as error:
+                session.abandon(error)
+                raise
+
         return await seams.wrapped(attempt, lambda wrapper, proceed: wrapper.workflow(proceed))
 
     async def _attempt(self, io: Driver, session: Session) -> Any:

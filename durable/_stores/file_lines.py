@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import errno
 import fcntl
 import os
-import time
 from bisect import bisect_left
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from durable._stores import privacy
+from durable._stores import privacy, ranges
 from durable.store import UNTERMINATED
 
 _CHUNK = 1 << 16
 _TAIL = 256
-_PATIENCE = 30.0
 _locked: set[int] = set()
 
 
@@ -64,7 +61,7 @@ def lock(path: str, flags: int) -> tuple[int, os.stat_result]:
             try:
                 fcntl.flock(descriptor, kind)
             except BlockingIOError:
-                _wait(descriptor, kind, path)
+                ranges.wait_for_whole(descriptor, kind, path)
             status = os.fstat(descriptor)
         except BaseException:
             unlock(descriptor)
@@ -75,11 +72,14 @@ def lock(path: str, flags: int) -> tuple[int, os.stat_result]:
 
 
 def unlock(descriptor: int) -> None:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # A child that was forked a moment ago may still share the lock.
-    finally:
-        _locked.discard(descriptor)
-        os.close(descriptor)
+    fcntl.flock(descriptor, fcntl.LOCK_UN)  # A child that was forked a moment ago may still share the lock.
+    close(descriptor)
+
+
+def close(descriptor: int) -> None:
+    """A `finally` unlocks by itself and then calls this, since an interrupt could land as `unlock` begins."""
+    _locked.discard(descriptor)
+    os.close(descriptor)
 
 
 def recount(descriptor: int, status: os.stat_result, known: Count) -> Count:
@@ -119,16 +119,6 @@ def write(descriptor: int, size: int, data: bytes) -> None:
         with suppress(OSError):
             os.ftruncate(descriptor, size)
         raise
-
-
-def _wait(descriptor: int, kind: int, path: str) -> None:
-    """A blocking lock would wait for ever on a frozen writer."""
-    began = time.monotonic()
-    while (waited := time.monotonic() - began) < _PATIENCE:
-        time.sleep(min(waited / 4, 0.01))
-        with suppress(BlockingIOError):
-            return fcntl.flock(descriptor, kind)
-    raise TimeoutError(errno.ETIMEDOUT, f"Another process has kept it locked for {_PATIENCE:.0f} seconds", path)
 
 
 def _close_inherited() -> None:

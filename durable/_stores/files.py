@@ -8,6 +8,7 @@ default.tags/                            see `file_tags`
 
 from __future__ import annotations
 
+import fcntl
 import heapq
 import os
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from durable._errors import StoreError
+from durable._interrupts import block
 from durable._stores import NoJournal, file_lines, file_tags, privacy, spelling
 from durable._stores.file_lines import Count
 from durable._stores.file_names import entries, name_of, remember, split, stem_of
@@ -78,9 +80,12 @@ class FileStore(Store):
                 if count.lines != append.position:
                     return False
                 self._add(file, descriptor, count, append)
+                if append.durability is Durability.HOST and os.stat(file.path).st_ino != status.st_ino:
+                    raise StoreError(f"{file.path} was replaced while it was written. Stop the journal's processes.")
                 return True
             finally:
-                file_lines.unlock(descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_UN)
+                file_lines.close(descriptor)
         except OSError as error:
             raise self._failure(error) from error
 
@@ -232,7 +237,7 @@ class FileStore(Store):
             file = self._files[stream] = _File(self._folder, stream)
         return file
 
-    @contextmanager
+    @block
     def _locked(self, file: _File, flags: int) -> Iterator[tuple[int, os.stat_result] | None]:
         try:
             found = file_lines.lock(file.path, flags)
@@ -243,7 +248,8 @@ class FileStore(Store):
             yield found
         finally:
             if found:
-                file_lines.unlock(found[0])
+                fcntl.flock(found[0], fcntl.LOCK_UN)
+                file_lines.close(found[0])
 
     def _open(self, create: bool) -> None:
         mark = Path(self._root, _MARK)

@@ -82,9 +82,13 @@ class MemoryStore(Store):
 
     def hold(self, name: str, *, ttl: float, heartbeat: float) -> Lease | None:
         lease = _MemoryLease(self._space, name)
-        with self._space.lock:
-            self._space.holders.setdefault(name, lease.holder)
-        return lease if lease.held() else None
+        try:
+            with self._space.lock:
+                self._space.holders.setdefault(name, lease.holder)
+            return lease if lease.held() else None
+        except BaseException:
+            lease.release()
+            raise
 
     def is_held(self, name: str) -> bool:
         return name in self._space.holders

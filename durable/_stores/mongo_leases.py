@@ -71,32 +71,38 @@ class MongoLeases:
 
     def hold(self, name: str, ttl: float, heartbeat: float) -> Lease | None:
         lease = _MongoLease(self, name, f"{self._issuer}{this_process()}:{secrets.token_hex(8)}", ttl, heartbeat)
-        _unreleased.add(lease.holder)
-        taken = False
         try:
-            taken = self._connection.call(lambda database: self._take(database, lease))
-        finally:
-            if not taken:
-                _unreleased.discard(lease.holder)
-        if not taken:
-            return None
-        with self._changed:
+            _unreleased.add(lease.holder)
+            if self._connection.call(lambda database: self._take(database, lease)):
+                self._keep_renewed(lease)
+                return lease
+        except Exception:
+            _unreleased.discard(lease.holder)
+            raise
+        except BaseException:  # An interrupt, so the server is there to be told.
+            self.release(lease)
+            raise
+        _unreleased.discard(lease.holder)
+        return None
+
+    def _keep_renewed(self, lease: _MongoLease) -> None:
+        with self._lock:
             self._renewed.add(lease)
             if self._wake_at is None:
                 threading.Thread(target=self._beat, name="durable-heartbeat", daemon=True).start()
                 self._wake_at = 0.0
             elif lease.due < self._wake_at:
                 self._changed.notify()
-        return lease
 
     def release(self, lease: _MongoLease) -> None:
         if lease.holder not in _unreleased:
             return
-        _unreleased.discard(lease.holder)
-        with self._changed:
+        lease.deadline = 0.0
+        with self._lock:
             self._renewed.discard(lease)
         with suppress(StoreError):  # It then lapses, which only makes other processes wait.
             self._connection.call(lambda database: _remove(database, lease.holder))
+        _unreleased.discard(lease.holder)  # Last, so that a repeat finishes a release that was interrupted.
 
     def is_held(self, name: str) -> bool:
         found = self._connection.call(lambda database: _find(database, {"lease": self._key(name)}))
@@ -114,11 +120,12 @@ class MongoLeases:
 
     def names(self) -> set[str]:
         """What this store holds."""
-        with self._changed:
+        with self._lock:
             return {lease.name for lease in self._renewed}
 
     def _reset(self) -> None:
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()  # An interrupt can leave `with` on a condition locked, and not on a lock.
+        self._changed = threading.Condition(self._lock)
         self._renewed: set[_MongoLease] = set()
         self._wake_at = None
 

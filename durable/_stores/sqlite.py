@@ -1,6 +1,7 @@
 """The SQLite store. A Process append commits under `synchronous=NORMAL`, and a Host append under `FULL`.
 
-Flushing the write-ahead log flushes every earlier commit with it, so `Append.after` costs nothing here.
+Flushing the write-ahead log flushes every earlier commit with it, so `Append.after` costs nothing here. A Host
+append is acknowledged only if its files are still the journal's, so no effect runs on a key in a dead file.
 """
 
 from __future__ import annotations
@@ -9,15 +10,18 @@ import os
 import sqlite3
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from durable._errors import StoreError
+from durable._interrupts import block
 from durable._stores.locks import LocalLeases
-from durable._stores.sqlite_file import PACKED, connect, packed, path_of, set_waiting, unpacked
+from durable._stores.sqlite_connection import Connection, connect, is_busy
+from durable._stores.sqlite_file import PACKED, packed, path_of, unpacked
 from durable.store import Append, Durability, Lease, Listed, Liveness, Store
 
+T = TypeVar("T")
+_FAILURES = (sqlite3.Error, OSError)
 # A line's rowid is its stream's id and then its position, so an append touches one b-tree and a read is one range.
 _SPAN = 1 << 28
 _LONGEST = _SPAN - 1
@@ -26,7 +30,7 @@ _LAST = "\U0010ffff"
 _CACHED_IDS = 10_000
 _LONGEST_AT_ONCE = 16_384
 # With no line before it, the new one is NULL and so ignored. `INSERT ... SELECT` would build a temporary table.
-_APPEND = "INSERT OR IGNORE INTO lines VALUES (?1 + 1, (SELECT ?2 FROM lines WHERE id = ?1))"
+_APPEND = "INSERT OR IGNORE INTO lines VALUES (?, (SELECT ? FROM lines WHERE id = ?))"
 _NEXT_ID = f"SELECT coalesce(max(id), 0) / {_SPAN} + 1 FROM lines"
 _CREATE = f"INSERT OR IGNORE INTO streams VALUES (?, ?, ({_NEXT_ID}), ?)"
 _FIRST_LINE = f"INSERT INTO lines VALUES (({_NEXT_ID}) * {_SPAN}, ?)"
@@ -45,44 +49,52 @@ class SqliteStore(Store):
         self.location = f"sqlite:///{self._path}"
         self._namespace = namespace
         self._lock = threading.RLock()
-        self._cursor: sqlite3.Cursor | None = connect(self._path, create=create).cursor()
+        self._connection: Connection | None = None
         self._level: Durability | None = None
-        self._may_wait: bool | None = True
         self._in_bulk = False
         self._ids: dict[str, int] = {}  # Ids are never reused, so a stale one can only cause a conflict.
         self._leases = LocalLeases(f"{self._path}-leases", namespace)
         _open.add(self)
+        with self._lock:  # A fork in another thread waits for this.
+            self._connection = connect(self._path, create=create)
 
     def append(self, append: Append) -> bool:
         with self._lock:
             try:
                 if self._is_plain(append) and self._insert_plain(append, may_wait=True):
                     return True
-            except sqlite3.Error as error:
+            except _FAILURES as error:
                 raise self._failure(error) from error
             return self.append_many([append])[0]
 
     def append_at_once(self, append: Append) -> bool | None:
-        if append.durability is _HOST or len(append.line) > _LONGEST_AT_ONCE or not self._lock.acquire(False):
+        if append.durability is _HOST or len(append.line) > _LONGEST_AT_ONCE:
             return None
         try:
+            if not self._lock.acquire(False):
+                return None
             return (self._is_plain(append) and self._insert_plain(append, may_wait=False)) or None
-        except sqlite3.Error as error:
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY:
+        except _FAILURES as error:
+            if is_busy(error):
                 return None
             raise self._failure(error) from error
         finally:
-            self._lock.release()
+            try:  # noqa: SIM105 - An interrupt could land as `suppress` begins.
+                self._lock.release()
+            except RuntimeError:  # It is another thread's.
+                pass
 
     def append_many(self, appends: Sequence[Append]) -> list[bool]:
-        conflicted: set[str] = set()
-        written = []
-        with self._transaction(_HOST if _HOST in [append.durability for append in appends] else _PROCESS) as cursor:
+        def insert_all(cursor: sqlite3.Cursor) -> list[bool]:
+            conflicted: set[str] = set()
+            written = []
             for append in appends:
                 if append.stream in conflicted or not self._insert(cursor, append):
                     conflicted.add(append.stream)
                 written.append(append.stream not in conflicted)
-        return written
+            return written
+
+        return self._transact(_HOST if _HOST in [append.durability for append in appends] else _PROCESS, insert_all)
 
     def read(self, stream: str, start: int = 0, limit: int | None = None) -> list[bytes]:
         end = _SPAN if limit is None else min(_SPAN, start + limit)
@@ -107,6 +119,7 @@ class SqliteStore(Store):
             "SELECT coalesce(tag, ''), name FROM streams WHERE namespace = ? AND name >= ? AND name != ?"
             " AND name < ? || CAST(x'ff' AS TEXT) ORDER BY name LIMIT ?",
             (self._namespace, max(prefix, after), after, prefix, -1 if limit is None else limit),
+            is_listing=True,
         )
         return [Listed(*row) for row in rows]
 
@@ -116,17 +129,20 @@ class SqliteStore(Store):
             "SELECT tag, name FROM streams INDEXED BY streams_by_tag"
             " WHERE namespace = ? AND (tag, name) > (?, ?) AND tag < ? ORDER BY tag, name LIMIT ?",
             (self._namespace, tag, name, prefix + _LAST, -1 if limit is None else limit),
+            is_listing=True,
         )
         return [Listed(*row) for row in rows]
 
     def delete(self, stream: str) -> None:
-        with self._transaction(Durability.PROCESS) as cursor:
+        def remove(cursor: sqlite3.Cursor) -> None:
             for (found,) in cursor.execute(_STREAM_ID, (self._namespace, stream)).fetchall():
                 newest = cursor.execute(_NEXT_ID).fetchall() == [(found + 1,)]
                 cursor.execute("DELETE FROM lines WHERE id >= ? AND id < ?", (found * _SPAN, (found + 1) * _SPAN))
                 cursor.execute("DELETE FROM streams WHERE namespace = ? AND name = ?", (self._namespace, stream))
                 if newest:  # An empty line in its last place keeps its id from being given out again.
                     cursor.execute("INSERT INTO lines VALUES (?, x'')", (found * _SPAN + _LONGEST,))
+
+        self._transact(_PROCESS, remove)
 
     def hold(self, name: str, *, ttl: float, heartbeat: float) -> Lease | None:
         return self._leases.hold(name)
@@ -140,29 +156,43 @@ class SqliteStore(Store):
     def namespaces(self) -> list[str]:
         return [row[0] for row in self._query("SELECT DISTINCT namespace FROM streams ORDER BY namespace", ())]
 
-    @contextmanager
+    @block
     def bulk(self) -> Iterator[None]:
-        with self._transaction(Durability.HOST):
-            self._in_bulk = True
+        with self._lock:
+            connection = self._connected()
             try:
+                self._begin(connection, _HOST)
+                self._in_bulk = True
                 yield
+                self._commit(self._connected(), _HOST)
+            except BaseException as error:
+                self._roll_back(connection)
+                if isinstance(error, sqlite3.Error | TimeoutError):
+                    raise self._failure(error) from error
+                raise
             finally:
                 self._in_bulk = False
 
     def close(self) -> None:
         with self._lock:
-            if self._cursor:
-                self._cursor.connection.close()
-            self._cursor = self._level = None
+            connection, self._connection, self._level = self._connection, None, None
+            if connection:
+                connection.close()
 
     def _is_plain(self, append: Append) -> bool:
         """Whether one statement can add it, with no transaction around it."""
-        is_known = self._cursor is not None and append.stream in self._ids
-        return is_known and append.tag is None and 0 < append.position < _LONGEST and append.durability is self._level
+        is_known = append.durability is self._level and append.stream in self._ids and not self._in_bulk
+        return is_known and append.tag is None and 0 < append.position < _LONGEST
 
     def _insert_plain(self, append: Append, *, may_wait: bool) -> bool:
-        before = self._ids[append.stream] * _SPAN + append.position - 1
-        return bool(self._connected(may_wait).execute(_APPEND, (before, packed(append.line))).rowcount)
+        connection = self._connection
+        assert connection  # Only an open one has a level.
+        place = self._ids[append.stream] * _SPAN + append.position
+        if not connection.change(_APPEND, (place, packed(append.line), place - 1), may_wait=may_wait):
+            return False
+        if append.durability is _HOST:
+            connection.confirm()
+        return True
 
     def _insert(self, cursor: sqlite3.Cursor, append: Append) -> bool:
         stream, position, line, tag = append.stream, append.position, packed(append.line), append.tag
@@ -174,12 +204,12 @@ class SqliteStore(Store):
             self._remember(stream, (cursor.execute(_FIRST_LINE, (line,)).lastrowid or 0) // _SPAN)
             return True
         found = self._ids.get(stream, 0)
-        if not (found and cursor.execute(_APPEND, (found * _SPAN + position - 1, line)).rowcount):
+        if not (found and _add(cursor, found * _SPAN + position, line)):
             rows = cursor.execute(_STREAM_ID, (self._namespace, stream)).fetchall()
             if not rows:
                 return False
             found = self._remember(stream, rows[0][0])
-            if not cursor.execute(_APPEND, (found * _SPAN + position - 1, line)).rowcount:
+            if not _add(cursor, found * _SPAN + position, line):
                 return False
         if tag is not None:
             cursor.execute(_RETAG, (tag or None, self._namespace, stream))
@@ -191,51 +221,72 @@ class SqliteStore(Store):
         self._ids[stream] = found
         return found
 
-    def _connected(self, may_wait: bool = True) -> sqlite3.Cursor:
-        if self._in_bulk and not (self._cursor and self._cursor.connection.in_transaction):
+    def _connected(self) -> Connection:
+        connection = self._connection
+        if self._in_bulk and not (connection and connection.cursor.connection.in_transaction):
             # Carrying on in a new transaction would put a receipt after half a copy.
             raise StoreError(f"The import into {self._path} was rolled back by a fork or a failure. Start it again.")
-        if self._cursor is None:
-            self._cursor, self._may_wait = connect(self._path, create=False).cursor(), True
-        if may_wait is not self._may_wait:
-            self._may_wait = None
-            set_waiting(self._cursor, may_wait)
-            self._may_wait = may_wait
-        return self._cursor
+        if connection is None:
+            self._ids.clear()  # They may be those of a file that has been replaced since.
+            connection = self._connection = connect(self._path, create=False)
+        return connection
 
-    def _query(self, sql: str, parameters: tuple[Any, ...]) -> list[Any]:
+    def _query(self, sql: str, parameters: tuple[Any, ...], *, is_listing: bool = False) -> list[Any]:
+        """A listing checks its files, or a worker would poll a deleted journal for ever."""
         with self._lock:
+            while True:
+                connection = self._connected()
+                try:
+                    if is_listing:
+                        connection.require_in_place()
+                    rows = connection.query(sql, parameters)
+                    if not connection.is_out_of_date():
+                        return rows
+                except _FAILURES as error:
+                    if not connection.is_out_of_date():
+                        raise self._failure(error) from error
+                self.close()
+
+    def _transact(self, durability: Durability, work: Callable[[sqlite3.Cursor], T]) -> T:
+        with self._lock:
+            connection = self._connected()
             try:
-                return self._connected().execute(sql, parameters).fetchall()
-            except sqlite3.Error as error:
+                if self._in_bulk:
+                    return work(connection.cursor)
+                try:
+                    self._begin(connection, durability)
+                    result = work(connection.cursor)
+                    self._commit(connection, durability)
+                except BaseException:
+                    self._roll_back(connection)
+                    raise
+            except _FAILURES as error:
                 raise self._failure(error) from error
+            return result
 
-    @contextmanager
-    def _transaction(self, durability: Durability) -> Iterator[sqlite3.Cursor]:
-        with self._lock:
-            cursor = self._connected()
-            outermost = not cursor.connection.in_transaction
-            try:
-                if outermost:
-                    if durability is not self._level:  # SQLite refuses the switch inside a transaction.
-                        self._level = None
-                        cursor.execute(_SYNCHRONOUS[durability])
-                        self._level = durability
-                    cursor.execute("BEGIN IMMEDIATE")
-                yield cursor
-                if outermost:
-                    cursor.execute("COMMIT")
-            except BaseException as error:
-                self._ids.clear()  # An id that is rolled back will be given to another stream.
-                if outermost:
-                    with suppress(sqlite3.Error):
-                        cursor.connection.rollback()
-                if isinstance(error, sqlite3.Error):
-                    raise self._failure(error) from error
-                raise
+    def _begin(self, connection: Connection, durability: Durability) -> None:
+        if durability is not self._level:  # SQLite refuses the switch inside a transaction.
+            self._level = None
+            connection.cursor.execute(_SYNCHRONOUS[durability])
+            self._level = durability
+        connection.begin()
 
-    def _failure(self, error: sqlite3.Error) -> StoreError:
+    def _commit(self, connection: Connection, durability: Durability) -> None:
+        connection.cursor.execute("COMMIT")
+        connection.end()
+        if durability is _HOST:
+            connection.confirm()
+
+    def _roll_back(self, connection: Connection) -> None:
+        self._ids.clear()  # An id that is rolled back will be given to another stream.
+        connection.end()
+
+    def _failure(self, error: Exception) -> StoreError:
         return StoreError(f"The journal at {self._path} failed: {error}. Check its disk and permissions, then retry.")
+
+
+def _add(cursor: sqlite3.Cursor, place: int, line: bytes) -> bool:
+    return bool(cursor.execute(_APPEND, (place, line, place - 1)).rowcount)
 
 
 def _before_fork() -> None:

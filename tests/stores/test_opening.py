@@ -85,7 +85,7 @@ def test_sqlite_lists_a_tag_without_a_scan_of_the_others(fresh):
         store.append_many([Append(f"run/{n}", 0, b"x", tag=f"run/done/{n}") for n in range(1000)])
         fill(store, "run/live", [b"x"], tag="run/running/1")
         instructions = []
-        store._cursor.connection.set_progress_handler(lambda: instructions.append(1), 1)
+        store._connection.cursor.connection.set_progress_handler(lambda: instructions.append(1), 1)
         assert store.tagged("run/running/") == store.streams("run/l") == [("run/running/1", "run/live")]
         assert store.tagged("key/") == []
         assert len(instructions) < 500

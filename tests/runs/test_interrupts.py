@@ -1,0 +1,225 @@
+"""One Ctrl-C, at each point in turn where Python can raise it, leaves nothing held and repeats no effect."""
+
+import asyncio
+import gc
+import itertools
+import os
+import sqlite3
+import sys
+import threading
+import uuid
+from contextlib import closing, suppress
+from pathlib import Path
+
+import pytest
+
+import durable
+from durable import Journal, durable_step, side_effect, workflow
+from durable._engine import context
+from durable._format.records import Voided
+from durable._journal.stream import Stream
+from durable._stores import file_lines
+from tests.support.modes import both_modes
+
+PROBE = Voided(at=0.0)
+KIT = str(Path(durable.__file__).parent)
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+
+
+class Interrupter:
+    """Raises at the Nth point in the kit's code: as a function starts, and after a C function has returned.
+
+    Points inside other libraries are left out, since asyncio and pymongo do not themselves survive all of theirs.
+    """
+
+    def __init__(self, target):
+        self.target, self.seen, self.where = target, 0, None
+
+    def __call__(self, frame, event, _):
+        caller = frame.f_back if event == "call" else None
+        if event in ("call", "c_return") and any(f and f.f_code.co_filename.startswith(KIT) for f in (frame, caller)):
+            self.seen += 1
+            if self.seen == self.target:
+                self.where = f"point {self.seen}: {event} in {frame.f_code.co_qualname}, line {frame.f_lineno}"
+                raise KeyboardInterrupt
+
+    def run(self, function):
+        try:
+            sys.setprofile(self)
+            function()
+        except KeyboardInterrupt as error:
+            self.kept = error  # As a REPL does, so that no frame is freed.
+        finally:
+            sys.setprofile(None)
+
+    async def arun(self, function):
+        try:
+            sys.setprofile(self)
+            await function()
+        except KeyboardInterrupt as error:
+            self.kept = error
+        finally:
+            sys.setprofile(None)
+
+
+@pytest.fixture(params=["sqlite", "file", "memory", "mongodb"])
+def any_url(request, tmp_path):
+    if request.param == "mongodb":
+        return request.getfixturevalue("mongod").journal_url()
+    return {"sqlite": f"sqlite:///{tmp_path}/j.db", "file": f"file://{tmp_path}/j", "memory": "memory://"}[
+        request.param
+    ]
+
+
+@pytest.fixture
+def points(request, monkeypatch):
+    """Every point with --long, and otherwise a spread of them. Nothing is left for the collector to put right."""
+    monkeypatch.setattr("durable._scheduler.scheduler.HURRIED", 0.05)
+    monkeypatch.setattr("durable._scheduler.scheduler.SHIELD", -0.9)
+    monkeypatch.setattr("durable._stores.ranges.PATIENCE", 2.0)
+    gc.disable()
+    yield lambda stride: itertools.count(1, 1 if request.config.getoption("--long") else stride)
+    gc.enable()
+
+
+def in_another_thread(function):
+    """A lock that its own thread can take again is held all the same."""
+    results = []
+    thread = threading.Thread(target=lambda: results.append(function()), daemon=True)
+    thread.start()
+    thread.join(20)
+    assert results, "It hung or failed."
+    return results[0]
+
+
+def require_nothing_held(journal, url, names, where):
+    backend = journal._backend
+    assert (context.FRAME.get(), context.CALLBACK_OF.get(), context.attempts) == (None, None, {}), where
+    assert not in_another_thread(lambda: any(backend.store.is_held(name) for name in names)), where
+    assert in_another_thread(lambda: Stream(backend.store, f"index/{uuid.uuid4()}", backend._queue).append(PROBE)), (
+        where
+    )
+    if url.startswith("sqlite"):
+        with backend._queue.turn, closing(sqlite3.connect(url.removeprefix("sqlite:///"), timeout=0)) as other:
+            other.execute("PRAGMA synchronous = OFF")
+            [(busy, _, _)] = other.execute("PRAGMA wal_checkpoint(RESTART)")
+        assert not busy, where
+    with suppress(OSError):
+        inodes = {f":{os.fstat(descriptor).st_ino} " for descriptor in file_lines._locked}
+        assert not any(inode in Path("/proc/locks").read_text() for inode in inodes), where
+
+
+SHAPES = {
+    "workflow": """
+        @workflow(id="order:{n}", journal=journal)
+        async def checkout(n):
+            await think(n)
+            await pay(n)
+    """,
+    "block": """
+        async def checkout(n):
+            async with journal.run(f"order:{n}"):
+                await pay(n)
+    """,
+    "child": """
+        @workflow(id="child:{n}")
+        async def child(n):
+            await pay(n)
+        @workflow(id="order:{n}", journal=journal)
+        async def checkout(n):
+            await child(n)
+    """,
+}
+
+
+@both_modes
+@pytest.mark.parametrize("shape", SHAPES)
+def test_an_interrupted_run_holds_nothing_and_can_be_called_again(any_url, mode, shape, points):
+    if shape != "block" and not any_url.startswith("sqlite"):
+        pytest.skip("The shapes differ only above the store.")
+    paid = []
+    pay = mode.function(
+        "@side_effect(key='pay:{n}')\nasync def pay(n): paid.append(n)", side_effect=side_effect, paid=paid
+    )
+    think = mode.function("@durable_step\nasync def think(n): return n", durable_step=durable_step)
+    with Journal(any_url) as journal:
+        checkout = mode.function(SHAPES[shape], workflow=workflow, journal=journal, pay=pay, think=think)
+        mode.finish(checkout(0))
+
+        def check(n, interrupter):
+            require_nothing_held(journal, any_url, [f"run/order:{n}", f"run/child:{n}"], interrupter.where)
+
+        async def trial(n, interrupter):
+            await interrupter.arun(lambda: checkout(n))
+            check(n, interrupter)
+
+        for n in points(13 if any_url.startswith("sqlite") and shape != "child" else 29):
+            interrupter = Interrupter(n)
+            if mode.is_async:
+                asyncio.run(trial(n, interrupter))
+            else:
+                interrupter.run(lambda n=n: checkout(n))
+                check(n, interrupter)
+            try:
+                mode.finish(checkout(n))
+                assert paid.count(n) == 1, interrupter.where
+            except durable.Suspended:
+                assert paid.count(n) <= 1 and journal.effect(f"pay:{n}").state == "unknown", interrupter.where
+            if interrupter.where is None:
+                break
+        assert n > 300
+
+
+@both_modes
+def test_an_interrupt_as_a_block_begins_to_exit_ends_the_run(journal, mode):
+    def interrupt(frame, event, _):
+        if event == "call" and frame.f_code.co_name in ("__exit__", "__aexit__") and "_ops" in frame.f_code.co_filename:
+            raise KeyboardInterrupt
+
+    attempt = mode.function(
+        """
+        async def attempt():
+            try:
+                async with journal.run("r"):
+                    sys.setprofile(interrupt)
+            except KeyboardInterrupt:
+                return context.FRAME.get(), journal._backend.store.is_held("run/r")
+        """,
+        journal=journal,
+        sys=sys,
+        interrupt=interrupt,
+        context=context,
+    )
+    assert mode.finish(attempt()) == (None, False)
+
+
+def test_looking_at_a_runs_exit_does_not_end_it(journal):
+    run = journal.run("r")
+    assert hasattr(run, "__exit__") and hasattr(run, "__aexit__")
+    run.__enter__()
+    assert hasattr(run, "__exit__") and hasattr(run, "__aexit__")
+    assert journal._backend.store.is_held("run/r")
+    run.__exit__(None, None, None)
+    assert journal.runs()[0].status == "succeeded"
+
+
+@pytest.mark.parametrize("action", ["first write", "cancel", "import"])
+def test_an_interrupted_operator_holds_nothing(tmp_path, action, points):
+    url, source = f"sqlite:///{tmp_path}/j.db", f"sqlite:///{tmp_path}/source.db"
+    for n in points(17):
+        with Journal(url, namespace=f"n{n}") as journal, Journal(source, namespace=f"n{n}") as old:
+            with suppress(durable.Suspended), (journal if action == "cancel" else old).run("r"):
+                durable.sleep(3600)
+            store = journal._backend.store
+            interrupter = Interrupter(n)
+            interrupter.run(
+                {
+                    "first write": journal._backend.before_write,
+                    "cancel": lambda: journal.cancel("r"),
+                    "import": lambda: durable._journal.transfer.import_once(store, source, namespace=f"n{n}"),  # noqa: B023
+                }[action]
+            )
+            require_nothing_held(journal, url, ["run/r", "import"], interrupter.where)
+        if interrupter.where is None:
+            break
+    assert n > 100
