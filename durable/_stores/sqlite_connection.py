@@ -113,11 +113,17 @@ class Connection:
             self._open_to_read()
             return
         self._guard = sqlite_guard.join(path, self._user, create=create)
-        blank = self._connect("mode=rw", may_be_blank=create)
-        self.query("PRAGMA journal_mode = WAL", ())
-        self.query("PRAGMA fullfsync = ON", ())  # On macOS a plain fsync stops at the drive's cache.
-        self.query(f"PRAGMA journal_size_limit = {64 << 20}", ())  # An import fills the log.
-        self.query("PRAGMA user_version", ())  # The first read of a new database makes its log.
+        try:
+            blank = self._connect("mode=rw", may_be_blank=create)
+            self.query("PRAGMA journal_mode = WAL", ())
+            self.query("PRAGMA fullfsync = ON", ())  # On macOS a plain fsync stops at the drive's cache.
+            self.query(f"PRAGMA journal_size_limit = {64 << 20}", ())  # An import fills the log.
+            self.query("PRAGMA user_version", ())  # The first read of a new database makes its log.
+        except sqlite3.Error as error:
+            if _code(error) == sqlite3.SQLITE_IOERR:
+                with suppress(OSError):
+                    self._guard.stand()  # If the index is another log's, this says so.
+            raise
         self._guard.stand()
         self._log = os.open(f"{path}-wal", os.O_RDONLY)
         if blank:
@@ -209,7 +215,7 @@ def connect(path: str, *, create: bool) -> Connection:
             connection.close()
             if not isinstance(error, sqlite3.Error | OSError):
                 raise
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_NOTADB:
+            if _code(error) == sqlite3.SQLITE_NOTADB:
                 raise sqlite_file.not_a_journal(path) from error
             # Racing first opens fail at once in spite of the busy timeout, since each wants to switch to WAL.
             if not is_busy(error) or time.monotonic() > deadline:
@@ -220,7 +226,11 @@ def connect(path: str, *, create: bool) -> Connection:
 
 
 def is_busy(error: Exception) -> bool:
-    return isinstance(error, BlockingIOError) or getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+    return isinstance(error, BlockingIOError) or _code(error) == sqlite3.SQLITE_BUSY
+
+
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 def _can_write(path: str) -> bool:

@@ -101,6 +101,8 @@ def join(path: str, user: object, *, create: bool) -> Guard:
             os.close(os.open(path, os.O_WRONLY | os.O_CREAT, privacy.FILE))
         database = ranges.identity(path)
         guard = _guards.setdefault(database, Guard(path, database))
+        if guard._stands:
+            guard.require_in_place()
         guard._users.add(user)
         return guard
 

@@ -1,14 +1,18 @@
 """One Ctrl-C, at each point in turn where Python can raise it, leaves nothing held and repeats no effect."""
 
 import asyncio
+import contextlib
+import dis
+import fcntl
 import gc
 import itertools
-import os
+import signal
 import sqlite3
 import sys
 import threading
 import uuid
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -18,12 +22,19 @@ from durable import Journal, durable_step, side_effect, workflow
 from durable._engine import context
 from durable._format.records import Voided
 from durable._journal.stream import Stream
-from durable._stores import file_lines
-from tests.support.modes import both_modes
+from durable._journal.transfer import import_once
+from tests.support.modes import Mode, both_modes
 
-PROBE = Voided(at=0.0)
 KIT = str(Path(durable.__file__).parent)
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+
+
+def is_a_point(frame, event):
+    """Python does not look for a signal as a coroutine goes on after an `await`, or has something thrown into it."""
+    if event != "call":
+        return event == "c_return"
+    operation, kind = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
+    return operation == dis.opmap["RESUME"] and kind & 3 < 2
 
 
 class Interrupter:
@@ -32,16 +43,17 @@ class Interrupter:
     Points inside other libraries are left out, since asyncio and pymongo do not themselves survive all of theirs.
     """
 
-    def __init__(self, target):
-        self.target, self.seen, self.where = target, 0, None
+    def __init__(self, target, *, by_signal=False):
+        self.target, self.by_signal, self.seen, self.where = target, by_signal, 0, None
 
     def __call__(self, frame, event, _):
-        caller = frame.f_back if event == "call" else None
-        if event in ("call", "c_return") and any(f and f.f_code.co_filename.startswith(KIT) for f in (frame, caller)):
+        if is_a_point(frame, event) and frame.f_code.co_filename.startswith((KIT, contextlib.__file__)):
             self.seen += 1
             if self.seen == self.target:
                 self.where = f"point {self.seen}: {event} in {frame.f_code.co_qualname}, line {frame.f_lineno}"
-                raise KeyboardInterrupt
+                if not self.by_signal:
+                    raise KeyboardInterrupt
+                signal.raise_signal(signal.SIGINT)  # `asyncio.run` turns the first into a cancellation.
 
     def run(self, function):
         try:
@@ -62,7 +74,7 @@ class Interrupter:
             sys.setprofile(None)
 
 
-@pytest.fixture(params=["sqlite", "file", "memory", "mongodb"])
+@pytest.fixture
 def any_url(request, tmp_path):
     if request.param == "mongodb":
         return request.getfixturevalue("mongod").journal_url()
@@ -92,21 +104,28 @@ def in_another_thread(function):
     return results[0]
 
 
-def require_nothing_held(journal, url, names, where):
+def require_nothing_held(journal, url, names, where, files=()):
     backend = journal._backend
     assert (context.FRAME.get(), context.CALLBACK_OF.get(), context.attempts) == (None, None, {}), where
     assert not in_another_thread(lambda: any(backend.store.is_held(name) for name in names)), where
-    assert in_another_thread(lambda: Stream(backend.store, f"index/{uuid.uuid4()}", backend._queue).append(PROBE)), (
-        where
-    )
-    if url.startswith("sqlite"):
+    if url.startswith("sqlite"):  # A checkpoint that restarts the log needs every transaction to have ended.
         with backend._queue.turn, closing(sqlite3.connect(url.removeprefix("sqlite:///"), timeout=0)) as other:
             other.execute("PRAGMA synchronous = OFF")
-            [(busy, _, _)] = other.execute("PRAGMA wal_checkpoint(RESTART)")
-        assert not busy, where
-    with suppress(OSError):
-        inodes = {f":{os.fstat(descriptor).st_ino} " for descriptor in file_lines._locked}
-        assert not any(inode in Path("/proc/locks").read_text() for inode in inodes), where
+            assert other.execute("PRAGMA wal_checkpoint(RESTART)").fetchone()[0] == 0, where
+            require_unlocked(url.removeprefix("sqlite:///") + "-wal", where)
+    for path in files:
+        require_unlocked(path, where)
+    queue = backend._queue if backend._guard._upgraded else None
+    probe = Stream(backend.store, f"index/{uuid.uuid4()}", queue)
+    assert in_another_thread(lambda: probe.append(Voided(at=0.0))), where
+
+
+def require_unlocked(path, where):
+    with suppress(FileNotFoundError), open(path) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            pytest.fail(f"{path} is locked after {where}")
 
 
 SHAPES = {
@@ -132,34 +151,34 @@ SHAPES = {
 }
 
 
-@both_modes
-@pytest.mark.parametrize("shape", SHAPES)
-def test_an_interrupted_run_holds_nothing_and_can_be_called_again(any_url, mode, shape, points):
-    if shape != "block" and not any_url.startswith("sqlite"):
-        pytest.skip("The shapes differ only above the store.")
-    paid = []
-    pay = mode.function(
-        "@side_effect(key='pay:{n}')\nasync def pay(n): paid.append(n)", side_effect=side_effect, paid=paid
-    )
+@pytest.mark.parametrize("how", ["sync", "async", "signal"])
+@pytest.mark.parametrize(
+    ("any_url", "shape"),
+    [*(("sqlite", shape) for shape in SHAPES), ("file", "block"), ("memory", "block"), ("mongodb", "block")],
+    indirect=["any_url"],
+)
+def test_an_interrupted_run_holds_nothing_and_can_be_called_again(any_url, shape, how, points):
+    mode, paid = Mode(how != "sync"), []
+    source = "@side_effect(key='pay:{n}')\nasync def pay(n): paid.append(n)"
+    pay = mode.function(source, side_effect=side_effect, paid=paid)
     think = mode.function("@durable_step\nasync def think(n): return n", durable_step=durable_step)
+    folder = f"{any_url.removeprefix('file://')}/default.streams"
     with Journal(any_url) as journal:
         checkout = mode.function(SHAPES[shape], workflow=workflow, journal=journal, pay=pay, think=think)
         mode.finish(checkout(0))
 
-        def check(n, interrupter):
-            require_nothing_held(journal, any_url, [f"run/order:{n}", f"run/child:{n}"], interrupter.where)
-
         async def trial(n, interrupter):
             await interrupter.arun(lambda: checkout(n))
-            check(n, interrupter)
+            assert (context.FRAME.get(), context.CALLBACK_OF.get()) == (None, None), interrupter.where
 
-        for n in points(13 if any_url.startswith("sqlite") and shape != "child" else 29):
-            interrupter = Interrupter(n)
-            if mode.is_async:
-                asyncio.run(trial(n, interrupter))
-            else:
-                interrupter.run(lambda n=n: checkout(n))
-                check(n, interrupter)
+        for n in points(23):
+            interrupter = Interrupter(n, by_signal=how == "signal")
+            try:
+                asyncio.run(trial(n, interrupter)) if mode.is_async else interrupter.run(partial(checkout, n))
+            except KeyboardInterrupt as error:  # It left through the loop.
+                interrupter.kept = error
+            files = [f"{folder}/run/order%3a{n}.jsonl", f"{folder}/key/pay%3a{n}.jsonl"] * any_url.startswith("file")
+            require_nothing_held(journal, any_url, [f"run/order:{n}", f"run/child:{n}"], interrupter.where, files)
             try:
                 mode.finish(checkout(n))
                 assert paid.count(n) == 1, interrupter.where
@@ -215,8 +234,8 @@ def test_an_interrupted_operator_holds_nothing(tmp_path, action, points):
             interrupter.run(
                 {
                     "first write": journal._backend.before_write,
-                    "cancel": lambda: journal.cancel("r"),
-                    "import": lambda: durable._journal.transfer.import_once(store, source, namespace=f"n{n}"),  # noqa: B023
+                    "cancel": partial(journal.cancel, "r"),
+                    "import": partial(import_once, store, source, namespace=f"n{n}"),
                 }[action]
             )
             require_nothing_held(journal, url, ["run/r", "import"], interrupter.where)
