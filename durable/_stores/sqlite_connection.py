@@ -27,6 +27,7 @@ from durable._stores import NoJournal, privacy, ranges, sqlite_file, sqlite_guar
 from durable._stores.flushing import flush, make_folder
 
 _CHECKPOINT_PAGES = 1000  # SQLite's own default.
+_BESIDE = ("-wal", "-shm")
 _TAKE, _LEAVE = fcntl.LOCK_EX | fcntl.LOCK_NB, fcntl.LOCK_UN
 
 
@@ -84,7 +85,8 @@ class Connection:
     def confirm(self) -> None:
         """After a flushed commit: return only if it is on the disk, in the files that the next process will open."""
         if sys.platform == "darwin" and self._log is not None:
-            flush(self._log)  # Asked for a full flush, Apple's build of SQLite only orders its writes.
+            # A plain fsync stops at the drive's cache, and Apple's SQLite takes `PRAGMA fullfsync` for a barrier.
+            flush(self._log)
         self.require_in_place()
 
     def require_in_place(self) -> None:
@@ -93,7 +95,7 @@ class Connection:
 
     def is_out_of_date(self) -> bool:
         """Whether someone has written to files that were opened with no locks. What was read is then void."""
-        return self._snapshot is not None and self._snapshot != self._look()
+        return self._snapshot is not None and self._snapshot != _snapshot(self._path)
 
     def close(self) -> None:
         """This may be repeated."""
@@ -116,7 +118,7 @@ class Connection:
         try:
             blank = self._connect("mode=rw", may_be_blank=create)
             self.query("PRAGMA journal_mode = WAL", ())
-            self.query("PRAGMA fullfsync = ON", ())  # On macOS a plain fsync stops at the drive's cache.
+            self.query("PRAGMA checkpoint_fullfsync = ON", ())  # For macOS. `confirm` does the same for a commit.
             self.query(f"PRAGMA journal_size_limit = {64 << 20}", ())  # An import fills the log.
             self.query("PRAGMA user_version", ())  # The first read of a new database makes its log.
         except sqlite3.Error as error:
@@ -134,13 +136,12 @@ class Connection:
 
     def _open_to_read(self) -> None:
         """SQLite reads a log through an index in a file beside it, which we could not create."""
-        snapshot = self._look()
-        has_log, has_index = snapshot[1:]
-        if has_log and has_index:  # A writer may be at work, and SQLite can follow it.
+        snapshot = _snapshot(self._path)
+        if "-wal" in snapshot and "-shm" in snapshot:  # A writer may be at work, and SQLite can follow it.
             self._connect("mode=ro")
             return
         self._snapshot = snapshot
-        if has_log:  # A connection that is told it is alone keeps the index in memory.
+        if "-wal" in snapshot:  # A connection that is told it is alone keeps the index in memory.
             self._connect("mode=ro&vfs=unix-none", first="PRAGMA locking_mode = EXCLUSIVE")
         else:
             self._connect("immutable=1")
@@ -189,10 +190,6 @@ class Connection:
         self.cursor.execute(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_PAGES if may_wait else 0}").fetchall()
         self._may_wait = may_wait
 
-    def _look(self) -> list[tuple[int, int, int] | None]:
-        found = (os.stat(file) if os.path.exists(file) else None for file in _files_of(self._path))
-        return [(status.st_ino, status.st_size, status.st_mtime_ns) if status else None for status in found]
-
     def _read_only(self) -> StoreError:
         return StoreError(
             f"The journal at {self._path} can be read and not written. Make the file and its folder writable, or copy "
@@ -234,9 +231,16 @@ def _code(error: Exception) -> int:
 
 
 def _can_write(path: str) -> bool:
-    folder = os.path.dirname(path)
-    return all(ranges.is_writable(file if os.path.exists(file) else folder) for file in _files_of(path))
+    """The log and the index must be made, or else be there to write to."""
+    has_room = ranges.is_writable(os.path.dirname(path)) or all(ranges.is_writable(path + each) for each in _BESIDE)
+    return has_room and ranges.is_writable(path)
 
 
-def _files_of(path: str) -> tuple[str, str, str]:
-    return path, f"{path}-wal", f"{path}-shm"
+def _snapshot(path: str) -> dict[str, tuple[int, int, int]]:
+    """Those of the three files that exist, by suffix."""
+    found = {}
+    for suffix in ("", *_BESIDE):
+        with suppress(OSError):
+            status = os.stat(path + suffix)
+            found[suffix] = (status.st_ino, status.st_size, status.st_mtime_ns)
+    return found
