@@ -58,6 +58,12 @@ def test_no_seeded_schedule_of_concurrent_code_breaks_an_invariant():
         pytest.param(1083, id="a fork in the middle of a race"),
         pytest.param(4666, id="a retry that finds no undo left to do"),
         pytest.param(8402, id="a key whose damage is accepted while a call is parked on it"),
+        pytest.param(6821, id="a new value that overtakes the replay"),
+        pytest.param(15385, id="a death just after a stream is cancelled"),
+        pytest.param(18067, id="a failed write that nobody was waiting for"),
+        pytest.param(23365, id="a cancellation during the undos that does not come again"),
+        pytest.param(64667, id="a new value in a replay that is ahead of its timeout"),
+        pytest.param(69193, id="a cancellation while a stream is being closed"),
     ],
 )
 def test_a_rare_schedule_of_concurrent_code_breaks_no_invariant(seed):
