@@ -5,7 +5,7 @@ Names and defaults here are the stored format: a field at its default is not wri
 
 from __future__ import annotations
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from msgspec import Raw, Struct, field
 
@@ -168,6 +168,8 @@ class Started(CallRecord, tag="started", kw_only=True):
 
 
 class Usage(Struct, omit_defaults=True):
+    """Tokens, the cached ones included. An outcome whose count is unknown has no usage."""
+
     input: int = 0
     output: int = 0
     model: str = ""
@@ -256,6 +258,8 @@ class Compensating(HostRecord, tag="compensating", kw_only=True):
     effects: list[Touched]
     at_end: bool = False
     """It had been abandoned, so they are undone at the run's end and not at the block's."""
+    timed_out: bool = False
+    """A `durable.timeout` cut it."""
 
 
 class Abandoned(Record, tag="abandoned", kw_only=True):
@@ -304,6 +308,8 @@ class Claimed(HostRecord, tag="claimed", kw_only=True):
     module: str = ""
     """That of the function, unless its name was chosen."""
     captured: dict[str, str] = {}
+    returns: list[Any] = []
+    """The shape of its return type, to check a settlement without the code."""
 
 
 class Stopped(Record, tag="stopped", kw_only=True):
@@ -352,6 +358,9 @@ class Parked(HostRecord, tag="parked", kw_only=True):
     module: str = ""
     accepts: dict[str, list[str]] = {}
     """The JSON types that each annotated parameter takes, to check an amendment without the code."""
+    captured: dict[str, str] = {}
+    shown: dict[str, str] = {}
+    """A short digest of each attribute that the summary names, such as `order.total`."""
 
 
 class Notified(Record, tag="notified", kw_only=True):

@@ -96,6 +96,16 @@ class SqliteStore(Store):
 
         return self._transact(_HOST if _HOST in [append.durability for append in appends] else _PROCESS, insert_all)
 
+    def flush(self, stream: str, length: int) -> None:
+        """A commit that is not yet durable is in the log."""
+        with self._lock:
+            if self.length(stream) < length:
+                raise StoreError(f"Lines of the stream {stream!r} in {self._path} have gone. Try again.")
+            try:
+                self._connected().flush_log()
+            except OSError as error:
+                raise self._failure(error) from error
+
     def read(self, stream: str, start: int = 0, limit: int | None = None) -> list[bytes]:
         end = _SPAN if limit is None else min(_SPAN, start + limit)
         rows = self._query(

@@ -89,6 +89,13 @@ class Connection:
             flush(self._log)
         self.require_in_place()
 
+    def flush_log(self) -> None:
+        """As `confirm`, for commits that any process may have left unflushed."""
+        if self._log is None:
+            raise self._read_only()
+        flush(self._log)
+        self.require_in_place()
+
     def require_in_place(self) -> None:
         if self._guard:
             self._guard.require_in_place()
