@@ -222,7 +222,9 @@ class Call(Ticket):
 
     @property
     def is_reentered(self) -> bool:
-        """Whether it has inner records that the replay cannot end without."""
+        """Whether it has inner records that the replay cannot end without. A timeout's are in the lane around it."""
+        if self.kind == "timeout":
+            return self.past is not None
         return bool(self._inner_lane and next(self._inner_lane.unasked(), None))
 
     @property

@@ -79,7 +79,10 @@ async def _wait_for_the_replay(call: Call, risk: Risk) -> None:
             await wait_out_deadlines(call, call.frame)
     except CancelledError as error:
         # The next replay must expect this call. One that a recorded timeout turned away is turned away again.
-        if (has_place or call.past) and call.attempt.lease and not call.attempt.stops.stopping:
+        if not (has_place or call.past):
+            with call.attempt.scheduler.lock:
+                call.frame.lane.give_back(call.id)
+        elif call.attempt.lease and not call.attempt.stops.stopping:
             record = outcomes.failure(call, error, "cancelled", unstarted=True)
             call.give(error, record, call.post(record))
             call.attempt.writer.send()

@@ -103,7 +103,7 @@ class _Unwinding:
     def at_the_end(self, error: BaseException, causes: set[int], superseded: set[int]) -> set[int]:
         """Cut calls, closed streams and siblings' failures. These are in no chain, so only a later call passes one."""
         found = set()
-        began = min((self.given[place].since for place in causes), default=-math.inf)
+        began = min((self._began(self.given[place]) for place in causes), default=-math.inf)
         for place, each in reversed(list(enumerate(self._trail))):
             if isinstance(each, Made):
                 is_unwinding = isinstance(each.handling, CancelledError | GeneratorExit)
@@ -112,11 +112,16 @@ class _Unwinding:
                     break
             elif each.position <= self._went_past:
                 break
-            elif each.record.how == "cancelled" and each.since < began:
+            elif each.record.how == "cancelled" and each.record.kind == "effect" and each.since < began:
                 continue  # Something earlier cut it, and will again.
             elif each.record.how != "raised" or (each.in_a_branch and isinstance(error, Exception)):
                 found.add(place)
         return found
+
+    @staticmethod
+    def _began(cause: Given) -> float:
+        """When it could first have cut other calls. A timeout has cut them before it is raised."""
+        return cause.since if cause.record.how == "raised" and cause.record.kind != "timeout" else -math.inf
 
     def consequences(self, failures: Collection[int]) -> set[int]:
         """The calls made because of these failures. A sibling branch's calls are not, and stay on record."""

@@ -47,6 +47,12 @@ class Lane:
         self._counts[first] = count + 1
         return identity.occurrence(first, count) if count else first
 
+    def give_back(self, call: str) -> None:
+        """The call has left no record, so a replay may never make it. The next one like it gets its id."""
+        first = identity.first_occurrence(call)
+        if identity.occurrence(first, self._counts[first] - 1) == call:
+            self._counts[first] -= 1
+
     def peek_id(self, first: str) -> str:
         """What `next_id` would give."""
         return identity.occurrence(first, self._counts.get(first, 0))

@@ -60,9 +60,9 @@ class Excuses:
             self.add(slot, "a native timeout fell in another branch's delay")
 
     def cancelled_as_it_fired(self, slot):
-        """A replay fires a recorded timeout at once, and so ahead of a native one that tied with it."""
-        if any(op.kind in NATIVE_TIMEOUTS for op in self.world.ops_around(slot)):
-            self.add(slot, "a native timeout tied with a recorded one")
+        """A replay gets out of a timeout sooner, and so ahead of a native one that fired meanwhile."""
+        if any(op.kind in NATIVE_TIMEOUTS for op in self.world.ops_around(slot.rpartition(".")[0])):
+            self.add(slot, "a native timeout fired while one inside it was firing")
 
     def left_tasks_behind(self, slot):
         """A retry holds some calls back for the records queued behind a lock, since they could repeat one of those."""

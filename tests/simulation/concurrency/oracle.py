@@ -91,6 +91,8 @@ class Oracle(oracle.Oracle):
 
     def program_met(self, slot, error):
         """A program that catches the kit's refusal must not hide it."""
+        if isinstance(error, durable.EffectUndone):
+            self.world.excuses.add(slot, "a retry took another path, since a block had been undone")
         refused = isinstance(error, durable.Diverged | durable.UsageError | durable.NotRecordable)
         if refused and self._run_in_hand() and not self.may_stop_short(slot, str(error)):
             raise Violation(4, f"with no change of code and no damage: {error}")

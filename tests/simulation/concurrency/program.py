@@ -209,7 +209,7 @@ async def under_timeout(slot, op, ordered):
             async with (durable.timeout if op.kind == "durable.timeout" else asyncio.timeout)(seconds):
                 await interpret(slot, op.inner, ordered)
     except asyncio.CancelledError:
-        if op.kind == "durable.timeout" and asyncio.get_running_loop().time() >= due - 0.01:
+        if asyncio.get_running_loop().time() >= due - 0.01:
             sync.world.excuses.cancelled_as_it_fired(slot)
         raise
     except TimeoutError:
@@ -360,7 +360,7 @@ async def identical_calls(slot, op, ordered):
             return await calls.send_derived(place, thought)
 
     sync.world.excuses.identical_calls(slot)
-    return await asyncio.gather(ask_and_act(f"{slot}+a"), ask_and_act(f"{slot}+b"))
+    return await gathered(slot, [asyncio.create_task(ask_and_act(f"{slot}+{each}")) for each in "ab"])
 
 
 # Constructs of threads
