@@ -121,6 +121,8 @@ class Call(Ticket):
     """What its stream has yielded: all of it for an effect, whose key must hold it, and otherwise the latest."""
     has_unseen_chunk = False
     """Its stream has recorded a chunk that has not been handed out."""
+    cut_after: int | None = None
+    """The position of the outcome that had just been handed out when it was cut."""
     since = 0.0
     identical = False
     optional = False
@@ -390,4 +392,5 @@ class Call(Ticket):
         scopes = (outer.call for outer in frame.outward() if outer.outer_body is frame.body)
         in_a_branch = not self.ordered or any(scope and not scope.ordered for scope in scopes)
         since = self.io.first_cancelled_at or host.monotonic()
-        frame.trail.append(Given((frame.lane.id, self.id), frame.lane, in_a_branch, error, record, position, since))
+        ref = (frame.lane.id, self.id)
+        frame.trail.append(Given(ref, frame.lane, in_a_branch, error, record, position, since, self.cut_after))

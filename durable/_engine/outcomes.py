@@ -77,6 +77,7 @@ async def hand_out(call: Call, position: int, *, keep_waiting: bool = False) -> 
 async def record_cut(call: Call, error: BaseException) -> None:
     """While the run is stopping, a cut is the stop's own doing, and the call is simply made again."""
     if not call.attempt.stops.stopping:
+        call.cut_after = call.attempt.scheduler.order.handed_out
         record = failure(call, error, "cancelled", unseen=call.has_unseen_chunk)
         position = call.post(record)
         await hand_out(call, position, keep_waiting=True)
@@ -134,6 +135,7 @@ async def _be_cut_again(turn: Turn | None, call: Call, past: Past, record: Faile
         waited = min(waited, record.took / 1e6)
     try:
         await scheduler.wait_to_be_cut(call, turn, waited * 1.5 + 2, record.times)
+        call.cut_after = scheduler.order.handed_out
         if call.io.cancelled and turn and not record.unstarted:
             await scheduler.take_turn(turn, keep_waiting=True)
         call.io.deliver()

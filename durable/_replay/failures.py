@@ -41,6 +41,7 @@ class Given(NamedTuple):
     position: int
     since: float
     """When it was given or, for a cut, when the cancellation came. An effect holds one back until it has finished."""
+    cut_after: int | None
 
 
 Trail = list[Made | Given]
@@ -54,6 +55,7 @@ def unwound(trail: Trail, body: Lane, error: BaseException, history: History, no
     went_past = max((past.made_after for past in body.unasked() if not past.reopened), default=-1)
     unwinding = _Unwinding(list(trail), went_past, history)
     ending, cleaning_up = unwinding.causes(error)
+    ending |= unwinding.cut_by(ending)
     ending |= unwinding.at_the_end(error, ending, cleaning_up | unwinding.consequences(ending))
     superseded = [unwinding.made[place] for place in sorted(cleaning_up | unwinding.consequences(ending))]
 
@@ -99,6 +101,16 @@ class _Unwinding:
             if is_stated or not any(self.had_effect(self.made[each]) for each in self.consequences({place})):
                 ending.add(place)
         return ending, {place for place, call in self.made.items() if id(call.handling) in stated}
+
+    def cut_by(self, failures: set[int]) -> set[int]:
+        """The calls that were cut as these failures spread, as by a task group, whatever other branches did next."""
+        spreading = {self.given[place].position: self.given[place].since for place in failures}
+        found = set()
+        for place, each in self.given.items():
+            if each.cut_after in spreading and each.since >= spreading[each.cut_after]:
+                spreading[each.position] = each.since
+                found.add(place)
+        return found
 
     def at_the_end(self, error: BaseException, causes: set[int], superseded: set[int]) -> set[int]:
         """Cut calls, closed streams and siblings' failures. These are in no chain, so only a later call passes one."""

@@ -94,3 +94,46 @@ def test_a_failed_effect_does_not_run_once_its_correction_has(rig, monkeypatch, 
     with pytest.raises(durable.Diverged):
         rig.run(lambda: body(250))
     assert rig.did == [200]
+
+
+def test_a_stream_that_a_failed_sibling_cut_starts_again_though_another_branch_called_later(rig, monkeypatch):
+    monkeypatch.setattr("durable._scheduler.scheduler.STALL", 0.2)
+
+    @durable_step
+    async def talk():
+        yield "one"
+        await asyncio.sleep(60 if is_down else 0)
+        yield "two"
+
+    @durable_step
+    async def enrich():
+        await asyncio.sleep(0.05)
+        if is_down:
+            raise ConnectionError
+
+    async def listen():
+        return [chunk async for chunk in talk()]
+
+    async def body():
+        has_ended = asyncio.Event()
+
+        async def group():
+            try:
+                async with asyncio.TaskGroup() as tasks:
+                    tasks.create_task(enrich())
+                    heard = tasks.create_task(listen())
+                return heard.result()
+            finally:
+                has_ended.set()
+
+        async def later():
+            await has_ended.wait()
+            return await rig.step("later")
+
+        return await asyncio.gather(group(), later())
+
+    is_down = True
+    with pytest.raises(ExceptionGroup):
+        rig.run(body)
+    is_down = False
+    assert rig.run(body) == [["one", "two"], "later"]
