@@ -6,22 +6,31 @@ import warnings
 import pytest
 
 import durable
-from durable import ApprovalPending, NoActiveRun, OutcomeUnknown, UsageError, approval_gate, side_effect
-from durable.tools import Toolbox, warn_outside_run
+from durable import (
+    ApprovalPending,
+    NoActiveRun,
+    NotRecordable,
+    OutcomeUnknown,
+    UsageError,
+    approval_gate,
+    side_effect,
+)
+from durable.tools import Toolbox, is_stop, warn_outside_run
 
 
 @pytest.fixture(params=["sync", "async"])
 def call(request):
-    def called(toolbox, function, lane="1", **arguments):
+    def called(toolbox, function, lane="1", options=None, **arguments):
         async def awaited(given):
             return function(**given)
 
         async def in_a_task():
-            return await asyncio.create_task(toolbox.acall("pay", arguments, awaited, lane=lane, function=function))
+            return await asyncio.create_task(toolbox.acall("pay", arguments, awaited, **options))
 
+        options = {"lane": lane, "function": function} | (options or {})
         if request.param == "async":
             return asyncio.run(in_a_task())
-        return toolbox.call("pay", arguments, lambda given: function(**given), lane=lane, function=function)
+        return toolbox.call("pay", arguments, lambda given: function(**given), **options)
 
     return called
 
@@ -73,9 +82,9 @@ def test_effects_leaves_alone_a_tool_that_is_a_step_by_decorator_or_by_name(jour
 
 def test_effects_refuses_a_tool_that_has_only_a_gate_unless_it_is_named_as_a_step(journal, call):
     gated = approval_gate(when=lambda: False)(lambda: 1)
+    with pytest.raises(UsageError, match="Add @side_effect"), journal.run("r"):
+        call(Toolbox(effects=True), gated)
     with journal.run("r"):
-        with pytest.raises(UsageError, match="Add @side_effect"):
-            call(Toolbox(effects=True), gated)
         assert call(Toolbox({"pay": durable.durable_step()}, effects=True), gated).value == 1
 
 
@@ -151,3 +160,94 @@ def test_each_adapter_warns_once_and_only_outside_a_run(journal, monkeypatch):
         for adapter in ("one", "one", "two"):
             warn_outside_run(adapter)
     assert [str(each.message).split()[0] for each in caught if each.category is RuntimeWarning] == ["one", "two"]
+
+
+STEP = durable.durable_step(name="pay")
+KINDS = {
+    "undecorated": lambda function: (Toolbox(), function),
+    "safe to repeat": lambda function: (Toolbox(effects=False), function),
+    "a step": lambda function: (Toolbox(), STEP(function)),
+    "a step by name": lambda function: (Toolbox({"pay": STEP}), function),
+    "a gate": lambda function: (Toolbox(), approval_gate(when=lambda: False)(function)),
+    "a gate by name": lambda function: (Toolbox({"pay": approval_gate(when=lambda: False)}), function),
+}
+BY_VALUE = {"is_failure": lambda value: "error" in value}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_failure_that_is_returned_repeats_no_keyless_effect_inside_the_tool(journal, call, kind):
+    sent, answers = [], [{"error": "timeout"}, {"sent": True}, {"sent": "again"}]
+    send, left = side_effect(name="send")(lambda: sent.append(1)), iter(answers)
+    toolbox, function = KINDS[kind](lambda: send() or next(left))
+    for _ in range(2):
+        with journal.run("r"):
+            results = [call(toolbox, function, lane, BY_VALUE) for lane in "123"]
+        assert [result.value for result in results] == answers
+        assert [bool(result.failure) for result in results] == [True, False, False]
+    assert sent == [1, 1]  # The third call follows a success, so it is a new one.
+
+
+def test_the_failure_that_an_effect_returns_is_its_result(journal, call):
+    with journal.run("r"):
+        result = call(Toolbox(effects=True), lambda: {"error": "declined"}, options=BY_VALUE)
+    assert (result.failure, [effect.state for effect in journal.effects()]) == (None, ["done"])
+
+
+def test_a_returned_failure_keeps_its_amendment_on_replay(journal, call):
+    def attempt():
+        return call(Toolbox(), gated, options=BY_VALUE, amount=250)
+
+    gated = approval_gate(lambda amount: {"error": amount})
+    journal.approve(pending(journal, attempt), set={"amount": 200})
+    for _ in range(2):
+        with journal.run("r"):
+            result = attempt()
+        assert (result.value, result.note.count('"amount": 200')) == ({"error": 200}, 1)
+
+
+@pytest.mark.parametrize("effects", [None, True])
+def test_a_tool_that_delegates_is_never_an_effect(journal, call, effects):
+    def attempt():
+        return call(Toolbox(effects=effects), lambda: gated(), options={"delegates": True}).value
+
+    gated = approval_gate(lambda: "Paid.")
+    journal.approve(pending(journal, attempt))
+    with journal.run("r"):
+        assert (attempt(), journal.effects()) == ("Paid.", [])
+    with pytest.raises(UsageError, match="cannot be an effect"), journal.run("other"):
+        call(Toolbox({"pay": side_effect}), pytest.fail, options={"delegates": True})
+
+
+@pytest.mark.parametrize("where", ["on the tool", "inside the tool"])
+def test_a_refusal_stops_the_run_and_corrected_code_carries_it_on(journal, call, where):
+    def attempt(key):
+        pay = side_effect(name="pay", key=key)(lambda amount: paid.append(amount))
+        function = pay if where == "on the tool" else lambda amount: pay(amount)
+        with journal.run("r"):
+            for amount in (1, 2):
+                try:
+                    call(Toolbox(), function, str(amount), amount=amount)
+                except BaseException as error:
+                    assert is_stop(error) and not isinstance(error, Exception)
+
+    paid = []
+    for _ in range(2):
+        with pytest.raises(UsageError, match="must be text that is not empty"):
+            attempt(lambda amount: "pay:1" if amount == 1 else "")
+    attempt("pay:{amount}")
+    assert paid == [1, 2]
+
+
+def test_a_tool_whose_result_cannot_be_recorded_is_settled_and_not_run_again(journal, call):
+    def send():
+        sent.append(1)
+        return object()
+
+    sent = []
+    with pytest.raises(NotRecordable), journal.run("r"):
+        call(Toolbox(), send)
+    with pytest.raises(OutcomeUnknown) as unknown, journal.run("r"):
+        call(Toolbox(), send)
+    journal.settle(unknown.value.key, done=True, result="Sent.")
+    with journal.run("r"):
+        assert (call(Toolbox(), send).value, sent) == ("Sent.", [1])

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
-import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -14,9 +12,9 @@ from langchain_core.tools import BaseTool
 from langgraph.config import get_config
 
 from durable import UsageError, iteration, scope
-from durable.tools import Rules, Toolbox, warn_outside_run
+from durable.tools import Rules, Toolbox, stop_on_refusal, warn_outside_run
 from durable_langchain._models import OnDrift, RecordedModel, Steps
-from durable_langchain._siblings import Turn
+from durable_langchain._siblings import among_siblings
 from durable_langchain._tools import RecordedTool, lane_of, recorded, told
 from durable_langchain._values import allow_schema
 
@@ -27,11 +25,11 @@ class DurableMiddleware(AgentMiddleware[Any, Any, Any]):
     Args:
         tools: Decorators by tool name, for tools whose source cannot be decorated, such as
             `{"refund": [approval_gate(), side_effect(key="refund:{order}")]}`.
-        effects: Make each undecorated tool an effect. Otherwise it is a step, which may repeat after a crash.
+        effects: `True` makes each undecorated tool an effect. `False` lets one that was killed in mid-call run again.
         on_drift: With `"replay"`, a resumed run gets the recorded replies even if the prompt has changed.
     """
 
-    def __init__(self, *, tools: Rules | None = None, effects: bool = False, on_drift: OnDrift = None) -> None:
+    def __init__(self, *, tools: Rules | None = None, effects: bool | None = None, on_drift: OnDrift = None) -> None:
         self._toolbox = Toolbox(tools, effects=effects)
         self._named = frozenset(tools or ())
         self._offered: set[str] = set()
@@ -50,30 +48,19 @@ class DurableMiddleware(AgentMiddleware[Any, Any, Any]):
             return await ask()
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
-        turn = Turn.of(request)
-        try:
-            with turn.running(request):
-                if ready := self._recording(request):
-                    return handler(ready)
-                return _answer(request, self._call_unseen(self._toolbox.call, request, handler))
-        except BaseException as error:
-            for pause in turn.pauses(error):
-                time.sleep(pause)
-            raise
+        with among_siblings(request), stop_on_refusal():
+            if ready := self._recording(request):
+                return handler(ready)
+            return _answer(request, self._call_unseen(self._toolbox.call, request, handler))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
-        turn = Turn.of(request)
-        try:
-            with turn.running(request):
+        async with among_siblings(request):
+            with stop_on_refusal():
                 if ready := self._recording(request):
                     return await handler(ready)
                 return _answer(request, await self._call_unseen(self._toolbox.acall, request, handler))
-        except BaseException as error:
-            for pause in turn.pauses(error):
-                await asyncio.sleep(pause)
-            raise
 
     @contextmanager
     def _asking(

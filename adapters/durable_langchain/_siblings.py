@@ -1,59 +1,29 @@
-"""Holding a tool call's error until the other calls of its turn are through.
-
-At the first error LangGraph cancels them. That would cut an async effect off with its outcome unknown, and would leave
-a gated call that had yet to start without an approval.
-"""
+"""Finding the other tool calls of a turn, which LangGraph cancels at the first error."""
 
 from __future__ import annotations
 
-import time
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import Any
 
 from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import AIMessage
 
+from durable.tools import Siblings
 from durable_langchain._tools import position
 
-_TO_START = 2.0
-"""Seconds. A call may never start: other middleware can answer it, and `max_concurrency` can keep it waiting."""
-_TO_FINISH = 30.0
-_turns: dict[int, Turn] = {}
+_by_reply: dict[int, Siblings] = {}
 
 
-class Turn:
-    """The tool calls that one reply asked for."""
+def among_siblings(request: ToolCallRequest) -> Any:
+    """A `with` or `async with` block that holds this call's error until the others are through."""
+    return _siblings_of(request).member(position(request.runtime.config))
 
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._running: dict[str, bool] = {}
 
-    @classmethod
-    def of(cls, request: ToolCallRequest) -> Turn:
-        for answered, message in enumerate(reversed(request.state["messages"])):
-            if isinstance(message, AIMessage):
-                new = cls(len(message.tool_calls) - answered)
-                if (turn := _turns.setdefault(id(message), new)) is new:
-                    weakref.finalize(message, _turns.pop, id(message))
-                return turn
-        return cls(1)
-
-    @contextmanager
-    def running(self, request: ToolCallRequest) -> Iterator[None]:
-        place = position(request.runtime.config)
-        self._running[place] = True
-        try:
-            yield
-        finally:
-            self._running[place] = False
-
-    def pauses(self, error: BaseException) -> Iterator[float]:
-        """What to sleep before raising `error`. Only a stop, which is no `Exception`, waits for calls to start."""
-        if not isinstance(error, Exception) and type(error).__module__.partition(".")[0] != "durable":
-            return  # An interruption or a cancellation.
-        began, to_start = time.monotonic(), 0 if isinstance(error, Exception) else _TO_START
-        while (waited := time.monotonic() - began) < _TO_FINISH:
-            if not (any(list(self._running.values())) or (len(self._running) < self._size and waited < to_start)):
-                return
-            yield 0.005
+def _siblings_of(request: ToolCallRequest) -> Siblings:
+    for answered, message in enumerate(reversed(request.state["messages"])):
+        if isinstance(message, AIMessage):
+            new = Siblings(len(message.tool_calls) - answered)
+            if (siblings := _by_reply.setdefault(id(message), new)) is new:
+                weakref.finalize(message, _by_reply.pop, id(message))
+            return siblings
+    return Siblings(1)

@@ -24,7 +24,7 @@ def durable_agent(
     agent: A,
     *,
     tools: Rules | None = None,
-    effects: bool = False,
+    effects: bool | None = None,
     raise_errors: bool = False,
     on_drift: Literal["raise", "replay"] = "raise",
 ) -> A:
@@ -33,7 +33,7 @@ def durable_agent(
     Args:
         agent: A `praisonaiagents.Agent`. Other agents are untouched.
         tools: The kit's decorators by tool name, for tools that you cannot decorate, such as an MCP server's.
-        effects: Make each undecorated tool an effect. Otherwise it is a step, which may repeat after a crash.
+        effects: `True` makes each undecorated tool an effect. `False` lets one that was killed in mid-call run again.
         raise_errors: Raise the model's error where PraisonAI would give up and answer `None`. Only a run that ends
             with that error asks the model again when it is run again.
         on_drift: With `"replay"`, a resumed run gets its recorded replies even if the prompts have changed.

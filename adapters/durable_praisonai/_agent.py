@@ -114,7 +114,7 @@ class RecordedChats:
         return found and SimpleNamespace(execute_model_call=durable.bind(found.execute_model_call))
 
 
-def make_durable(agent: Any, rules: Rules | None, effects: bool, raise_errors: bool, on_drift: str) -> None:
+def make_durable(agent: Any, rules: Rules | None, effects: bool | None, raise_errors: bool, on_drift: str) -> None:
     if not isinstance(agent, Agent):
         raise UsageError(f"durable_agent takes a praisonaiagents.Agent, not {agent!r:.80}. In a team, wrap each agent.")
     if isinstance(agent, RecordedChats):

@@ -23,11 +23,13 @@ Arguments = dict[str, Any]
 _ASKED: ContextVar[Asked | None] = ContextVar("durable_praisonai_tool", default=None)
 
 
-class ReturnedError(Exception):
-    """A tool returned `{"error": ...}`, which PraisonAI may retry.
+class ReturnedError(durable.tools.ReturnedError):
+    """The name under which journals of format 1 hold it."""
 
-    It is recorded as the step's failure, so that the next try meets the keyless effects that this one finished.
-    """
+
+def _is_failure(value: object) -> object:
+    """PraisonAI may retry a tool that returns `{"error": ...}`."""
+    return isinstance(value, dict) and value.get("error")
 
 
 @dataclass
@@ -35,11 +37,6 @@ class _Try:
     lane: str
     guarded: bool
     result: ToolResult | None
-
-    def checked(self, value: Any) -> Any:
-        if isinstance(value, dict) and value.get("error") and not self.guarded:
-            raise ReturnedError(value)
-        return value
 
     @property
     def for_model(self) -> Any:
@@ -62,17 +59,14 @@ class Asked:
     def call(self, name: str, function: object, run: Callable[[Arguments], Any], arguments: Arguments) -> Any:
         with self._trying(name, function, arguments) as one:
             one.result = one.result or self.toolbox.call(
-                name, arguments, lambda given: one.checked(run(given)), lane=one.lane, function=function
+                name, arguments, run, lane=one.lane, function=function, is_failure=_is_failure
             )
         return one.for_model
 
     async def acall(self, name: str, function: object, run: Callable[[Arguments], Any], arguments: Arguments) -> Any:
-        async def checked(given: Arguments) -> Any:
-            return one.checked(await run(given))
-
         with self._trying(name, function, arguments) as one:
             one.result = one.result or await self.toolbox.acall(
-                name, arguments, checked, lane=one.lane, function=function
+                name, arguments, run, lane=one.lane, function=function, is_failure=_is_failure
             )
         return one.for_model
 
@@ -101,11 +95,11 @@ class Asked:
         except Exception as error:
             if conversation:
                 conversation.failures.append((self.name, error))
-            if not isinstance(error, ReturnedError):
-                raise
-            one.result = ToolResult(error.args[0])
+            raise
         finally:
             _ASKED.reset(token)
+        if conversation and one.result and one.result.failure:
+            conversation.failures.append((self.name, one.result.failure))
         if one.guarded:
             self._result = one.result  # PraisonAI also retries a tool that returns {"error": "timeout"} or the like.
 

@@ -53,6 +53,8 @@ class Attempt:
         self.replayed = self.tokens_saved = 0
         self.admissions: list[Callable[..., Any]] = []
         """Those that an operation has added to the process's, for this attempt alone."""
+        self.wrappers: list[Any] = []
+        """The same for wrappers. These go around bodies only, inside the process's."""
         self.closed = False
         self._is_writing_its_end = False
         self._pinned: set[str] = set()

@@ -110,8 +110,10 @@ class Wrapper:
 wrappers: list[Wrapper] = []
 
 
-def wrapped(proceed: Proceed, around: Callable[[Wrapper, Proceed], Awaitable[Any]]) -> Awaitable[Any]:
-    for wrapper in reversed(wrappers):
+def wrapped(
+    proceed: Proceed, around: Callable[[Wrapper, Proceed], Awaitable[Any]], innermost: Iterable[Wrapper] = ()
+) -> Awaitable[Any]:
+    for wrapper in reversed([*wrappers, *innermost]):
         proceed = partial(around, wrapper, proceed)
     return proceed()
 

@@ -165,6 +165,11 @@ class Started(CallRecord, tag="started", kw_only=True):
     grant: str = ""
     child: str = ""
     deadline: float | None = None
+    once: str = ""
+    """For an undecorated tool, the key to settle if it is cut short."""
+
+    def durability(self) -> Durability:
+        return Durability.HOST if self.once else Durability.PROCESS
 
 
 class Usage(Struct, omit_defaults=True):

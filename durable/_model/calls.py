@@ -74,8 +74,10 @@ class Past(Struct, frozen=True):
 
     @property
     def is_guarded(self) -> bool:
-        """Whether it is an effect, a child or a gate, which a replay must not leave behind."""
-        return self.latest.kind in EFFECT_KINDS or bool(self.started and (self.started.approval or self.started.grant))
+        """Whether it is an effect, a child, a gate or an undecorated tool, which a replay must not leave behind."""
+        started = self.started
+        is_marked = started and (started.approval or started.grant or started.once or started.key)
+        return self.latest.kind in EFFECT_KINDS or bool(is_marked)
 
 
 Entry = Past | tuple[int, bytes]

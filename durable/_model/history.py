@@ -34,6 +34,7 @@ from durable._format.records import (
 from durable._model import calls, runs
 from durable._model.calls import EFFECT_KINDS, Entry, Past, unpacked
 from durable._model.repeats import Repeats
+from durable._model.tools import UnfinishedTools
 
 
 class Unanswered(NamedTuple):
@@ -62,6 +63,7 @@ class History:
         self.keyless = Repeats()
         """By key, the keyless effects that never gave the run a result."""
         self.unanswered: dict[str, Unanswered] = {}
+        self.tools = UnfinishedTools()
         self.children: dict[str, Started] = {}
         self.received: dict[str, tuple[str, str]] = {}
         """The name and id of the signal that each wait got."""
@@ -173,6 +175,7 @@ class History:
         if isinstance(record, Ended) and record.status == "interrupted":
             self.reopen_cut_streams()
         if isinstance(record, Began | Ended):
+            self.tools.next_attempt()
             self._trying.clear()
             self._cut_streams.clear()
 
@@ -190,6 +193,8 @@ class History:
         if scope is None:
             scope = self.scopes[record.scope] = {}
         call = self.last_call = record.id
+        if self.tools.starts or type(record) is Started:
+            self.tools.apply(record)
         known = scope.get(call)
         if known is None and (record.unordered or self._left_at):
             self._note_call(record)

@@ -100,6 +100,6 @@ def _prefix(before: list[Record], step: str) -> list[Record]:
             last = latest[record.id]
             if isinstance(last, Started) or (isinstance(last, Failed) and last.retrying):
                 record = structs.replace(record, key="", keyless=False, child="", tries=0, deadline=None)
-            record = structs.replace(record, approval="", grant="")
+            record = structs.replace(record, approval="", grant="", once="")
         prefix.append(record)
     return prefix

@@ -45,9 +45,9 @@ async def run_step(call: Call, invocation: Invocation) -> Result:
 
 async def run(call: Call, invocation: Invocation, watch: Watch | None) -> Any:
     frame = call.open()
-    if seams.wrappers:
+    if (own := call.attempt.wrappers) or seams.wrappers:
         proceed = partial(_run_in, frame, call, invocation, watch)
-        value = await seams.wrapped(proceed, lambda wrapper, inner: wrapper.body(call, invocation, inner))
+        value = await seams.wrapped(proceed, lambda wrapper, inner: wrapper.body(call, invocation, inner), own)
     else:
         value = await _run_in(frame, call, invocation, watch)
     if frame.stopped or (call.attempt.stops.fault and frame.lane.has_calls):

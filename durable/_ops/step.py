@@ -6,6 +6,7 @@ before the key, so that nothing is committed for a call that a person may deny.
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 from itertools import count
 from typing import Any
@@ -24,6 +25,8 @@ from durable._ops.terms import Terms
 from durable._replay import divergence
 from durable._scheduler.barrier import Risk
 from durable._scheduler.drivers import Driver
+
+Rule = Callable[[Call, Invocation], Awaitable[Result]]
 
 
 def make(io: Driver, frame: Frame, invocation: Invocation) -> Call:
@@ -44,7 +47,8 @@ def make(io: Driver, frame: Frame, invocation: Invocation) -> Call:
     return call
 
 
-async def perform(call: Call, invocation: Invocation, risk: Risk | None = None) -> Any:
+async def perform(call: Call, invocation: Invocation, risk: Risk | None = None, *, rule: Rule | None = None) -> Any:
+    """`rule` is for an operation that replays as a step does, and has its own way to run."""
     boundary = invocation.boundary
     if call.past is None and call.frame.lane.pending and not boundary.guarded:
         _take_a_drifted_record(call, boundary)
@@ -66,6 +70,8 @@ async def perform(call: Call, invocation: Invocation, risk: Risk | None = None) 
     if terms and boundary.effect:
         await effect.require_identifiable(call, terms)
     await live.go_live(call, risk or _risk(call, boundary, is_gated), may_park=is_gated)
+    if rule and not is_gated:
+        return await live.run(call, partial(rule, call, invocation), invocation)
     if boundary.announces or past:
         return await live.run(call, partial(_run, call, invocation, terms, is_gated), invocation)
     return await live.run(call, partial(body.run_step, call, invocation), invocation)

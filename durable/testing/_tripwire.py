@@ -43,15 +43,17 @@ class Tripwire(seams.Wrapper):
         return cast(Store, _Watched(store, self))
 
     async def body(self, call: Call, invocation: Invocation, proceed: seams.Proceed) -> Any:
-        effect, key = invocation.boundary.effect, (call.attempt.backend.namespace, call.key)
-        with self._under_way(effect is not None) as may_begin:
-            if may_begin and not effect:
+        effect = invocation.boundary.effect
+        name = call.key if effect else call.started and call.started.once
+        key, not_applied = (call.attempt.backend.namespace, name), effect.not_applied if effect else (Exception,)
+        with self._under_way(effect is not None or bool(name)) as may_begin:
+            if may_begin and not name:
                 value = await proceed()
-            elif may_begin and effect:
+            elif may_begin:
                 self._ledger.write("body", key, "began", None)
                 try:
                     value = await proceed()
-                except effect.not_applied:
+                except not_applied:  # An undecorated tool that raised may be called again.
                     self._ledger.write("body", key, "began" if call.chunks else "not applied", None)
                     raise
                 with suppress(NotRecordable):

@@ -1,12 +1,10 @@
-"""For adapters: the rules for running an agent framework's tool calls, built on the public API alone."""
+"""Choosing the boundary for a tool call, and running it there."""
 
 from __future__ import annotations
 
 import inspect
-import json
-import warnings
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -23,8 +21,10 @@ from durable import (
     scope,
     side_effect,
 )
-
-__all__ = ["Rules", "ToolResult", "Toolbox", "warn_outside_run"]
+from durable._engine import context
+from durable._ops import tool
+from durable.tools._results import ReturnedError, ToolResult
+from durable.tools._stops import stop_on_refusal
 
 Arguments = dict[str, Any]
 Decorator = Callable[[Any], Any]
@@ -33,39 +33,6 @@ Rules = Mapping[str, Decorator | Sequence[Decorator]]
 
 _RUN: ContextVar[Callable[[Arguments], Any]] = ContextVar("durable_tool")
 """The tool behind a stand-in. It is no parameter, so that a person and a callback see the tool's arguments alone."""
-_warned: set[str] = set()
-
-
-@dataclass
-class ToolResult:
-    """How a tool call ended, unless it raised."""
-
-    value: Any = None
-    denial: ApprovalDenied | None = None
-    """If there is one, `note` is all that the model is given."""
-    amendments: tuple[Amendment, ...] = ()
-    partial: bool = False
-    """The denial was of a call inside the tool, so the tool had begun."""
-
-    @property
-    def note(self) -> str:
-        """What the model must be told, after the value. It is empty if the call ran as it was asked for."""
-        # A later model call is identified by this text, so rewording it would make waiting runs diverge.
-        if self.denial:
-            what = f"This call stopped partway. Its step {self.denial.name}" if self.partial else "This call"
-            return f"{what} was denied and did not run" + (f": {self.denial.reason}" if self.denial.reason else ".")
-        return "\n".join(
-            f"A person amended this call before approving it. {each.name} ran with these arguments in place of the "
-            f"requested ones: {json.dumps(each.changes, default=_shown, ensure_ascii=False, sort_keys=True)}"
-            for each in self.amendments
-        )
-
-    @property
-    def for_model(self) -> Any:
-        """The value as it is or, if there is a note, text that holds both."""
-        if self.denial or not self.amendments:
-            return self.note or self.value
-        return f"{self.value}\n\n{self.note}"
 
 
 @dataclass(frozen=True)
@@ -88,15 +55,19 @@ class _Defaults:
 class Toolbox:
     """Runs each tool call as one boundary, in an ordered lane of its own.
 
-    A tool that carries the kit's decorators is its own boundary. Any other is a step, which may repeat after a crash.
+    A tool that carries the kit's decorators is its own boundary. Any other is recorded, and if it is killed in mid-call
+    the run stops with `OutcomeUnknown`.
 
     Args:
         tools: Decorators by tool name, for tools whose source cannot be decorated. Their templates and callables
             name the tool's arguments.
-        effects: Make each undecorated tool an effect with no key, unless `tools` makes it a step or gives it a key.
+        effects: `True` makes each undecorated tool an effect with no key, unless `tools` makes it a step or gives it a
+            key. `False` says that undecorated tools are safe to repeat.
     """
 
-    def __init__(self, tools: Rules | None = None, *, effects: bool = False) -> None:
+    def __init__(self, tools: Rules | None = None, *, effects: bool | None = None) -> None:
+        if not isinstance(effects, bool | None):
+            raise UsageError(f"effects= is True, False or left out, and not {effects!r:.80}.")
         if not isinstance(tools, Mapping | None):
             raise UsageError(
                 f"tools= maps names to decorators, as in {{'refund': approval_gate()}}, not {tools!r:.80}."
@@ -109,11 +80,11 @@ class Toolbox:
         for name, rules in self._rules.items():
             if not rules:
                 raise _not_a_rule(name, rules)
-            self._boundary(name, False, False, _Defaults())
+            self._boundary(name, False, False, False, _Defaults())
 
     def protects(self, name: str) -> bool:
-        """Whether more was asked for this tool than a plain step."""
-        return self._effects or name in self._rules
+        """Whether this tool was given a rule by name, or `effects=True`."""
+        return bool(self._effects) or name in self._rules
 
     def require_tools(self, functions: Mapping[str, object]) -> None:
         """Refuse options that would not protect these tools as they seem to, such as a rule under a misspelt name.
@@ -128,7 +99,15 @@ class Toolbox:
             self._require_effect(name, describe(function))
 
     def call(
-        self, name: str, arguments: Arguments, run: Callable[[Arguments], Any], *, lane: str, function: object = None
+        self,
+        name: str,
+        arguments: Arguments,
+        run: Callable[[Arguments], Any],
+        *,
+        lane: str,
+        function: object = None,
+        delegates: bool = False,
+        is_failure: Callable[[Any], object] | None = None,
     ) -> ToolResult:
         """Run one call, or replay it. Outside a run it is a plain call, unless it is a gate or an effect.
 
@@ -138,8 +117,11 @@ class Toolbox:
             run: Runs the tool, in this thread or task, with the arguments that it is given: a person may amend them.
             lane: Tells the call from this tool's others that may run at the same time. A replay must give the same.
             function: The function behind the tool, which shows whether it is decorated.
+            delegates: It is the framework's own handoff or sub-agent tool, so it is always re-entered.
+            is_failure: Whether a value that the tool returns reports a failure. The call is then recorded as failed,
+                so that another try repeats no keyless effect inside it. The value is given back all the same.
         """
-        with self._calling(name, run, lane, function, is_async=False) as (boundary, result):
+        with self._calling(name, run, lane, function, delegates, is_failure, is_async=False) as (boundary, result):
             result.value = boundary(**arguments) if boundary else run(arguments)
         return result
 
@@ -151,27 +133,39 @@ class Toolbox:
         *,
         lane: str,
         function: object = None,
+        delegates: bool = False,
+        is_failure: Callable[[Any], object] | None = None,
     ) -> ToolResult:
         """As `call`, for an async `run`. Both make the same records."""
-        with self._calling(name, run, lane, function, is_async=True) as (boundary, result):
+        with self._calling(name, run, lane, function, delegates, is_failure, is_async=True) as (boundary, result):
             result.value = await (boundary(**arguments) if boundary else run(arguments))
         return result
 
     @contextmanager
     def _calling(
-        self, name: str, run: Callable[[Arguments], Any], lane: str, function: object, *, is_async: bool
+        self,
+        name: str,
+        run: Callable[[Arguments], Any],
+        lane: str,
+        function: object,
+        delegates: bool,
+        is_failure: Callable[[Any], object] | None,
+        *,
+        is_async: bool,
     ) -> Iterator[tuple[Callable[..., Any] | None, ToolResult]]:
-        found = describe(function)
-        self._require_effect(name, found)
-        boundary = self._boundary(name, found is not None, is_async, _Defaults.of(function))
-        result, token = ToolResult(), _RUN.set(run)
+        found, boundary, result, token = describe(function), None, ToolResult(), _RUN.set(run)
         try:
-            with scope(f"{name} {lane}"):
-                yield boundary, result
-                result.amendments = _amendments()
+            with stop_on_refusal():
+                self._require_effect(name, found)
+                boundary = self._boundary(name, found is not None, delegates, is_async, _Defaults.of(function))
+                with scope(f"{name} {lane}"), _recording_failures(is_failure):
+                    yield boundary, result
+                    result.amendments = _amendments()
         except ApprovalDenied as denial:
             own = {gate.name for gate in (found, describe(boundary)) if gate and gate.gate}
             result.denial, result.partial = denial, denial.name not in own
+        except ReturnedError as failure:
+            result.value, result.failure = failure.args[0], failure
         finally:
             _RUN.reset(token)
         if isinstance(inner := result.value, ToolResult):
@@ -185,33 +179,44 @@ class Toolbox:
             )
 
     def _make_boundary(
-        self, name: str, decorated: bool, is_async: bool, defaults: _Defaults
+        self, name: str, decorated: bool, delegates: bool, is_async: bool, defaults: _Defaults
     ) -> Callable[..., Any] | None:
         rules = self._rules.get(name, [])
         if decorated and not rules:
             return None  # A step around a gate could not start once a sibling had suspended, so it would not park.
-        made = _stand_in(name, is_async, defaults.values)
+        made: Callable[..., Any] = _stand_in(name, is_async, defaults.values)
         for rule in reversed(rules):
-            inner, made = made, rule(made) if callable(rule) and not describe(rule) else None
-            if made is inner or not describe(made):
+            inner = made
+            if not callable(rule) or describe(rule) or (made := rule(inner)) is inner or not describe(made):
                 raise _not_a_rule(name, rule)
         found = describe(made)
-        if self._effects and not decorated and (found is None or (found.gate and not found.effect)):
-            made = side_effect(made)
-        boundary: Callable[..., Any] = made if describe(made) else durable_step(kind="tool")(made)
-        return boundary
+        if delegates and found and found.effect:
+            raise UsageError(
+                f"The tool {name!r} hands work to another agent, so it cannot be an effect. Give side_effect to the "
+                "tools of that agent."
+            )
+        if self._effects and not (decorated or delegates) and (found is None or (found.gate and not found.effect)):
+            return side_effect(made)
+        if found:
+            return made
+        is_repeatable = delegates or self._effects is False
+        return durable_step(kind="tool")(made) if is_repeatable else tool.once(made)
 
 
-def warn_outside_run(adapter: str) -> None:
-    """If there is no run, warn that `adapter` records nothing, once in a process."""
-    if adapter not in _warned and current() is None:
-        _warned.add(adapter)
-        warnings.warn(
-            f"{adapter} was used outside a run, so nothing is recorded. Call the agent inside a @workflow or "
-            "`with journal.run(...)`.",
-            RuntimeWarning,
-            stacklevel=3,
-        )
+def _recording_failures(is_failure: Callable[[Any], object] | None) -> AbstractContextManager[None]:
+    if is_failure is None or (frame := context.running()) is None:
+        return nullcontext()
+
+    def require_success(value: object) -> None:
+        if is_failure(value.value if isinstance(value, ToolResult) else value):
+            raise ReturnedError(_with_own_amendments(value, frame.amendments))
+
+    return tool.failing_by_value(frame, require_success)
+
+
+def _with_own_amendments(value: object, amendments: tuple[Amendment, ...]) -> object:
+    inner = value if isinstance(value, ToolResult) else ToolResult(value)
+    return ToolResult(inner.value, amendments=amendments + inner.amendments) if amendments else value
 
 
 def _not_a_rule(name: str, rule: object) -> UsageError:
@@ -242,8 +247,3 @@ def _with_amendments(value: object) -> object:
 
 def _amendments() -> tuple[Amendment, ...]:
     return where.amendments if (where := current()) else ()
-
-
-def _shown(value: object) -> object:
-    """A set prints in another order in each process."""
-    return sorted(value, key=repr) if isinstance(value, set | frozenset) else str(value)

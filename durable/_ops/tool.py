@@ -1,0 +1,154 @@
+"""A framework's tool that carries no decorator. Nobody has said that it is safe to repeat, nor that it is an effect.
+
+It is recorded as a step is, and may hold gates, waits and agents. But if it is cut short in mid-call, it does not run
+again until a person has settled it. `_model.tools` has the table of when that is. The order of its writes:
+
+    1. the run says that it has started, flushed    and names a key, which is not claimed
+    2. the tool runs
+    3. the run gets the outcome
+
+Only an attempt that finds 1 without 3 claims the key, as already stopped. From there it is any unknown effect. So a
+tool that ends leaves no key behind, and its arguments are not stored.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from durable._declare.boundary import Boundary, Options
+from durable._declare.invocation import Invocation
+from durable._engine import context, live, outcomes, seams
+from durable._engine.calls import Call, Frame
+from durable._engine.live import Result
+from durable._errors import NotRecordable
+from durable._format import identity
+from durable._format.records import Claimed, Started, Stopped
+from durable._journal.keys import Key
+from durable._ops import body, effect, step
+from durable._ops.unknown import Asker
+from durable._scheduler.drivers import SYNC, AsyncDriver, drive
+from durable._scheduler.stops import Stop
+
+
+def once(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` as such a tool. Its calls have the ids that a step's would, so each replays the other's records."""
+    boundary = Boundary(function, Options(kind="tool"))
+
+    def called(**arguments: Any) -> Any:
+        if (frame := context.active(boundary.name)) is None:
+            context.warn_if_lost(boundary.name)
+            return function(**arguments)
+        invocation = Invocation(boundary, function, None, (), arguments)
+        call = step.make(AsyncDriver() if boundary.is_async else SYNC, frame, invocation)
+        performing = step.perform(call, invocation, rule=_run)
+        return performing if boundary.is_async else drive(performing)
+
+    return called
+
+
+async def _run(call: Call, invocation: Invocation) -> Result:
+    attempt = call.attempt
+    live.require_whole(call)
+    if unfinished := attempt.history.tools.starts.get(call.id):
+        key = await _unknown_key(call, invocation, unfinished)
+        if await effect.has_outcome(call, Asker(f"The tool {call}", None, None), key):
+            assert key.outcome
+            return Result(call.decode(key.outcome.value), key.outcome.value)
+    if attempt.history.scopes.get(call.id):  # It has recorded calls of its own, which say how far it got.
+        await call.start()
+        return await body.run_step(call, invocation)
+
+    watch = _Running(call)
+    try:
+        with seams.installed(attempt.admissions, watch.admit):
+            # Each start has a key of its own, so that an earlier settlement never answers for a later kill.
+            await call.start(once=f"{attempt.run_id}/{call.id}/{attempt.stream.position}")
+            return await body.run_step(call, invocation)
+    except BaseException as error:
+        if isinstance(error, NotRecordable) and watch.is_unfinished:
+            raise attempt.halt(error) from error  # It has done its work. As a failure, it would be tried again.
+        if _has_ended_with_no_outcome(call, error):
+            with suppress(Stop):  # If this cannot be written, the tool is merely unknown.
+                watch.allow_reentry()
+        raise
+    finally:
+        watch.close()
+
+
+def _has_ended_with_no_outcome(call: Call, error: BaseException) -> bool:
+    """It never began, or a stop met it at a call of its own, or it raised when a fault had stopped the records."""
+    if call.inner is None or call.inner.stopped:
+        return True
+    return bool(call.attempt.stops.fault) and not outcomes.is_cut(call, error)
+
+
+class _Running:
+    """A step's start is not recorded, so the tool's record must say that one has begun inside it."""
+
+    def __init__(self, tool: Call) -> None:
+        self._tool = tool
+        self._is_open = True
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self._is_open and self._tool.id in self._tool.attempt.history.tools.starts
+
+    async def admit(self, call: Call, terms: None) -> seams.Go[None]:
+        if self.is_unfinished and self._tool in call.frame.calls():
+            self.allow_reentry()
+            await call.attempt.writer.confirm(call.io)
+        return seams.Go(terms)
+
+    def allow_reentry(self) -> None:
+        with self._tool.attempt.scheduler.lock:
+            if self.is_unfinished:
+                self._tool.post(self._tool.record(Started))
+
+    def close(self) -> None:
+        """A thread that the tool left behind must not record a start after the outcome."""
+        with self._tool.attempt.scheduler.lock:
+            self._is_open = False
+
+
+async def _unknown_key(call: Call, invocation: Invocation, unfinished: Started) -> Key:
+    attempt = call.attempt
+    assert attempt.lease
+    arguments = invocation.boundary.parameters.visible(invocation.values, call.digests)
+    digest, values = identity.combined(call.digests), call.encode({}, "arguments")
+    with suppress(NotRecordable):  # They are only for the person who settles it.
+        values = call.encode(arguments, "arguments")
+    if not (call.started and call.started.key == unfinished.once):
+        await call.start(key=unfinished.once, digest=digest, values=values)
+    claim = Claimed(
+        at=unfinished.at,
+        name=call.name,
+        digest=digest,
+        values=values,
+        run=attempt.run_id,
+        call=call.id,
+        holder=attempt.lease.holder,
+    )
+    key = await call.ask(attempt.backend.key, unfinished.once)
+    if key.state == "free" and await call.ask(key.append, claim):
+        await call.ask(key.append, Stopped(at=attempt.now(), detail="The tool was cut short in mid-call."))
+    return await call.ask(key.refresh)
+
+
+@contextmanager
+def failing_by_value(frame: Frame, require_success: Callable[[Any], None]) -> Iterator[None]:
+    """Let `require_success` raise for what a step in this frame returns, so that the step is recorded as failed.
+
+    The next try then meets the keyless effects that this one finished. An effect's own result always stands.
+    """
+
+    class Checked(seams.Wrapper):
+        async def body(self, call: Call, invocation: Invocation, proceed: seams.Proceed) -> Any:
+            value = await proceed()
+            if call.frame is frame and call.kind != "effect":
+                require_success(value)
+            return value
+
+    with seams.installed(frame.attempt.wrappers, Checked()):
+        yield

@@ -1,0 +1,36 @@
+"""For adapters: the rules for running an agent framework's tool calls."""
+
+from __future__ import annotations
+
+import warnings
+
+from durable import current
+from durable.tools._results import ReturnedError, ToolResult
+from durable.tools._siblings import Siblings
+from durable.tools._stops import is_stop, stop_on_refusal
+from durable.tools._toolbox import Rules, Toolbox
+
+__all__ = [
+    "ReturnedError",
+    "Rules",
+    "Siblings",
+    "ToolResult",
+    "Toolbox",
+    "is_stop",
+    "stop_on_refusal",
+    "warn_outside_run",
+]
+
+_warned: set[str] = set()
+
+
+def warn_outside_run(adapter: str) -> None:
+    """If there is no run, warn that `adapter` records nothing, once in a process."""
+    if adapter not in _warned and current() is None:
+        _warned.add(adapter)
+        warnings.warn(
+            f"{adapter} was used outside a run, so nothing is recorded. Call the agent inside a @workflow or "
+            "`with journal.run(...)`.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
