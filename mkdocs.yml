@@ -58,6 +58,7 @@ nav:
       - patterns/fork.md
       - patterns/export-and-prune.md
   - Frameworks:
+      - tools.md
       - langchain.md
       - praisonai.md
   - Operating:

@@ -15,7 +15,7 @@ from durable import (
     approval_gate,
     side_effect,
 )
-from durable.tools import Toolbox, is_stop, warn_outside_run
+from durable.tools import Siblings, Toolbox, is_stop, warn_outside_run
 
 
 @pytest.fixture(params=["sync", "async"])
@@ -251,3 +251,21 @@ def test_a_tool_whose_result_cannot_be_recorded_is_settled_and_not_run_again(jou
     journal.settle(unknown.value.key, done=True, result="Sent.")
     with journal.run("r"):
         assert (call(Toolbox(), send).value, sent) == ("Sent.", [1])
+
+
+@pytest.mark.parametrize(("error", "is_held"), [(OSError, True), (asyncio.CancelledError, False)])
+def test_an_error_is_held_until_its_siblings_finish_and_a_cancellation_is_not(error, is_held):
+    async def slow():
+        async with siblings.member("slow"):
+            await asyncio.sleep(0.05)
+
+    async def main():
+        beside = asyncio.create_task(slow())
+        await asyncio.sleep(0)
+        with pytest.raises(error):
+            async with siblings.member("failing"):
+                raise error
+        return beside.done()
+
+    siblings = Siblings(2)
+    assert asyncio.run(main()) is is_held

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.tools import BaseTool
 from langgraph.config import get_config
 
@@ -110,7 +112,11 @@ class DurableMiddleware(AgentMiddleware[Any, Any, Any]):
 
 
 def _answer(request: ToolCallRequest, result: Any) -> Any:
-    return told(result.value, result, request.tool_call["name"], request.tool_call["id"])
+    value, name, call_id = result.value, request.tool_call["name"], request.tool_call["id"]
+    parts = value if isinstance(value, list) and value else [value]
+    if not all(isinstance(part, ToolOutputMixin) for part in parts):  # An operator has settled the call.
+        value = ToolMessage(value if isinstance(value, str) else json.dumps(value), name=name, tool_call_id=call_id)
+    return told(value, result, name, call_id)
 
 
 def _model_lane() -> ExitStack:

@@ -152,7 +152,8 @@ class _Call:
         function = getattr(self.original, field, None) or method
         _require_call_id_ignored(self.original, function)
         arguments = positional | named
-        return arguments, send, {"lane": lane_of(self.id, self.config, arguments), "function": function}
+        lane = lane_of(self.id, self.config, arguments)
+        return arguments, send, {"lane": lane, "function": function, "is_failure": _is_failure}
 
     def _kept(self, response: Any) -> Any:
         """A tool may return any object, of which the model gets only text. So that is what is recorded."""
@@ -170,6 +171,13 @@ class _Call:
     @property
     def _has_artifact(self) -> bool:
         return bool(self.original.response_format == "content_and_artifact")
+
+
+def _is_failure(response: object) -> object:
+    content = response[0] if isinstance(response, tuple) and response else response
+    if isinstance(content, dict):
+        return content.get("error")
+    return any(message.status == "error" for message in _tool_messages(content))
 
 
 def _without_injected(tool: BaseTool, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -147,7 +147,11 @@ def failing_by_value(frame: Frame, require_success: Callable[[Any], None]) -> It
         async def body(self, call: Call, invocation: Invocation, proceed: seams.Proceed) -> Any:
             value = await proceed()
             if call.frame is frame and call.kind != "effect":
-                require_success(value)
+                try:
+                    require_success(value)
+                except Exception:
+                    call.encode(value, "result")  # An error is never refused, and a replay needs this one whole.
+                    raise
             return value
 
     with seams.installed(frame.attempt.wrappers, Checked()):

@@ -109,7 +109,7 @@ def to_the_end(journal, call):
         except ApprovalPending as pending:
             journal.approve(pending.approval_id)
         except OutcomeUnknown as unknown:
-            name = "refund" if unknown.key.startswith("refund:") else "email"
+            name = journal.effect(unknown.key).name.rpartition(".")[2]
             landed = name in Path("did.log").read_text().split()
             journal.settle(unknown.key, done=landed, result=f"{name}: done" if landed else None)
     raise AssertionError("The run does not end.")

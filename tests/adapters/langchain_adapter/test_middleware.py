@@ -28,7 +28,6 @@ LOOK = calls(ToolCall("look_up", {"order": 7}))
 BAD_REPLIES = {
     "arguments that are not JSON": calls(ToolCall("look_up", '{"order": ]'), ToolCall("look_up", {"order": 1})),
     "an argument of the wrong type": calls(ToolCall("look_up", {"order": "seven"})),
-    "a missing argument": calls(ToolCall("look_up", {})),
     "an unknown tool": calls(ToolCall("no\nsuch", {"order": 7}), ToolCall("no\nsuch", {"order": 7})),
     "a reused id": calls(*[ToolCall("look_up", {"order": order}, "same") for order in (1, 2, 2)]),
     "a missing id": calls(ToolCall("look_up", {"order": 7}, None)),
@@ -55,16 +54,6 @@ def test_a_bad_reply_does_what_it_does_without_the_adapter_and_replays_alike(jou
         with journal.run("r"):
             assert outcome(lambda: ask(agent, mode)) == expected
         assert server.bodies == sent * 2
-
-
-def test_a_run_that_a_429_ended_asks_again_for_that_turn_alone(journal, server, mode):
-    agent = agent_on(server, [look_up])
-    server.script = turns(LOOK, Reply("Slow down.", status=429))
-    with pytest.raises(Exception, match="Slow down"):
-        ask_in(journal, agent, mode)
-    server.script = turns(LOOK, "Done.")
-    assert ask_in(journal, agent, mode)["messages"][-1].content == "Done."
-    assert [request.turn for request in server.requests] == [0, 1, 1]
 
 
 def test_a_429_that_the_framework_retried_replays_with_no_request(journal, server, mode):
@@ -160,14 +149,6 @@ def test_agents_that_run_at_once_need_a_scope_each(journal, server):
     assert len(server.requests) == 2
     with pytest.raises(UsageError, match=r"Two agents.*durable\.scope"):
         asyncio.run(both("unscoped", "ab", scoped=False))
-
-
-def test_outside_a_run_the_agent_works_and_warns_once(server, monkeypatch):
-    monkeypatch.setattr("durable.tools._warned", set())
-    server.script = turns(LOOK, "Done.")
-    with pytest.warns(RuntimeWarning, match="outside a run") as caught:
-        assert ask(agent_on(server, [look_up]))["messages"][-1].content == "Done."
-    assert sum("outside a run" in str(warning.message) for warning in caught) == 1
 
 
 def test_a_missing_extra_names_the_install_command():

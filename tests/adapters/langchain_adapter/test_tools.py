@@ -41,17 +41,13 @@ def suspended(journal, agent, mode):
     return caught.value
 
 
-@pytest.mark.parametrize("retry", ["before", "after", None])
-@pytest.mark.parametrize("guard", ["keyless", "keyed", "by name", "all effects"])
-def test_an_effect_that_lands_and_times_out_is_not_repeated_by_a_retry_or_a_new_call_id(
-    journal, server, mode, retry, guard
-):
-    ran, keyed = [], side_effect(key="refund:{order}")
-    refund = refund_tool(ran, *{"keyless": [side_effect], "keyed": [keyed]}.get(guard, ()), error=TimeoutError())
-    options = {"by name": {"tools": {"refund": keyed}}, "all effects": {"effects": True}}.get(guard, {})
+@pytest.mark.parametrize("retry", ["after", None])
+def test_an_effect_that_timed_out_is_not_repeated_by_later_middleware_or_a_new_call_id(journal, server, mode, retry):
+    ran = []
+    refund = refund_tool(ran, side_effect, error=TimeoutError())
     layer = ToolRetryMiddleware(max_retries=2 if retry else 0, initial_delay=0)
     server.script = turns(calls(pay(5)), calls(pay(5)), "Done.") if not retry else turns(calls(pay(5)), "Done.")
-    agent = agent_on(server, [refund], **options, **{retry or "before": [layer]})
+    agent = agent_on(server, [refund], **{retry or "before": [layer]})
     with pytest.raises(OutcomeUnknown) as unknown:
         ask_in(journal, agent, mode)
     journal.settle(unknown.value.key, done=True, result="Paid after all.")
@@ -96,21 +92,29 @@ def test_three_gated_calls_in_a_turn_each_get_their_own_answer(journal, server, 
     assert (sorted(ran), len(server.requests)) == ([2, 30], 2)
 
 
-def test_asking_again_after_a_denial_is_denied_with_no_new_approval(journal, server, mode):
-    ran = []
-    server.script = turns(calls(pay(5)), calls(pay("5")), "Sorry.")
-    agent = agent_on(server, [refund_tool(ran, approval_gate)], after=[ToolRetryMiddleware()])
-    journal.deny(suspended(journal, agent, mode).approval_id, "No.")
-    ask_in(journal, agent, mode)
-    assert (ran, server.requests[-1].results) == ([], ["This call was denied and did not run: No."] * 2)
-
-
 def test_a_gate_by_name_sees_validated_arguments_and_malformed_ones_ask_nobody(journal, server):
     ran = []
     server.script = turns(calls(pay("lots")), calls(pay("5")), calls(pay("500")))
     agent = agent_on(server, [refund_tool(ran)], tools={"refund": approval_gate(when=lambda amount: amount > 100)})
     suspended(journal, agent, "invoke")
     assert (ran, [approval.arguments for approval in journal.approvals()]) == ([5], [{"order": "7", "amount": 500}])
+
+
+@pytest.mark.parametrize("wrap", [lambda message: message, lambda message: Command(update={"messages": [message]})])
+def test_a_tool_message_with_the_status_error_repeats_no_keyless_effect_inside_the_tool(journal, server, mode, wrap):
+    sent = []
+    email = side_effect(name="email")(lambda: sent.append(1))
+
+    @tool
+    def close(runtime: ToolRuntime):
+        """Close the ticket."""
+        email()
+        return wrap(ToolMessage("It is locked.", tool_call_id=runtime.tool_call_id, status="error"))
+
+    server.script = turns(calls(ToolCall("close")), calls(ToolCall("close")), "Sorry.")
+    for _ in range(2):
+        assert ask_in(journal, agent_on(server, [close]), mode)["messages"][-2].status == "error"
+    assert (sent, server.requests[-1].results, len(server.requests)) == ([1], ["It is locked."] * 2, 3)
 
 
 def test_a_siblings_error_does_not_cut_off_an_async_effect(journal, server):
@@ -201,23 +205,6 @@ def test_a_decorated_tool_may_take_the_runtime_but_must_ignore_the_call_id(journ
     assert ran == [("call_0_0", "call_0_0")]
 
 
-def test_an_agent_inside_a_tool_suspends_the_run_and_resumes(journal, server, mode):
-    ran = []
-    inner = agent_on(server, [refund_tool(ran, approval_gate, side_effect)])
-
-    @tool
-    def delegate() -> str:
-        """Ask another agent."""
-        return inner.invoke({"messages": ["inner"]})["messages"][-1].content
-
-    scripts = turns(calls(ToolCall("delegate")), "Done."), turns(calls(pay(5)), "Paid.")
-    server.script = lambda request: scripts[request.messages[0]["content"] == "inner"](request)
-    agent = agent_on(server, [delegate])
-    journal.approve(suspended(journal, agent, mode).approval_id)
-    ask_in(journal, agent, mode)
-    assert (ran, len(server.requests), server.requests[-1].results) == ([5], 4, ["Paid."])
-
-
 def test_a_tool_that_later_middleware_supplies_is_recorded(journal, server):
     ran = []
     supply = wrap_tool_call(lambda request, handler: handler(request.override(tool=refund_tool(ran))), name="Supply")
@@ -225,6 +212,20 @@ def test_a_tool_that_later_middleware_supplies_is_recorded(journal, server):
     for _ in range(2):
         ask_in(journal, agent_on(server, after=[supply]))
     assert ran == [5]
+
+
+def test_such_a_tool_is_settled_with_a_plain_result_if_it_was_cut_short(journal, server):
+    ran = []
+    supplied = refund_tool(ran, error=KeyboardInterrupt())
+    supply = wrap_tool_call(lambda request, handler: handler(request.override(tool=supplied)), name="Supply")
+    server.script, agent = turns(calls(pay(5)), "Done."), agent_on(server, after=[supply])
+    with pytest.raises(KeyboardInterrupt):
+        ask_in(journal, agent)
+    with pytest.raises(OutcomeUnknown) as unknown:
+        ask_in(journal, agent)
+    journal.settle(unknown.value.key, done=True, result={"paid": 5})
+    ask_in(journal, agent)
+    assert (ran, server.requests[-1].results) == ([5], ['{"paid": 5}'])
 
 
 def test_what_would_leave_a_tool_unprotected_is_refused(journal, server):

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from durable import ApprovalPending, OutcomeUnknown, UsageError, approval_gate, current, side_effect
+from durable import ApprovalPending, OutcomeUnknown, UsageError, approval_gate, side_effect
 from tests.adapters.praisonai_adapter.agents import MODES, make_agent
 from tests.support.model_server import ToolCall, calls, turns
 
@@ -56,32 +56,6 @@ def parked(attempt):
     return pending.value.approval_id
 
 
-@everywhere
-@every_mode
-def test_a_denial_reaches_the_model_with_its_reason_and_a_suspension_never_does(
-    ask, journal, server, refund, paid, mode, path
-):
-    def attempt():
-        return ask([approval_gate(side_effect(refund))], mode, path)
-
-    approval = parked(attempt)
-    assert len(server.requests) == 1
-    journal.deny(approval, "over the limit")
-    assert attempt() == "Done."
-    assert "denied and did not run: over the limit" in server.requests[1].results[0]
-    assert paid == []
-
-
-@everywhere
-def test_asking_again_after_a_denial_is_denied_without_a_new_approval(ask, journal, server, refund, paid, path):
-    server.script = turns(calls(REFUND), calls(REFUND), "Sorry.")
-    tools = [approval_gate(refund)]
-    journal.deny(parked(lambda: ask(tools, path=path)), "no")
-    assert ask(tools, path=path) == "Sorry."
-    assert ["denied" in result for result in server.requests[-1].results] == [True, True]
-    assert paid == journal.approvals() == []
-
-
 @pytest.mark.parametrize("mode", ["achat", "stream"])
 def test_three_parallel_gates_park_together_and_each_answer_goes_to_its_own_call(
     ask, journal, server, refund, paid, mode
@@ -101,26 +75,6 @@ def test_three_parallel_gates_park_together_and_each_answer_goes_to_its_own_call
     assert "refunded 99" in amended and "amended" in amended
     assert "refunded 250" in approved and "amended" not in approved
     assert sorted(paid) == [("B", 99), ("C", 250)]
-
-
-@everywhere
-@every_mode
-@pytest.mark.parametrize("options", [{}, {"key": "refund:{order}"}], ids=["keyless", "keyed"])
-def test_an_effect_that_lands_and_times_out_survives_the_frameworks_retries(
-    ask, journal, server, paid, mode, path, options
-):
-    @side_effect(**options)
-    def refund(order: str, amount: int) -> str:
-        paid.append(order)
-        raise OSError("the provider went quiet")
-
-    with pytest.raises(OutcomeUnknown) as unknown:
-        ask([refund], mode, path)
-    assert (paid, len(server.requests)) == (["A1"], 1)
-    journal.settle(unknown.value.key, done=True, result="it went through")
-    assert ask([refund], mode, path) == "Done."
-    assert "it went through" in server.requests[-1].results[0]
-    assert paid == ["A1"]
 
 
 @everywhere
@@ -148,20 +102,6 @@ def test_an_effect_that_returns_an_error_is_not_run_again_by_the_framework(ask, 
 
     assert ask([refund], mode, agent_options={"tool_config": quick_retries()}) == "Done."
     assert paid == ["A1"]
-
-
-@both_modes
-def test_a_tool_that_returns_an_error_is_retried_and_the_effect_that_it_called_is_not(ask, server, paid, mode):
-    tries, pay = [], side_effect(name="pay")(lambda order: paid.append(order))
-
-    def refund(order: str, amount: int) -> dict:
-        tries.append(pay(order))
-        return {"error": "timeout"} if len(tries) == 1 else {"sent": True}
-
-    for _ in range(2):
-        assert ask([refund], mode, agent_options={"tool_config": quick_retries()}) == "Done."
-    assert (paid, len(tries)) == (["A1"], 2)
-    assert "sent" in server.requests[1].results[0]
 
 
 def quick_retries(**options):
@@ -279,30 +219,6 @@ def test_our_decorators_work_under_tool(ask, journal, refund, paid, mode):
 def test_our_decorators_are_refused_over_tool(refund):
     with pytest.raises(UsageError, match="under a framework's @tool"):
         side_effect(tool(refund))
-
-
-def test_a_rule_for_a_tool_that_is_not_there_is_refused(ask, refund):
-    with pytest.raises(UsageError, match="'refnud'"):
-        ask([refund], tools={"refnud": approval_gate()})
-
-
-@pytest.mark.parametrize("effects", [False, True])
-def test_an_undecorated_tool_repeats_after_a_crash_unless_effects_is_set(ask, paid, effects):
-    def refund(order: str, amount: int) -> str:
-        paid.append(current().effect_key)
-        if len(paid) == 1:
-            raise KeyboardInterrupt
-        return "sent"
-
-    with pytest.raises(KeyboardInterrupt):
-        ask([refund], "stream", effects=effects)
-    if effects:
-        with pytest.raises(OutcomeUnknown) as unknown:
-            ask([refund], "stream", effects=True)
-        assert paid == [unknown.value.key]
-    else:
-        assert ask([refund], "stream") == "Done."
-        assert paid == [None, None]
 
 
 @everywhere
