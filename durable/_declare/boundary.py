@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from durable._declare import forwarding, namesakes
+from durable._declare import forwarding, namesakes, returns
 from durable._declare.parameters import Parameters
 from durable._declare.retry import Errors, Retry, error_classes
 from durable._declare.templates import Callback, Template, Text, immediate
 from durable._errors import UsageError
-from durable._format.classes import module_of
+from durable._format.classes import full_module_of, module_of
 from durable._format.durations import Duration, seconds
 from durable._journal import names
 from durable._model.calls import STEP_KINDS
@@ -103,6 +104,8 @@ class Boundary:
         self.retry = options.retry
         self.module = "" if options.name else module_of(function)
         """A standing grant is bound to this too, unless the name was chosen."""
+        if self.module and self.gate and self.gate.standing:
+            self.module = full_module_of(function)
         self.home = namesakes.home_of(function) if self.effect and not options.name else ""
         """The module that its claims name, to tell it from a namesake."""
         self.kind = "effect" if self.effect else options.kind or ("tool" if self.gate else "step")
@@ -113,6 +116,11 @@ class Boundary:
         self._check()
         if self.effect and self.effect.undo:
             undoable.setdefault(self.name, {})[module_of(function)] = self
+
+    @cached_property
+    def return_shape(self) -> returns.Shape:
+        """Worked out at the first claim, when the classes that the annotation names have been defined."""
+        return returns.shape_of(self.parameters, streams=self.streams)
 
     def _check(self) -> None:
         options = self.options

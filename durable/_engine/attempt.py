@@ -54,7 +54,7 @@ class Attempt:
         self.admissions: list[Callable[..., Any]] = []
         """Those that an operation has added to the process's, for this attempt alone."""
         self.wrappers: list[Any] = []
-        """The same for wrappers. These go around bodies only, inside the process's."""
+        """The same for wrappers. These go around bodies only, outside the process's."""
         self.closed = False
         self._is_writing_its_end = False
         self._pinned: set[str] = set()

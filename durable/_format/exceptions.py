@@ -8,10 +8,9 @@ from types import MemberDescriptorType
 from typing import Any
 
 from durable._errors import DurableError
-from durable._format.classes import Refused
+from durable._format import error_parts
 from durable._format.credentials import MASK, masked_value
 
-_HTTP_LIBRARIES = ("httpx", "httpx2")
 _LINE = ("type", "msg", "loc", "input", "ctx")
 _LEFT_OUT = {"__suppress_context__", "obj"}  # AttributeError.obj is whatever object lacked the attribute.
 
@@ -38,10 +37,20 @@ def take_apart_masked(error: BaseException) -> tuple[list[object], dict[str, obj
     return [masked_value(item) for item in args], attributes
 
 
-def mask_in_place(error: BaseException, depth: int = 8) -> None:
+def mask_in_place(error: BaseException) -> None:
     """Make a live error read as its record will, or code that passes its text on would diverge on replay."""
-    if _is_validation_error(type(error)) or not depth:
-        return
+    pending: list[object] = [error]
+    seen: dict[int, object] = {}
+    while pending:
+        item = pending.pop()
+        if isinstance(item, BaseException) and id(item) not in seen and not _is_validation_error(type(item)):
+            seen[id(item)] = item
+            pending += _mask_one(item)
+
+
+def _mask_one(error: BaseException) -> list[object]:
+    """Returns the parts that may be errors too."""
+    error_parts.prepare(error)
     args, attributes = take_apart(error)
     masked_args, masked_attributes = take_apart_masked(error)
     is_group = isinstance(error, BaseExceptionGroup)
@@ -52,9 +61,7 @@ def mask_in_place(error: BaseException, depth: int = 8) -> None:
             with suppress(AttributeError):
                 object.__setattr__(error, name, item)
     members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-    for inner in (*args, *members, error.__cause__):
-        if isinstance(inner, BaseException):
-            mask_in_place(inner, depth - 1)
+    return [*args, *members, *attributes.values(), error.__cause__]
 
 
 def build(cls: Any, args: list[Any], attributes: dict[str, Any]) -> Any:
@@ -75,31 +82,9 @@ def build(cls: Any, args: list[Any], attributes: dict[str, Any]) -> Any:
     return error
 
 
-def http_message(value: Any) -> tuple[str, object] | None:
-    """The tag and data of the request or response that an SDK's error carries, less whatever may be a credential."""
-    library, name = type(value).__module__.partition(".")[0], type(value).__name__
-    if library not in _HTTP_LIBRARIES:
-        return None
-    if name == "Request":
-        return f"request {library}", [value.method, str(value.url.copy_with(query=None, userinfo=b""))]
-    if name == "Headers":
-        # The body is kept decoded, so the headers that describe its encoding no longer hold.
-        dropped = ("set-cookie", "cookie", "authorization", "content-encoding", "content-length", "transfer-encoding")
-        return f"headers {library}", [pair for pair in value.multi_items() if pair[0] not in dropped]
-    if name == "Response":
-        return f"response {library}", [value.status_code, value.headers, vars(value).get("_content"), value._request]
-    return None
-
-
-def build_http_message(tag: str, library: str, data: Any) -> object:
-    if library not in _HTTP_LIBRARIES or library not in sys.modules:
-        raise Refused(f"needs the HTTP library {library!r}, which is not loaded. Import it before the run")
-    module = sys.modules[library]
-    if tag == "request":
-        return module.Request(data[0], data[1])
-    if tag == "headers":
-        return module.Headers(data)
-    return module.Response(data[0], headers=data[1], content=data[2], request=data[3])
+def is_plain(cls: type) -> bool:
+    """Whether `build` takes any arguments for it."""
+    return not (_is_validation_error(cls) or issubclass(cls, BaseExceptionGroup))
 
 
 def _validation_line(cls: Any, kind: str, message: str, loc: object, given: object, context: object) -> dict[str, Any]:
