@@ -238,7 +238,7 @@ def test_a_call_by_a_sibling_does_not_make_it_reenterable(journal):
         async def send(_):
             began.set()
             await sibling
-            raise Killed
+            return body()
 
         async def beside():
             await (asyncio.sleep(0) if ran else began.wait())
@@ -250,7 +250,7 @@ def test_a_call_by_a_sibling_does_not_make_it_reenterable(journal):
             sibling = asyncio.create_task(beside())
             await Toolbox().acall("send", {}, send, lane="1")
 
-    ran = []
+    ran, body = [], killed_once([])
     for error in (Killed, OutcomeUnknown):
         with pytest.raises(error):
             asyncio.run(flow())

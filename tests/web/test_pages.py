@@ -53,12 +53,13 @@ def test_every_page_works_on_every_store(url):
 
 def test_a_tool_that_was_cut_short_is_listed_and_settled_as_any_unknown_effect(web, journal):
     def interrupted(arguments):
-        raise KeyboardInterrupt
+        raise next(errors)
 
     def attempt():
         with journal.run("r"):
             return Toolbox().call("notify", {"to": "ann@example.com"}, interrupted, lane="1").value
 
+    errors = iter([KeyboardInterrupt, AssertionError])
     for error in (KeyboardInterrupt, OutcomeUnknown):
         with pytest.raises(error):
             attempt()
