@@ -68,10 +68,11 @@ class Undoing:
         self._has_worked = False
 
     def __enter__(self) -> Undoing:
-        self._leaving = ExitStack()
-        self._frame = self._scope.open(self._outer)
-        self._leaving.callback(self._scope.close)
-        self._leaving.enter_context(beyond_deadlines())
+        with ExitStack() as entering:
+            entering.enter_context(beyond_deadlines())
+            self._frame = self._scope.open(self._outer)
+            entering.callback(self._scope.close)
+            self._leaving = entering.pop_all()
         assert self._frame.call
         self.call = self._frame.call
         self.call.io, self.call.optional = self._io, self._optional

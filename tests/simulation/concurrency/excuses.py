@@ -8,7 +8,7 @@ from asyncio import CancelledError
 from collections import Counter, defaultdict
 from contextlib import contextmanager
 
-from tests.simulation.concurrency.scenario import NATIVE_TIMEOUTS, is_within
+from tests.simulation.concurrency.scenario import IN_TASKS, NATIVE_TIMEOUTS, is_within
 
 
 def root_of(name):
@@ -68,9 +68,9 @@ class Excuses:
         """A retry holds some calls back for the records queued behind a lock, since they could repeat one of those."""
         if any(op.kind == "semaphore" for op in self.world.ops_around(slot.rpartition(".")[0])):
             self.add(slot, "a failure freed a lock while tasks that were started under it went on")
-        inside = [op.kind for each, op in self.world.ops.items() if is_within(each, slot)]
-        if self.world.ops[slot].kind == "semaphore" and any("keyless" in kind for kind in inside):
-            self.add(slot, "a failure freed a lock under which effects have no key")
+        inside = [op.kind for each, op in self.world.ops.items() if each != slot and is_within(each, slot)]
+        if self.world.ops[slot].kind == "semaphore" and any("keyless" in kind or kind in IN_TASKS for kind in inside):
+            self.add(slot, "a failure freed a lock under which there are other tasks, or effects with no key")
 
     def identical_calls(self, slot):
         self.with_identical_calls.add(root_of(slot))
