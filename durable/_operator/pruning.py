@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from durable._format.records import Ended, Pruned, Settled, Started
+from durable._interrupts import holding
 from durable._journal import names, run_tags, runs, wake_index
 from durable._journal.backend import Backend
 from durable._journal.stream import NAMES_PER_PAGE, listing, log
@@ -42,11 +43,8 @@ class Pruning:
 
     def _close(self, run_id: str, by: str | None) -> bool:
         """Write the tombstone, after which the run takes no attempt and no signal."""
-        lease = self._backend.hold(run_id)
-        if lease is None:
-            return False
-        try:
-            summary = self._may_go(run_id)
+        with holding(lambda: self._backend.hold(run_id)) as lease:
+            summary = self._may_go(run_id) if lease else None
             if summary is None:
                 return False
             tombstone = self._backend.stream(names.PRUNED + run_id)
@@ -54,8 +52,6 @@ class Pruning:
                 tombstone.records()
                 tombstone.flush()
             return True
-        finally:
-            lease.release()
 
     def _signal_streams(self, run_ids: set[str]) -> Iterator[str]:
         """Any listing costs the file store a whole folder, so many runs share one."""

@@ -41,6 +41,7 @@ class Given(NamedTuple):
     position: int
     since: float
     """When it was given or, for a cut, when the cancellation came. An effect holds one back until it has finished."""
+    cut_after: int | None
 
 
 Trail = list[Made | Given]
@@ -54,6 +55,7 @@ def unwound(trail: Trail, body: Lane, error: BaseException, history: History, no
     went_past = max((past.made_after for past in body.unasked() if not past.reopened), default=-1)
     unwinding = _Unwinding(list(trail), went_past, history)
     ending, cleaning_up = unwinding.causes(error)
+    ending |= unwinding.cut_by(ending)
     ending |= unwinding.at_the_end(error, ending, cleaning_up | unwinding.consequences(ending))
     superseded = [unwinding.made[place] for place in sorted(cleaning_up | unwinding.consequences(ending))]
 
@@ -100,10 +102,20 @@ class _Unwinding:
                 ending.add(place)
         return ending, {place for place, call in self.made.items() if id(call.handling) in stated}
 
+    def cut_by(self, failures: set[int]) -> set[int]:
+        """The calls that were cut as these failures spread, as by a task group, whatever other branches did next."""
+        spreading = {self.given[place].position: self.given[place].since for place in failures}
+        found = set()
+        for place, each in self.given.items():
+            if each.cut_after in spreading and each.since >= spreading[each.cut_after]:
+                spreading[each.position] = each.since
+                found.add(place)
+        return found
+
     def at_the_end(self, error: BaseException, causes: set[int], superseded: set[int]) -> set[int]:
         """Cut calls, closed streams and siblings' failures. These are in no chain, so only a later call passes one."""
         found = set()
-        began = min((self.given[place].since for place in causes), default=-math.inf)
+        began = min((self._began(self.given[place]) for place in causes), default=-math.inf)
         for place, each in reversed(list(enumerate(self._trail))):
             if isinstance(each, Made):
                 is_unwinding = isinstance(each.handling, CancelledError | GeneratorExit)
@@ -112,11 +124,16 @@ class _Unwinding:
                     break
             elif each.position <= self._went_past:
                 break
-            elif each.record.how == "cancelled" and each.since < began:
+            elif each.record.how == "cancelled" and each.record.kind == "effect" and each.since < began:
                 continue  # Something earlier cut it, and will again.
             elif each.record.how != "raised" or (each.in_a_branch and isinstance(error, Exception)):
                 found.add(place)
         return found
+
+    @staticmethod
+    def _began(cause: Given) -> float:
+        """When it could first have cut other calls. A timeout has cut them before it is raised."""
+        return cause.since if cause.record.how == "raised" and cause.record.kind != "timeout" else -math.inf
 
     def consequences(self, failures: Collection[int]) -> set[int]:
         """The calls made because of these failures. A sibling branch's calls are not, and stay on record."""

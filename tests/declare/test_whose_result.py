@@ -116,8 +116,8 @@ def test_two_tools_do_not_share_a_key_and_one_keeps_it_when_its_rule_moves_out_o
     toolbox = Toolbox({"send": side_effect(key="k"), "cancel": side_effect(key="k")})
     with journal.run("2"):
         assert toolbox.call("send", {}, lambda arguments: "again", lane="1").value == "sent"
-        with pytest.raises(KeyConflict):
-            toolbox.call("cancel", {}, lambda arguments: "cancelled", lane="2")
+    with pytest.raises(KeyConflict), journal.run("3"):
+        toolbox.call("cancel", {}, lambda arguments: "cancelled", lane="2")
 
 
 # Objects
