@@ -210,6 +210,8 @@ class Turn:
         return True
 
     def release(self, *_):
+        if not self.depth or self.owner is not getcurrent():
+            raise RuntimeError("cannot release un-acquired lock")
         self.depth -= 1
 
     __enter__, __exit__ = acquire, release
