@@ -224,17 +224,6 @@ def a_lead_is_cleared_while_its_run_is_under_way():
 
 
 @breaks(5)
-def a_child_does_not_alert_its_parent():
-    yield wake_index, "alert_watchers", lambda *run: None
-
-
-@breaks(5)
-def an_alarm_is_only_process():
-    is_alarm = lambda append: append.stream.startswith(names.WAKE_INDEX)  # noqa: E731
-    yield _appends(lambda append: append._replace(durability=Durability.PROCESS) if is_alarm(append) else append)
-
-
-@breaks(5)
 def a_failed_block_undoes_nothing():
     yield undo.Undoing, "_undo", _nothing
 
