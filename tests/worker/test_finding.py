@@ -11,8 +11,9 @@ import pytest
 import durable
 from durable import Journal, RunJournal, StoreError, approval_gate, durable_step, side_effect, workflow
 from durable._journal import wake_index
+from durable._stores.memory import MemoryStore
 from durable._worker import finding
-from durable.store import Liveness
+from durable.store import Durability, Liveness
 from tests.support.world import MovableClock
 
 
@@ -285,3 +286,25 @@ def test_a_search_that_cannot_write_still_finds(journal, clock):
         journal.signal(name, signal)
     with patch.object(journal._backend.store, "append", side_effect=StoreError("Read only.")):
         assert app.ready() == ["woken"]
+
+
+class Unflushed(MemoryStore):
+    """It knows which streams the loss of the machine could shorten."""
+
+    def __init__(self):
+        super().__init__("memory://", namespace="default", create=True)
+        self.at_risk = set()
+
+    def append(self, append):
+        self.at_risk.add(append.stream)
+        if append.durability is Durability.HOST:
+            self.at_risk -= {append.stream, *append.after}
+        return super().append(append)
+
+
+@pytest.mark.parametrize("kind", ["deadline", "timer", "approval", "key", "child"])
+def test_the_index_of_a_run_at_rest_survives_the_loss_of_the_machine(kind, clock):
+    store = Unflushed()
+    App(Journal(store, clock=clock), clock).start(kind, "r")
+    index = {entry.stream for entry in store.streams("index/wake/")}
+    assert index and not index & store.at_risk
