@@ -49,7 +49,8 @@ class Upkeep(Operator):
             if stream in (None, found.name) and any(damage.accepted for damage in found.damage):
                 found.flush()
                 has_losses = True
-        if accepted or has_losses:  # A lost line may have ended a wait, or have been all that named the run which waits.
+        # A lost line may have ended a wait, or have been all that named the run which waits.
+        if (accepted or has_losses) and self._backend.is_indexed():
             wake_index.build(self._backend)
         return accepted
 
