@@ -43,8 +43,8 @@ from durable._format.lines import Damage
 from durable._journal.clock import Clock
 from durable._journal.transfer import Migration, migrate
 from durable._journal.views import Approval, Effect, Grant, RunInfo, WaitingFor
+from durable._operator.aio import AsyncJournal
 from durable._operator.journal import Journal
-from durable._operator.recovery import Report
 from durable._operator.timeline import Event, Timeline
 from durable._ops.compensation import compensating
 from durable._ops.gate import Amendment
@@ -53,6 +53,8 @@ from durable._ops.scope import bind, scope
 from durable._ops.timeout import timeout
 from durable._ops.values import Current, current, iteration, now, patched, random, uuid4
 from durable._ops.wait import sleep, wait_for_signal
+from durable._worker.dispatch import Report
+from durable._worker.worker import Worker
 
 __all__ = [
     "KIND_APPROVAL",
@@ -67,6 +69,7 @@ __all__ = [
     "Approval",
     "ApprovalDenied",
     "ApprovalPending",
+    "AsyncJournal",
     "Clock",
     "Current",
     "Damage",
@@ -103,6 +106,7 @@ __all__ = [
     "UsageError",
     "Waiting",
     "WaitingFor",
+    "Worker",
     "approval_gate",
     "bind",
     "compensating",

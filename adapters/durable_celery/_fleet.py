@@ -6,13 +6,13 @@ import logging
 import time
 import weakref
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any, ParamSpec, TypeVar
 
 from celery import Celery, signals  # type: ignore[import-untyped]
 from kombu.exceptions import OperationalError
 
-from durable import DurableError, Journal, NotFound, RunPruned, StoreError, UsageError, describe, to_seconds
+from durable import DurableError, Journal, NotFound, RunInfo, RunPruned, StoreError, UsageError, describe, to_seconds
 from durable_celery import _limits, _sweep
 from durable_celery._handle import Handle
 
@@ -21,7 +21,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 log = logging.getLogger("durable.celery")
 _SENT = "durable_sent"
-_NEEDS_OTHER_CODE = ("diverged", "needs caller", "unknown workflow")
 _names: weakref.WeakKeyDictionary[Celery, set[str]] = weakref.WeakKeyDictionary()
 
 
@@ -62,8 +61,6 @@ class Fleet:
         _names[app].add(name)
         self._app, self._journal, self._name = app, journal, name
         self._workflows: set[str] = set()
-        self._stuck: dict[str, tuple[datetime, float]] = {}
-        self._loaded = time.time()
 
         def run(run_id: str) -> str:
             try:
@@ -143,8 +140,6 @@ class Fleet:
             if reports and reports[0].outcome == "suspended":
                 # A decision that came while this attempt held the run has had its message dropped.
                 reports = self._journal.recover(run_id) or reports
-            if reports and reports[0].outcome in _NEEDS_OTHER_CODE:
-                self._stuck[run_id] = (self._journal.info(run_id).updated_at, time.time())
         except (NotFound, RunPruned, UsageError) as error:
             log.error("The message for run %.600r is dropped: %s", run_id, error)
             return "unknown run"
@@ -158,23 +153,22 @@ class Fleet:
         if _sweep.takes_its_turn(sent, time.time(), self._every):
             try:
                 count = self._send_ready(sent)
-                self._journal.notify_pending()
             except StoreError as error:
                 log.warning("Cannot look for runs to recover, and will try again: %s", error)
         return count
 
     def _send_ready(self, sent: float) -> int:
+        def wanted(run: RunInfo) -> bool:
+            return run.workflow in self._workflows and not _sweep.may_have_a_message(run, sent, time.time())
+
         began = time.time()
-        ready = self._journal.ready()
+        due = self._journal.sweep(wanted)
         now = time.time()
         if now - began > self._every:
             log.warning("Looking for runs to recover took %.1f s, so looks overlap. Raise recover_every=", now - began)
-        run_ids = _sweep.to_send(
-            ready, workflows=self._workflows, stuck=self._stuck, loaded=self._loaded, sent=sent, now=now
-        )
-        for run_id in run_ids:
-            self._send(run_id)
-        return len(run_ids)
+        for run in due:
+            self._send(run.id)
+        return len(due)
 
     def _lift_limits(self, sender: Any, **_: object) -> None:
         if sender.app is self._app:

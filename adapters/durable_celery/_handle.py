@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import math
-import time
 from datetime import timedelta
 from typing import Any
 
-from durable import Journal, to_seconds
-
-_FINISHED = ("succeeded", "failed", "cancelled")
-_LONGEST_PAUSE = 1.0
+from durable import Journal
 
 
 class Handle:
@@ -44,12 +39,7 @@ class Handle:
             RunCancelled: The run was cancelled.
             StoreError: The journal is down. The run is unharmed, so ask again.
         """
-        deadline = math.inf if timeout is None else time.monotonic() + to_seconds(timeout)
-        pause = 0.01
-        while self.status not in _FINISHED and (left := deadline - time.monotonic()) > 0:
-            time.sleep(min(pause, left))
-            pause = min(pause * 1.5, _LONGEST_PAUSE)
-        return self._journal.result(self._id)
+        return self._journal.result(self._id, timeout=timeout)
 
     def __repr__(self) -> str:
         return f"<Handle of run {self._id!r}>"

@@ -16,24 +16,21 @@ from durable._cli.exits import Code
 from durable._cli.options import RunId, Shared
 from durable._format.durations import seconds
 from durable._format.trees import describe
+from durable._worker.dispatcher import DRAIN, INTERVAL
 
 Apps = Annotated[
     list[str],
     typer.Option("--app", metavar="MODULE", help="A module or .py file that defines workflows. It may be repeated."),
+]
+AcceptDrift = Annotated[
+    bool, typer.Option("--accept-drift", help="Replay steps whose arguments have changed, such as a prompt.")
 ]
 _HEADS = ["RUN", "OUTCOME", "DETAIL"]
 _TROUBLE = {"failed": Code.FAILED, "set aside": Code.FAILED, "error": Code.FAILED, "diverged": Code.DIVERGED}
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
-def resume(
-    shared: Shared,
-    run: RunId,
-    app: Apps,
-    accept_drift: Annotated[
-        bool, typer.Option("--accept-drift", help="Replay steps whose arguments have changed, such as a prompt.")
-    ] = False,
-) -> Code:
+def resume(shared: Shared, run: RunId, app: Apps, accept_drift: AcceptDrift = False) -> Code:
     """Call a run's workflow again, with its stored input.
 
     It exits with 0 if the run succeeds, 5 if it suspends again, and 1 if it fails.
@@ -75,13 +72,20 @@ def recover(
     watch: Annotated[bool, typer.Option("--watch", help="Keep going until SIGTERM or Ctrl-C.")] = False,
     concurrency: Annotated[int, typer.Option(metavar="N", min=1, max=1000, help="How many runs go at once.")] = 4,
     interval: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="With --watch, the pause between looks. The default is 1s.")
+        str | None,
+        typer.Option(metavar="DURATION", help=f"With --watch, the pause between looks. The default is {INTERVAL}s."),
     ] = None,
+    drain: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help=f"With --watch, the time for calls in flight. The default is {DRAIN}."),
+    ] = None,
+    accept_drift: AcceptDrift = False,
 ) -> Code:
     """Resume every run that can move.
 
     That is each run that was interrupted, or that waits for something which has since happened. With --watch, the
-    first SIGTERM or Ctrl-C lets the runs in hand finish and a second stops at once, and --json prints an object a line.
+    first SIGTERM or Ctrl-C drains: each run finishes its calls in flight and is left ready. A second stops at once.
+    With --watch, --json prints an object a line.
 
     \b
     Examples:
@@ -89,12 +93,15 @@ def recover(
       durable recover --app shop.agent --watch --concurrency 16 --interval 5s
     """
     if watch:
-        _watch(shared, app, concurrency, seconds("1s" if interval is None else interval, "interval"))
+        pause = seconds(INTERVAL if interval is None else interval, "interval")
+        _watch(shared, app, concurrency, pause, seconds(DRAIN if drain is None else drain, "drain"), accept_drift)
         return Code.DONE
     if interval is not None:
         raise UsageError("--interval is the pause between the looks of --watch. Add --watch, or drop it.")
+    if drain is not None:
+        raise UsageError("--drain is the time that --watch takes to stop. Add --watch, or drop it.")
     with _user_output(shared):
-        reports = apps.load(shared, app).recover(concurrency=concurrency)
+        reports = apps.load(shared, app).recover(concurrency=concurrency, accept_drift=accept_drift)
     shared.listing(reports, "run can move", _HEADS, _rows)
     return _worst(reports, Code.DONE)
 
@@ -103,22 +110,24 @@ def check(
     shared: Shared,
     app: Apps,
     strict: Annotated[bool, typer.Option("--strict", help="Also fail if a run could not be checked.")] = False,
+    accept_drift: AcceptDrift = False,
 ) -> Code:
     """List the open runs that would diverge with this code.
 
-    It runs no step and writes nothing. It exits with 6 if a run would diverge, so it can gate a deploy.
+    It runs no step and writes nothing. It exits with 6 if a run would diverge, so it can gate a deploy. With
+    --accept-drift, a changed prompt passes, and a changed gate behind it does not.
 
     \b
     Example:
       durable check --app agent.py
     """
     with _user_output(shared):
-        reports = apps.load(shared, app).check()
+        reports = apps.load(shared, app).check(accept_drift=accept_drift)
     shared.listing(reports, "open run would diverge", _HEADS, _rows)
     return _worst(reports, Code.DIVERGED if strict else Code.DONE)
 
 
-def _watch(shared: Shared, app: list[str], concurrency: int, interval: float) -> None:
+def _watch(shared: Shared, app: list[str], concurrency: int, interval: float, drain: float, accept_drift: bool) -> None:
     stop, output = threading.Event(), sys.stdout
 
     def report(done: Report) -> None:
@@ -127,21 +136,24 @@ def _watch(shared: Shared, app: list[str], concurrency: int, interval: float) ->
         else:
             terminal.say(f"{text.word(done.id)}  {done.outcome}  {done.detail}".rstrip())
 
-    def drain() -> None:
+    def begin_draining() -> None:
         stop.set()
-        terminal.note("Finishing the runs in hand. Send the signal again to stop at once.")
+        terminal.note("Finishing the calls in flight. Send the signal again to stop at once.")
 
     def on_signal(*_: object) -> None:
         for number in _STOP_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
-        threading.Thread(target=drain).start()  # The signal may have come while this thread held the event's lock.
+        # The signal may have come while this thread held the event's lock.
+        threading.Thread(target=begin_draining).start()
 
     with _user_output(shared):
         journal = apps.load(shared, app)
         for number in _STOP_SIGNALS:
             signal.signal(number, on_signal)
         terminal.note(f"Watching {shared.where}.")
-        journal.watch(stop, concurrency=concurrency, interval=interval, report=report)
+        journal.watch(
+            stop, concurrency=concurrency, drain=drain, accept_drift=accept_drift, interval=interval, report=report
+        )
 
 
 def _user_output(shared: Shared) -> AbstractContextManager[TextIO]:

@@ -51,8 +51,8 @@ class Attempt:
         self.prefixes = Prefixes()
         self.touched: dict[Touched, None] = {}
         self.replayed = self.tokens_saved = 0
-        self.admissions: list[Callable[..., Any]] = []
-        """Those that an operation has added to the process's, for this attempt alone."""
+        self.admissions: list[Callable[..., Any]] = [plan.drain.admit] if plan.drain else []
+        """Those that a worker or an operation has added to the process's, for this attempt alone."""
         self.closed = False
         self._is_writing_its_end = False
         self._pinned: set[str] = set()

@@ -312,6 +312,8 @@ class Call(Ticket):
         await self.attempt.scheduler.park(
             self, Suspension(error, wait), lambda: self.ask(runs.is_over, backend, run_id, wait)
         )
+        if drain := self.attempt.plan.drain:
+            drain.require_going(self)
 
     def suspend(self, error: Suspended, wait: Wait) -> Stop:
         """Suspend the run now, whatever its other branches are doing."""
@@ -322,7 +324,8 @@ class Call(Ticket):
         return self.attempt.writer.ask(self.io, function, *args)
 
     async def pause(self, seconds: float) -> None:
-        await self.io.pause(self.attempt.backend.clock.wait(seconds))
+        drain, seconds = self.attempt.plan.drain, self.attempt.backend.clock.wait(seconds)
+        await (drain.pause(self, seconds) if drain else self.io.pause(seconds))
 
     # Values
 

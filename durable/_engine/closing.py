@@ -124,6 +124,7 @@ async def _record_end(
         recovered=attempt.plan.recovering,
         replayed=attempt.replayed,
         tokens_saved=attempt.tokens_saved,
+        cut_bodies=stops.has_cut_bodies,
     )
     if stops.fault and ended.status != "cancelled":
         ended.diverged = True

@@ -4,11 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from durable._declare.forms import Forms
 from durable._errors import UsageError
 from durable._format.records import Input, Opened
 from durable._journal.backend import Backend
+
+
+class Drain(Protocol):
+    """How a worker stops its attempts. Each method takes a `Call`."""
+
+    async def admit(self, call: Any, terms: None) -> Any:
+        """The admission."""
+
+    def require_going(self, call: Any) -> None:
+        """Ask it again, for a call that was parked and has its answer."""
+
+    async def pause(self, call: Any, seconds: float) -> None:
+        """Wait in place, or stop the call as soon as the drain begins."""
 
 
 @dataclass(frozen=True)
@@ -29,5 +43,6 @@ class Plan:
     accept_drift: bool = False
     is_child: bool = False
     """Its parent is calling it."""
+    drain: Drain | None = None
     trace: str = ""
     """Recorded with the attempt's start, for the next attempt's span to link to."""

@@ -78,6 +78,8 @@ class Session:
         finally:
             if was_inside:
                 self._hand_back()
+        if attempt.lease:
+            attempt.backend.tell_workers(attempt.run_id)
         parents = attempt.opened.ancestors
         if attempt.lease and attempt.backend.wake_hooks and parents and not context.is_inside_another(attempt):
             await io.blocking(attempt.backend.wake, parents[0])

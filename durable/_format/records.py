@@ -108,6 +108,8 @@ class Ended(Record, tag="ended", kw_only=True):
     set_aside: bool = False
     cut: bool = False
     """Its parent no longer waits for it, so only its parent, or a person, may carry it on."""
+    cut_bodies: bool = False
+    """A drain ran out. The calls that it left open count as killed, and not as having stopped to wait."""
     replayed: int = 0
     tokens_saved: int = 0
 

@@ -21,6 +21,8 @@ from durable._journal.writes import WriteQueue
 from durable.store import Lease, Store
 
 _open: weakref.WeakSet[Backend] = weakref.WeakSet()
+listeners: list[Callable[[Backend, str], None]] = []
+"""The workers of this process. Each is told of news of a run, through whichever journal object it comes."""
 
 
 class Backend:
@@ -74,8 +76,14 @@ class Backend:
         here, there = (self.store.location, self.namespace), (other.store.location, other.namespace)
         return self.store is other.store or (here == there and not private)
 
+    def tell_workers(self, run_id: str) -> None:
+        """Spare the workers of this process a poll. This never blocks."""
+        for listener in list(listeners):
+            listener(self, run_id)
+
     def wake(self, run_id: str) -> None:
         """Tell the application that a run may be able to move. `recover` finds it whether or not this works."""
+        self.tell_workers(run_id)
         for hook in self.wake_hooks:
             try:
                 hook(run_id)
@@ -85,6 +93,7 @@ class Backend:
 
 def _reset_queues() -> None:
     """A forked child must not write its parent's queued lines, or wait for a thread that it does not have."""
+    listeners.clear()
     for backend in _open:
         backend.reset()
 

@@ -170,7 +170,7 @@ class History:
 
     def _bracket(self, record: Record) -> None:
         self.run = runs.after(self.run, record)
-        if isinstance(record, Ended) and (record.status == "suspended" or record.diverged):
+        if isinstance(record, Ended) and (record.status == "suspended" or record.diverged) and not record.cut_bodies:
             for past in filter(None, map(self.past, self._trying)):
                 # A try that stopped to wait neither failed nor was killed.
                 self._put(replace(past, tries=max(past.tries - 1, 0), paused=not record.diverged))

@@ -18,6 +18,7 @@ from durable._journal.backend import Backend
 from durable._journal.clock import Clock
 from durable._journal.receipt import require_ready
 from durable._journal.transfer import import_once
+from durable._operator.aio import AsyncJournal
 from durable._operator.approvals import Approvals
 from durable._operator.effects import Effects
 from durable._operator.forks import Forks
@@ -26,6 +27,7 @@ from durable._operator.runs import Runs
 from durable._operator.upkeep import Upkeep
 from durable._ops.run import Run
 from durable._stores import locating, open_store
+from durable._worker.choosing import Chooser
 from durable.store import Store
 
 _defaults: dict[str | None, Backend] = {}
@@ -78,6 +80,12 @@ class Journal(Runs, Approvals, Effects, Recovery, Forks, Upkeep):
             store.close()
             raise
         self._backend = Backend(store, namespace, clock or Clock(), ttl, beat)
+        self._chooser = Chooser(self._backend, for_others=True)
+
+    @property
+    def aio(self) -> AsyncJournal:
+        """The same methods, to await."""
+        return AsyncJournal(self)
 
     @property
     def url(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any, get_args
@@ -11,11 +12,13 @@ import msgspec
 from durable._engine import cancelling
 from durable._errors import AlreadyDecided, DurableError, Suspended, UsageError
 from durable._format import codec
+from durable._format.durations import Duration
 from durable._format.lines import Damage, version_of
 from durable._format.records import CancelAsked, Status
 from durable._journal import names, runs, signals
 from durable._journal.stream import log
 from durable._journal.views import RunInfo, run_info
+from durable._operator import results
 from durable._operator.base import Operator, signed
 from durable._operator.timeline import Builder, Timeline
 
@@ -62,8 +65,17 @@ class Runs(Operator):
             builder.add(record)
         return builder.finish(run_info(summary), offset, limit, longest)
 
-    def result(self, run_id: str) -> Any:
-        """What the run's workflow returned. Otherwise this raises its failure, `RunCancelled` or `Suspended`."""
+    def result(self, run_id: str, *, timeout: Duration | None = 0) -> Any:
+        """What the run's workflow returned. Otherwise this raises its failure, `RunCancelled` or `Suspended`.
+
+        Args:
+            run_id: The run.
+            timeout: How long to wait for it to end. With `None` there is no limit.
+        """
+        for pause in results.pauses(timeout):
+            if results.has_ended(self._backend, run_id):
+                break
+            time.sleep(pause)
         summary = runs.existing(self._backend, run_id)
         if summary.status == "failed" and summary.ended:
             error = codec.decode(summary.ended.error, f"error of run {run_id!r}")

@@ -6,10 +6,9 @@ input, and the run goes on only if that same input comes out of it. If it does n
 
 from __future__ import annotations
 
-import asyncio
 import contextvars
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -29,17 +28,18 @@ from durable._format import codec
 from durable._format.records import Input
 from durable._format.trees import describe
 from durable._ops.workflow import Launch, NeedsCaller, Workflow, provided
-from durable._scheduler.drivers import SYNC, AsyncDriver, Driver, drive, outside_loop
+from durable._scheduler.drivers import SYNC, Driver
 from durable._scheduler.stops import Stop
 
+Rule = Callable[[Driver], Coroutine[Any, Any, Any]]
 Makers = dict[str, Callable[[], object]]
 _CURRENT: contextvars.ContextVar[Recall | None] = contextvars.ContextVar("durable_recall", default=None)
 _on_their_way: dict[Recall, None] = {}
 """Those that have yet to come out of their decorators, one of which may hand the call to another thread."""
 
 
-def prepare(flow: Workflow, session: Session, recorded: Input | None) -> Callable[[], Any]:
-    """A call with the stored input. It runs apart from any run that the caller is in."""
+def prepare(flow: Workflow, session: Session, recorded: Input | None) -> tuple[Rule, bool]:
+    """A call with the stored input, and whether it is async. It runs apart from any run that the caller is in."""
     run_id = session.plan.run_id
     if recorded is None:
         raise _needs_caller(run_id, f"its input was never stored. Call {flow.name} again.")
@@ -51,21 +51,18 @@ def prepare(flow: Workflow, session: Session, recorded: Input | None) -> Callabl
     is_bare = _is_bare(outermost, flow)
     values, makers = _recalled(flow, run_id, recorded, is_bare=is_bare)
     passed = None if recorded.by_position is None else Passed(recorded.by_position, recorded.by_keyword)
-    rule: Callable[[Driver], Awaitable[Any]]
+    rule: Rule
     if is_bare:
         rule = partial(Launch(flow, flow.function, values, passed, makers=makers).run, session=session)
     else:
         rule = partial(Recall(flow, session, recorded).call, outermost, values, makers, passed)
     is_async = flow.is_async if is_bare else forwarding.nature(outermost).is_async
 
-    async def on_a_loop() -> Any:
-        return await rule(AsyncDriver())
-
-    def run() -> Any:
+    async def apart(io: Driver) -> Any:
         with outside_the_run(None):
-            return outside_loop(lambda: asyncio.run(on_a_loop())) if is_async else drive(rule(SYNC))
+            return await rule(io)
 
-    return partial(contextvars.copy_context().run, run)
+    return apart, is_async
 
 
 def submitted(function: Any, args: Arguments, kwargs: Keywords) -> tuple[Workflow, Values, Passed]:

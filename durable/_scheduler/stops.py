@@ -34,6 +34,8 @@ class Stops:
         """No new call starts. Those in flight finish, unless there is a `fault` too."""
         self.fault: DurableError | None = None
         self.suspensions: list[Suspension] = []
+        self.has_cut_bodies = False
+        """A drain ran out, and cancelled the calls in flight."""
 
     def stop(self) -> Stop:
         if not self.stopping:

@@ -6,6 +6,7 @@ import pytest
 import durable
 from durable import durable_step, workflow
 from durable._ops import workflow as workflows
+from durable._worker import places
 from tests.support.world import until
 
 
@@ -221,7 +222,6 @@ def test_a_provider_may_use_asyncio_for_sync_and_async_workflows(journal, kind):
         assert journal.resume(name) == "token"
 
 
-@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 def test_a_run_that_cannot_begin_is_reported_once_and_left_ready(journal, monkeypatch):
     loops = []
 
@@ -237,7 +237,7 @@ def test_a_run_that_cannot_begin_is_reported_once_and_left_ready(journal, monkey
 
     journal.submit(flow)
     with monkeypatch.context() as patched:
-        patched.setattr(asyncio.events, "new_event_loop", no_loop)
+        patched.setattr(places, "shared_loop", no_loop)
         (report,) = journal.recover()
         assert (report.outcome, len(loops)) == ("error", 1) and "Too many open files" in report.detail
         assert [report.outcome for report in journal.check()] == ["error"]

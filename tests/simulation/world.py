@@ -16,6 +16,7 @@ import durable
 from durable import _decorators
 from durable._journal import writes
 from durable._scheduler import drivers, host
+from durable._worker import places
 from durable.store import Liveness
 from tests.simulation import loop, program, threads
 from tests.simulation.actors import Actors
@@ -217,6 +218,10 @@ class World:
         return "\n".join(" ".join(map(word, event)) for event in self.scheduler.trace)
 
 
+def _on_a_new_loop(rule):
+    return loop.run(rule(drivers.AsyncDriver()))
+
+
 @contextmanager
 def simulating():
     """The kit's randomness comes from the seed. Its time, threads, loops and default journal are simulated."""
@@ -226,6 +231,7 @@ def simulating():
         patch.object(writes, "threading", SimpleNamespace(RLock=lambda: Turn(program.world.scheduler))),
         patch.object(drivers, "_Shielded", loop.ShieldedTask),
         patch.object(asyncio, "run", loop.run),
+        patch.object(places, "wait_for_the_loop", _on_a_new_loop),
         patch.object(secrets, "token_hex", lambda size: program.world.random.randbytes(size).hex()),
         patch.object(_decorators, "default_backend", lambda: program.world.scheduler.process.journal._backend),
         patch.object(logging.getLogger("durable"), "disabled", True),

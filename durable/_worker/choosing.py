@@ -1,0 +1,93 @@
+"""Which of the runs that can move are worth an attempt now. A worker and Celery's periodic task both ask here.
+
+A run that this code could not carry on stays ready, so it is given a rest, or it would be tried at every look.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from durable._errors import JournalCorrupt, StoreError
+from durable._journal import runs
+from durable._journal.backend import Backend
+from durable._journal.runs import Summary
+from durable._worker import finding
+from durable._worker.dispatch import NEEDS_OTHER_CODE, Report, can_move
+
+REST = 300.0
+"""Seconds until a run that needs other code is tried again. A provider or the store may have been put right."""
+AFTER_AN_ERROR = 1.0
+_CRASHES_IN_COMPANY = 2
+
+
+class _Rest(NamedTuple):
+    until: float
+    updated: float | None
+    """When the run had last changed, if that could be read."""
+
+
+class Chooser:
+    def __init__(self, backend: Backend, *, once: bool = False, for_others: bool = False) -> None:
+        """
+        Args:
+            backend: The journal.
+            once: No rest ever runs out, so that one pass comes to an end.
+            for_others: Other processes make the attempts and have their reports, so a blocked run rests by its record.
+        """
+        self._backend = backend
+        self._once = once
+        self._loaded = time.time() if for_others else None
+        self._rests: dict[str, _Rest] = {}
+
+    def look(self, wanted: Callable[[Summary], bool]) -> list[Summary]:
+        """The oldest first. A child whose parent is going too is left to that parent."""
+        for run_id, rest in list(self._rests.items()):
+            if rest.until <= time.monotonic():
+                self._rests.pop(run_id, None)
+        due = [run for run in finding.ready(self._backend) if not self._is_resting(run) and wanted(run)]
+        going = {run.id for run in due}
+        return [run for run in due if not going.intersection(run.opened.ancestors[:1])]
+
+    def look_at(self, run_id: str) -> Summary | None:
+        """What a look would choose because of news of this run: itself, or a run above it."""
+        chosen, run = None, runs.summary_of(self._backend, run_id)
+        while run:
+            if can_move(self._backend, run) and not self._is_resting(run):
+                chosen = run
+            elif run.id != run_id:
+                break
+            run = runs.summary_of(self._backend, run.opened.ancestors[0]) if run.opened.ancestors else None
+        return chosen
+
+    def note(self, run_id: str, report: Report | None) -> None:
+        """Hear how an attempt went. With no report, the run looked ready and could not be had."""
+        needs_a_rest = report.outcome in (*NEEDS_OTHER_CODE, "error") if report else self._once
+        if not needs_a_rest:
+            self._rests.pop(run_id, None)
+            return
+        updated = None
+        with suppress(StoreError, JournalCorrupt):
+            updated = getattr(runs.summary_of(self._backend, run_id), "updated", None)
+        length = REST if report and report.outcome != "error" else AFTER_AN_ERROR
+        self._rests[run_id] = _Rest(math.inf if self._once else time.monotonic() + length, updated)
+
+    def must_go_alone(self, run: Summary) -> bool:
+        """So that the run which kills the process does not get its neighbours set aside."""
+        with suppress(StoreError, JournalCorrupt):  # Its attempt reports these.
+            is_interrupted = run.status == "interrupted"
+            return is_interrupted and runs.load(self._backend, run.id)[1].run.crashes >= _CRASHES_IN_COMPANY
+        return False
+
+    def _is_resting(self, run: Summary) -> bool:
+        is_blocked = bool(run.ended and run.ended.diverged)
+        if is_blocked and self._loaded is not None and run.updated >= max(self._loaded, time.time() - REST):
+            return True
+        rest = self._rests.get(run.id)
+        if rest is None or rest.until <= time.monotonic():
+            return False
+        # A change ends the rest, unless it is only another worker's failure to get further.
+        return is_blocked or rest.updated in (None, run.updated)
