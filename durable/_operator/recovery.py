@@ -11,9 +11,9 @@ from durable._engine import opening
 from durable._engine.plan import Plan
 from durable._errors import UsageError
 from durable._format.durations import Duration, seconds
-from durable._journal import names, runs
-from durable._journal.views import RunInfo, notify, run_info
-from durable._operator.base import Operator
+from durable._journal import runs
+from durable._journal.views import RunInfo, run_info
+from durable._operator.failures import Failures
 from durable._ops import recall
 from durable._scheduler.drivers import SYNC, Driver, drive
 from durable._worker import dispatch, finding
@@ -27,7 +27,7 @@ P = ParamSpec("P")
 Hook = TypeVar("Hook", bound=Callable[[str], object])
 
 
-class Recovery(Operator):
+class Recovery(Failures):
     _chooser: Chooser
     """That of `sweep`, which hears what `recover(run_id)` finds."""
 
@@ -137,15 +137,6 @@ class Recovery(Operator):
         """
         return drive(self._check(SYNC, accept_drift))
 
-    def notify_pending(self) -> None:
-        """Call the `on_approval` hooks for each pending approval that they have missed. `recover()` does this too."""
-        backend = self._backend
-        for listed in backend.store.tagged(names.PENDING_APPROVALS) if backend.approval_hooks else ():
-            request = backend.request(listed.stream.removeprefix(names.APPROVAL))
-            untold = request.parked and not (request.notified or request.decided or request.stream.losses)
-            if untold and request.parked and not backend.store.is_held(names.RUN + request.parked.run):
-                drive(notify(SYNC.callback, SYNC.blocking, backend, request))
-
     async def _resume(self, io: Driver, run_id: str, accept_drift: bool) -> Any:
         return await dispatch.resume(io, Plan(self._backend, run_id, accept_drift=accept_drift))
 
@@ -203,6 +194,6 @@ class Recovery(Operator):
         return reports
 
     def _open_runs(self) -> list[str]:
-        listed = runs.listed(self._backend, (*runs.OPEN_TAGS, names.SET_ASIDE))
+        listed = runs.listed(self._backend, runs.OPEN_TAGS)
         found = (runs.summary_of(self._backend, run_id) for run_id in listed)
         return [run.id for run in found if run and run.status not in runs.FINISHED and not run.opened.by_hand]

@@ -31,10 +31,13 @@ from durable._worker.dispatch import Prepared, Report
 
 INTERVAL = 0.05
 DRAIN = "30s"
+_THOROUGH_EVERY = 1.0
+"""The least time between looks that also find the runs of dead processes, which nothing announces."""
 _UPKEEP_EVERY = 60.0
 _UNWIND = 2.0
 """The seconds that cancelled attempts get to record their end."""
 _LONGEST_IDLE_PAUSE = 1.0
+_LONGEST_THOROUGH_PAUSE = 15.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +59,7 @@ class Settings:
 
 @dataclass
 class _Job:
+    run: Summary
     prepared: Prepared
     goes_alone: bool
     task: asyncio.Task[None] | None = None
@@ -71,7 +75,7 @@ class Dispatcher:
         self._in_hand: dict[str, _Job] = {}
         self._backlog: deque[Summary] = deque()
         self._news: dict[str, None] = {}
-        self._look_at = self._upkeep_at = 0.0
+        self._look_at = self._thorough_at = self._upkeep_at = 0.0
         self._is_keeping_up = False
 
     def stop(self) -> None:
@@ -122,16 +126,21 @@ class Dispatcher:
     def _look(self) -> None:
         """The pause after it grows with its cost, to keep an idle worker under a fiftieth of a core."""
         began, cpu_before, pause = time.monotonic(), time.thread_time(), self._settings.interval
+        thorough = self._settings.once or began >= self._thorough_at
         try:
-            self._backlog.extend(self._chooser.look(lambda run: run.id not in self._in_hand))
+            self._backlog.extend(self._chooser.look(lambda run: run.id not in self._in_hand, thorough=thorough))
         except Exception as error:
             if self._settings.once:
                 raise
             is_a_surprise = not isinstance(error, StoreError)
             log.warning("Cannot look for runs to recover, and will try again: %s", error, exc_info=is_a_surprise)
             pause = max(pause, AFTER_AN_ERROR)
-        now, for_cpu = time.monotonic(), min(70 * (time.thread_time() - cpu_before), _LONGEST_IDLE_PAUSE)
-        self._look_at = now + max(pause, for_cpu, min(10 * (now - began), _UPKEEP_EVERY))
+        now, for_cpu = time.monotonic(), 100 * (time.thread_time() - cpu_before)
+        if thorough:
+            self._thorough_at = now + min(max(_THOROUGH_EVERY, 3 * for_cpu), _LONGEST_THOROUGH_PAUSE)
+        else:
+            pause = max(pause, min(max(for_cpu, 10 * (now - began)), _LONGEST_IDLE_PAUSE))
+        self._look_at = now + pause
 
     def _follow_news(self) -> None:
         """News of a run that is in hand is dropped, since the end of an attempt is news too."""
@@ -174,49 +183,46 @@ class Dispatcher:
                 return False
             self._backlog.popleft()
             if run.id not in self._in_hand:
-                self._start(run.id, goes_alone=goes_alone)
+                self._start(run, goes_alone=goes_alone)
         return True
 
-    def _start(self, run_id: str, *, goes_alone: bool) -> None:
+    def _start(self, run: Summary, *, goes_alone: bool) -> None:
         accept_drift = self._settings.accept_drift
-        plan = Plan(self._backend, run_id, recovering=True, accept_drift=accept_drift, drain=self._drain)
+        plan = Plan(self._backend, run.id, recovering=True, accept_drift=accept_drift, drain=self._drain)
         try:
             prepared = dispatch.prepare_recovery(plan)
             if not isinstance(prepared, Prepared):
-                return self._ended(run_id, prepared)
+                return self._ended(run, prepared)
             if self._drain.has_begun:
                 return None
-            job = self._in_hand[run_id] = _Job(prepared, goes_alone)
+            job = self._in_hand[run.id] = _Job(run, prepared, goes_alone)
             if prepared.is_async:
                 loop = self._loop or places.shared_loop()
                 loop.call_soon_threadsafe(self._start_task, job, context=Context())
             else:
                 places.on_a_thread(lambda: drive(self._attempt(SYNC, job)))
         except Exception as error:  # There is no loop or thread to be had, or the store has failed.
-            self._ended(run_id, _broke(run_id, error))
+            self._ended(run, _broke(run.id, error))
 
     def _start_task(self, job: _Job) -> None:
         job.task = asyncio.create_task(self._attempt(AsyncDriver(), job))
 
     async def _attempt(self, io: Driver, job: _Job) -> None:
-        run_id = job.prepared.session.plan.run_id
         try:
             report = await dispatch.attempt(io, job.prepared)
         except BaseException as error:
-            report = _broke(run_id, error)
-        self._messages.put(partial(self._ended, run_id, report))
+            report = _broke(job.run.id, error)
+        self._messages.put(partial(self._ended, job.run, report))
 
-    def _ended(self, run_id: str, report: Report | None) -> None:
-        if self._in_hand.pop(run_id, None) and report:
-            self._news[run_id] = None  # An answer may have come while it was held, and its parent may now move.
-        self._chooser.note(run_id, report)
+    def _ended(self, run: Summary, report: Report | None) -> None:
+        if self._in_hand.pop(run.id, None) and report:
+            self._news[run.id] = None  # An answer may have come while it was held, and its parent may now move.
+        self._chooser.note(run.id, report, run)
         if report:
-            if report.outcome not in ("succeeded", "cancelled"):
-                self._upkeep_at = min(self._upkeep_at, time.monotonic() + _LONGEST_IDLE_PAUSE)
             try:
                 self._settings.report(report)
             except Exception:
-                log.exception("The report of run %r could not be delivered", run_id)
+                log.exception("The report of run %r could not be delivered", run.id)
 
     # Draining
 

@@ -12,7 +12,7 @@ from unittest.mock import patch
 from durable import NotDone
 from durable._engine import attempt, outcomes
 from durable._format import records
-from durable._journal import approvals, grants, keys, runs, stream, writes
+from durable._journal import approvals, grants, keys, names, runs, stream, wake_index, writes
 from durable._model import approvals as approval_table
 from durable._model import grants as grant_table
 from durable._model import history
@@ -20,6 +20,7 @@ from durable._model import keys as key_table
 from durable._ops import effect, gate, inbox, terms, timeout, undo, unknown
 from durable._replay import lanes
 from durable._scheduler import barrier, order, scheduler, stops
+from durable._worker import draining, finding
 from durable.store import Durability, Liveness
 from tests.simulation import program, world
 from tests.simulation.concurrency import world as concurrent
@@ -212,6 +213,28 @@ def recovery_overlooks_a_settled_key():
 
 
 @breaks(5)
+def a_signal_gives_no_lead():
+    yield _appends(lambda append: append._replace(tag=None) if append.stream.startswith(names.SIGNAL) else append)
+
+
+@breaks(5)
+def a_lead_is_cleared_while_its_run_is_under_way():
+    yield wake_index, "_is_indexed", lambda *run: True
+    yield finding._Search, "follow", lambda *lead, follow=finding._Search.follow: follow(*lead) and False
+
+
+@breaks(5)
+def a_child_does_not_alert_its_parent():
+    yield wake_index, "alert_watchers", lambda *run: None
+
+
+@breaks(5)
+def an_alarm_is_only_process():
+    is_alarm = lambda append: append.stream.startswith(names.WAKE_INDEX)  # noqa: E731
+    yield _appends(lambda append: append._replace(durability=Durability.PROCESS) if is_alarm(append) else append)
+
+
+@breaks(5)
 def a_failed_block_undoes_nothing():
     yield undo.Undoing, "_undo", _nothing
 
@@ -274,6 +297,17 @@ def the_end_does_not_wait_for_calls_in_flight():
 @breaks(1, 4, played_in=concurrent)
 def identical_calls_share_one_record():
     yield lanes.Lane, "next_id", lambda self, first: first
+
+
+@breaks(5, played_in=concurrent)
+def a_drain_lets_new_calls_begin():
+    yield draining, "_may_be_stopped", lambda call: False
+
+
+@breaks(5, played_in=concurrent)
+def a_drained_run_is_not_left_ready():
+    left_ready = draining._left_ready
+    yield draining, "_left_ready", lambda attempt: left_ready(attempt)._replace(wait=records.Wait("timer"))
 
 
 def catch(name):

@@ -229,3 +229,10 @@ def test_a_sweep_leaves_out_what_a_worker_would(journal, edited):
 def test_a_bad_option_is_refused_before_anything_starts(journal, options):
     with pytest.raises(durable.UsageError):
         journal.worker(**options)
+
+
+def test_a_retry_from_a_failure_hook_needs_no_poll_and_ends_the_rest(journal, edited, no_polling):
+    journal.on_failure(lambda run: journal.retry(run.id, accept_drift=True))
+    journal.signal("r", "go", 2)
+    with journal.worker():
+        assert journal.result("r", timeout=20) == ("old", 1, 2)
