@@ -32,6 +32,7 @@ SLOW = """
     @workflow(id="job:{n}")
     def job(n):
         work(n)
+        work(-n)
 """
 
 
@@ -75,9 +76,22 @@ def test_check_fails_on_a_changed_prompt_which_resume_can_accept(app, shell):
     app.write(TICKET.replace("old prompt", "a new prompt"))
     ran = shell("check", *options)
     assert (ran.code, ran.json[0]["id"], ran.json[0]["outcome"]) == (6, "ticket:1", "diverged")
+    assert shell("check", "--accept-drift", *options).code == 0
     assert shell("resume", "ticket:1", *options).code == 6
     assert shell("resume", "ticket:1", "--accept-drift", *options).code == 5
     assert app.did == ["ask"]
+
+
+def test_recover_accepts_a_changed_prompt_for_every_run(app, shell):
+    app.write(TICKET)
+    for n in (1, 2):
+        app.touch(f"died-{n}"), app.call(f"handle({n})")
+        app.journal.approve(app.journal.approvals()[0].id)
+    app.write(TICKET.replace("old prompt", "a new prompt"))
+    options = ["--app", "app.py", "--url", app.url, "--json"]
+    assert shell("recover", *options).code == 6
+    assert [each["outcome"] for each in shell("recover", "--accept-drift", *options).json] == ["succeeded"] * 2
+    assert app.did == ["ask", "ask", "refund", "refund"]
 
 
 def test_a_run_of_another_app_is_reported_and_left_alone(app, shell):
@@ -108,12 +122,12 @@ def ask_to_drain(watcher, number):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_watch_finishes_the_run_in_hand_and_starts_no_other(app, watcher, number):
+def test_watch_finishes_the_call_in_flight_and_leaves_its_run_ready(app, watcher, number):
     ask_to_drain(watcher, number)
     app.touch("go")
     assert watcher.wait(60) == 0
-    assert [(each["id"], each["outcome"]) for each in map(json.loads, watcher.stdout)] == [("job:1", "succeeded")]
-    assert app.did == ["began 1"]
+    assert [(each["id"], each["outcome"]) for each in map(json.loads, watcher.stdout)] == [("job:1", "suspended")]
+    assert app.did == ["began 1"] and len(app.journal.ready()) == 2
 
 
 def test_a_second_signal_stops_watch_at_once(app, watcher):
