@@ -302,6 +302,8 @@ class Scheduler:
         def is_awaited(ticket: Ticket) -> bool:
             if inside and inside not in ticket.outward():
                 return False
+            if self.stops.has_cut_bodies and ticket.kind == "effect":
+                return ticket.can_go_on(waiter)  # Letting the run go would say that its sender has stopped.
             patience = SHIELD + 1 if ticket.shielded else HURRIED
             return ticket.can_go_on(waiter) and (hurried_at is None or host.monotonic() - hurried_at < patience)
 

@@ -14,6 +14,7 @@ QUIET_CONSUMER = 5.0
 
 
 class Ticket:
+    kind = ""
     alone = False
     """An async call that was made while the run had no other branch."""
     thread = 0

@@ -1,5 +1,6 @@
 import json
 import signal
+import time
 
 import pytest
 
@@ -119,6 +120,7 @@ def watcher(app):
 def ask_to_drain(watcher, number):
     watcher.send_signal(number)
     assert any("Finishing" in line for line in watcher.stderr)
+    time.sleep(0.3)  # Another thread than the one that says so begins the drain.
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
