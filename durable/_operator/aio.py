@@ -72,7 +72,6 @@ class AsyncJournal:
 
     ready = _awaitable(Recovery.ready)
     sweep = _awaitable(Recovery.sweep)
-    notify_pending = _awaitable(Recovery.notify_pending)
 
     retry = _awaitable(Recovery.retry)
     stats = _awaitable(Statistics.stats)
@@ -128,6 +127,10 @@ class AsyncJournal:
         async with self._journal._watcher(concurrency, drain, accept_drift, interval, on_the_loop):
             while not stop.is_set():
                 await (stop.wait() if isinstance(stop, asyncio.Event) else asyncio.sleep(INTERVAL))
+
+    async def notify_pending(self) -> None:
+        """As `Journal.notify_pending`."""
+        await self._call("_notify_pending", asyncio.get_running_loop())
 
     async def close(self) -> None:
         """As `Journal.close`."""

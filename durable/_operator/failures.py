@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from asyncio import AbstractEventLoop
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from durable._engine import opening
@@ -12,6 +14,7 @@ from durable._journal import names, notices, run_tags, runs
 from durable._journal.views import RunInfo, run_info
 from durable._operator.base import Operator, signed
 from durable._scheduler.drivers import SYNC, drive
+from durable._worker import places
 
 Hook = TypeVar("Hook", bound=Callable[[RunInfo], object])
 
@@ -27,11 +30,14 @@ class Failures(Operator):
 
     def notify_pending(self) -> None:
         """Call the `on_approval` and `on_failure` hooks for whatever they have missed. `recover()` does this too."""
-        backend = self._backend
+        self._notify_pending(None)
+
+    def _notify_pending(self, loop: AbstractEventLoop | None) -> None:
+        backend, callback = self._backend, partial(places.call_hook, loop)
         for request in notices.untold_approvals(backend) if backend.approval_hooks else ():
-            drive(notices.tell_of_approval(SYNC.callback, SYNC.blocking, backend, request))
+            drive(notices.tell_of_approval(callback, SYNC.blocking, backend, request))
         for run_id in notices.untold_trouble(backend) if backend.failure_hooks else ():
-            drive(notices.tell_of_trouble(SYNC.callback, SYNC.blocking, backend, run_id))
+            drive(notices.tell_of_trouble(callback, SYNC.blocking, backend, run_id))
 
     def retry(self, run_id: str, *, by: str | None = None, reason: str = "", accept_drift: bool = False) -> RunInfo:
         """Make a run that has failed, diverged or been set aside ready for the workers. This imports no code.

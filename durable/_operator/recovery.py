@@ -154,7 +154,7 @@ class Recovery(Failures):
             interval=max(seconds(interval, "interval"), 0.01),
             accept_drift=accept_drift,
             report=report,
-            upkeep=self.notify_pending,
+            upkeep=self._notify_pending,
         )
         return Worker(self._backend, settings)
 
@@ -172,7 +172,7 @@ class Recovery(Failures):
             accept_drift=accept_drift,
             once=True,
             report=lambda report: reports.update({report.id: report}),
-            upkeep=self.notify_pending,
+            upkeep=self._notify_pending,
         )
         if io is SYNC:
             Dispatcher(self._backend, settings, None).serve()

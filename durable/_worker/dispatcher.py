@@ -49,8 +49,8 @@ class Settings:
     once: bool = False
     """Stop when nothing is left to do."""
     report: Callable[[Report], object] = lambda report: None
-    upkeep: Callable[[], object]
-    """Delivers the hooks that are due."""
+    upkeep: Callable[[asyncio.AbstractEventLoop | None], object]
+    """Delivers the hooks that are due, the async ones on that loop."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.concurrency, int) or self.concurrency < 1:
@@ -85,7 +85,7 @@ class Dispatcher:
 
     def serve(self) -> None:
         if self._settings.once:
-            self._settings.upkeep()
+            self._settings.upkeep(self._loop)
         try:
             with seams.installed(backends.listeners, self._hear):
                 while not self._drain.has_begun and self._turn():
@@ -158,7 +158,7 @@ class Dispatcher:
 
     def _call_upkeep(self) -> None:
         try:
-            self._settings.upkeep()
+            self._settings.upkeep(self._loop)
         except Exception as error:
             log.warning("Cannot call the hooks that are due, and will try again: %s", describe(error))
         finally:

@@ -155,3 +155,11 @@ def wait_for_the_loop(rule: Rule[T]) -> T:
         ended.wait()
         raise
     return task.result().result().get()
+
+
+async def call_hook(loop: asyncio.AbstractEventLoop | None, hook: Callable[[], Any]) -> Any:
+    """Call it on this thread, which has no loop. An async one runs where the async workflows do, for its clients."""
+    result = hook()
+    if not inspect.iscoroutine(result):
+        return result
+    return asyncio.run_coroutine_threadsafe(result, loop).result() if loop else wait_for_the_loop(lambda _: result)

@@ -236,3 +236,20 @@ def test_a_retry_from_a_failure_hook_needs_no_poll_and_ends_the_rest(journal, ed
     journal.signal("r", "go", 2)
     with journal.worker():
         assert journal.result("r", timeout=20) == ("old", 1, 2)
+
+
+def test_an_async_hook_that_was_missed_runs_on_the_workers_loop(journal):
+    with pytest.raises(durable.ApprovalPending), journal.run("r"):
+        approval_gate(lambda: None)()
+
+    async def main():
+        told = asyncio.get_running_loop().create_future()
+
+        @journal.on_approval
+        async def hook(approval):
+            told.set_result(asyncio.get_running_loop())
+
+        async with journal.worker():
+            assert await asyncio.wait_for(told, 20) is asyncio.get_running_loop()
+
+    asyncio.run(main())
