@@ -6,7 +6,7 @@ import logging
 import time
 import weakref
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any, ParamSpec, TypeVar
 
 from celery import Celery, signals  # type: ignore[import-untyped]
@@ -61,6 +61,7 @@ class Fleet:
         _names[app].add(name)
         self._app, self._journal, self._name = app, journal, name
         self._workflows: set[str] = set()
+        self._loaded = datetime.now(UTC)
 
         def run(run_id: str) -> str:
             try:
@@ -162,7 +163,7 @@ class Fleet:
             return run.workflow in self._workflows and not _sweep.may_have_a_message(run, sent, time.time())
 
         began = time.time()
-        due = self._journal.sweep(wanted)
+        due = self._journal.sweep(wanted, loaded=self._loaded)
         now = time.time()
         if now - began > self._every:
             log.warning("Looking for runs to recover took %.1f s, so looks overlap. Raise recover_every=", now - began)

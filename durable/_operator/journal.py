@@ -81,7 +81,7 @@ class Journal(Statistics, Runs, Approvals, Effects, Recovery, Forks, Upkeep):
             store.close()
             raise
         self._backend = Backend(store, namespace, clock or Clock(), ttl, beat)
-        self._chooser = Chooser(self._backend, for_others=True)
+        self._chooser = Chooser(self._backend)
 
     @property
     def aio(self) -> AsyncJournal:

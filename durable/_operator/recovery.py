@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from datetime import datetime
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
@@ -114,7 +115,9 @@ class Recovery(Failures):
         with self._watcher(concurrency, drain, accept_drift, interval, report):
             stop.wait()
 
-    def sweep(self, wanted: Callable[[RunInfo], bool] = lambda run: True) -> list[RunInfo]:
+    def sweep(
+        self, wanted: Callable[[RunInfo], bool] = lambda run: True, *, loaded: datetime | None = None
+    ) -> list[RunInfo]:
         """A worker's look at the journal, for a task queue, which then calls `recover(run.id)` for each run it gets.
 
         It calls the hooks that are due. Of the runs that are `ready`, it leaves out a child whose parent will call it,
@@ -122,9 +125,11 @@ class Recovery(Failures):
 
         Args:
             wanted: Says whether the queue would take a run.
+            loaded: When this code was loaded. A run that diverged before then is worth another attempt at once.
         """
         self.notify_pending()
-        return [run_info(run) for run in self._chooser.look(lambda run: wanted(run_info(run)))]
+        due = self._chooser.look_for_others(lambda run: wanted(run_info(run)), loaded.timestamp() if loaded else 0)
+        return [run_info(run) for run in due]
 
     def check(self, *, accept_drift: bool = False) -> list[Report]:
         """Replay the open runs against the code that is imported, running no step and writing nothing.
@@ -163,7 +168,7 @@ class Recovery(Failures):
             await off_the_loop(io, partial(runs.existing, self._backend, run_id))
             done = await dispatch.recover(io, Plan(self._backend, run_id, recovering=True, accept_drift=accept_drift))
             if done and done.outcome in NEEDS_OTHER_CODE:
-                await off_the_loop(io, partial(self._chooser.note, run_id, done))
+                await off_the_loop(io, partial(self._chooser.note_for_others, done))
             return [done] if done else []
         reports: dict[str, Report] = {}
         settings = Settings(

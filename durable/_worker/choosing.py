@@ -31,27 +31,32 @@ class _Rest(NamedTuple):
 
 
 class Chooser:
-    def __init__(self, backend: Backend, *, once: bool = False, for_others: bool = False) -> None:
-        """
-        Args:
-            backend: The journal.
-            once: No rest ever runs out, so that one pass comes to an end.
-            for_others: Other processes make the attempts and have their reports, so a blocked run rests by its record.
-        """
+    def __init__(self, backend: Backend, *, once: bool = False) -> None:
+        """With `once`, no rest ever runs out, so that one pass comes to an end."""
         self._backend = backend
         self._once = once
-        self._loaded = time.time() if for_others else None
         self._rests: dict[str, _Rest] = {}
 
     def look(self, wanted: Callable[[Summary], bool], *, thorough: bool = True) -> list[Summary]:
         """The oldest first. A child whose parent is going too is left to that parent."""
         for run_id, rest in list(self._rests.items()):
-            if rest.until <= time.monotonic():
+            if rest.until <= time.time():
                 self._rests.pop(run_id, None)
         ready = finding.ready(self._backend, thorough=thorough)
         due = [run for run in ready if not self._is_resting(run) and wanted(run)]
         going = {run.id for run in due}
         return [run for run in due if not going.intersection(run.opened.ancestors[:1])]
+
+    def look_for_others(self, wanted: Callable[[Summary], bool], loaded: float) -> list[Summary]:
+        """Other processes make the attempts and hear how they went, so a blocked run rests by its own record."""
+        rested_before = max(loaded, time.time() - REST)
+        return self.look(lambda run: (not _is_blocked(run) or run.updated < rested_before) and wanted(run))
+
+    def note_for_others(self, report: Report) -> None:
+        """Only what leaves no mark on the run need be remembered."""
+        run = runs.summary_of(self._backend, report.id)
+        if run and not _is_blocked(run):
+            self.note(report.id, report)
 
     def look_at(self, run_id: str) -> Summary | None:
         """What a look would choose because of news of this run: itself, or a run above it."""
@@ -76,7 +81,7 @@ class Chooser:
         if run and chosen and run.ended and run.ended.retried and run.lines != chosen.lines and not self._once:
             return  # An operator has already asked for another attempt.
         length = REST if report and report.outcome != "error" else AFTER_AN_ERROR
-        self._rests[run_id] = _Rest(math.inf if self._once else time.monotonic() + length, run.lines if run else None)
+        self._rests[run_id] = _Rest(math.inf if self._once else time.time() + length, run.lines if run else None)
 
     def must_go_alone(self, run: Summary) -> bool:
         """So that the run which kills the process does not get its neighbours set aside."""
@@ -86,11 +91,12 @@ class Chooser:
         return False
 
     def _is_resting(self, run: Summary) -> bool:
-        is_blocked = bool(run.ended and run.ended.diverged)
-        if is_blocked and self._loaded is not None and run.updated >= max(self._loaded, time.time() - REST):
-            return True
         rest = self._rests.get(run.id)
-        if rest is None or rest.until <= time.monotonic():
+        if rest is None or rest.until <= time.time():
             return False
         # A change ends the rest, unless it is only another worker's failure to get further.
-        return is_blocked or rest.lines in (None, run.lines)
+        return _is_blocked(run) or rest.lines in (None, run.lines)
+
+
+def _is_blocked(run: Summary) -> bool:
+    return bool(run.ended and run.ended.diverged)

@@ -1,6 +1,7 @@
 import asyncio
 import sys
 import threading
+from datetime import UTC, datetime
 
 import pytest
 
@@ -221,8 +222,7 @@ def test_a_sweep_leaves_out_what_a_worker_would(journal, edited):
     with durable.Journal(journal.url) as elsewhere:
         assert elsewhere.recover("r")[0].outcome == "diverged"
     assert [run.id for run in journal.sweep()] == ["parent"]
-    with durable.Journal(journal.url) as after_a_deploy:
-        assert {run.id for run in after_a_deploy.sweep()} == {"r", "parent"}
+    assert {run.id for run in journal.sweep(loaded=datetime.now(UTC))} == {"r", "parent"}
 
 
 @pytest.mark.parametrize("options", [{"concurrency": 0}, {"concurrency": "4"}, {"drain": "soon"}, {"drain": -1}])
