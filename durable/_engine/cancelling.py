@@ -7,6 +7,7 @@ from msgspec import structs
 from durable._engine import context, opening
 from durable._errors import RunBusy
 from durable._format.records import CancelAsked, Ended
+from durable._interrupts import holding
 from durable._journal import names, run_tags, runs, signals, wake_index
 from durable._journal.backend import Backend
 
@@ -40,10 +41,9 @@ def cancel(backend: Backend, run_id: str, record: CancelAsked) -> bool:
 
 def hold_back(backend: Backend, run_id: str) -> None:
     """Keep recovery from carrying on a child, and its children, that the parent no longer waits for."""
-    lease = backend.hold(run_id)
-    if lease is None:
-        return
-    try:
+    with holding(lambda: backend.hold(run_id)) as lease:
+        if lease is None:
+            return
         stream, history = runs.load(backend, run_id)
         run, now = history.run, backend.clock.time()
         if run.status in runs.FINISHED or (run.ended and run.ended.cut) or not stream.position:
@@ -58,5 +58,3 @@ def hold_back(backend: Backend, run_id: str) -> None:
             if history.load(stream.scan()).run.ended != run.ended or history.run.cancel or stream.position == before:
                 return
         wake_index.put_to_rest(backend, run_id, flushed=stream.position)
-    finally:
-        lease.release()

@@ -17,7 +17,7 @@ from __future__ import annotations
 from msgspec import Struct
 from msgspec.structs import replace
 
-from durable._format.records import Began, CancelAsked, Ended, Input, Notified, Opened, Output, Record, Status
+from durable._format.records import Began, CancelAsked, Ended, Input, Notified, Opened, Output, Record, Status, Wait
 
 
 class RunState(Struct, frozen=True):
@@ -59,12 +59,13 @@ def after(run: RunState, record: Record) -> RunState:
             return replace(run, output=record)
         case Ended():
             died = record.status == "interrupted" and not record.diverged
+            gave_way = record.waits == [Wait("timer", until=0.0)] and not record.diverged  # As when it is drained.
             return replace(
                 run,
                 ended=record,
                 crashes=run.crashes if died else 0,
                 notified=record.notified,
-                accepts_drift=run.accepts_drift if died else record.accept_drift,
+                accepts_drift=record.accept_drift or (run.accepts_drift and (died or gave_way)),
             )
         case Notified():
             return replace(run, notified=True)

@@ -10,6 +10,7 @@ from typing import TypeVar
 from durable._engine import opening
 from durable._errors import AlreadyDecided, UsageError
 from durable._format.records import Ended, Wait
+from durable._interrupts import holding
 from durable._journal import names, notices, run_tags, runs
 from durable._journal.views import RunInfo, run_info
 from durable._operator.base import Operator, signed
@@ -57,13 +58,9 @@ class Failures(Operator):
         if not runs.existing(backend, run_id).opened.workflow:
             raise UsageError(f"Run {run_id!r} has no @workflow, so no worker can call it. Run its own code again.")
         detail = f"Retried by {signature['by']}" + (f": {signature['reason']}" if reason else ".")
-        lease = opening.take(backend, run_id)
-        try:
+        with holding(lambda: opening.take(backend, run_id)):
             while not self._queue_again(runs.existing(backend, run_id), detail, accept_drift):
                 pass
-        finally:
-            if lease:
-                lease.release()
         info = run_info(runs.existing(backend, run_id))
         backend.wake(run_id)
         return info

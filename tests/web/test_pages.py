@@ -8,6 +8,8 @@ import httpx
 import pytest
 
 import durable
+from durable import OutcomeUnknown
+from durable.tools import Toolbox
 from tests.support.mongod import Mongod
 from tests.web.rig import AWKWARD, Shop, mounted
 
@@ -47,6 +49,25 @@ def test_every_page_works_on_every_store(url):
         assert "Approved by support" in text(web.get("/run", params={"id": AWKWARD}))
         assert "TimeoutError" in text(web.get("/effect", params={"key": AWKWARD}))
         assert "mail" in text(web.get("/runs"))
+
+
+def test_a_tool_that_was_cut_short_is_listed_and_settled_as_any_unknown_effect(web, journal):
+    def interrupted(arguments):
+        raise next(errors)
+
+    def attempt():
+        with journal.run("r"):
+            return Toolbox().call("notify", {"to": "ann@example.com"}, interrupted, lane="1").value
+
+    errors = iter([KeyboardInterrupt, AssertionError])
+    for error in (KeyboardInterrupt, OutcomeUnknown):
+        with pytest.raises(error):
+            attempt()
+    inbox, [effect] = web.get("/"), journal.effects(unknown=True)
+    assert "notify" in text(inbox) and "ann@example.com" in text(inbox)
+    form = {"shown": shown(inbox), "outcome": "done", "result": '"Sent."'}
+    web.post("/effect/settle", params={"key": effect.key}, data=form)
+    assert attempt() == "Sent."
 
 
 def test_a_stale_page_cannot_settle_a_key_that_was_claimed_anew(web, shop, journal):
