@@ -108,7 +108,8 @@ async def off_the_loop(io: Driver, function: Callable[[], T]) -> T:
     """Use the store. A caller that is cancelled goes at once, and leaves the work to finish."""
     if io is SYNC:
         return function()
-    return (await asyncio.wrap_future(writes.offload(_outcome_of, function))).get()
+    done: Future[_Outcome[T]] = writes.offload(_outcome_of, function)
+    return (await asyncio.wrap_future(done)).get()
 
 
 async def run(io: Driver, rule: Rule[T], *, is_async: bool) -> T:

@@ -45,8 +45,9 @@ def deferred_refusals() -> Iterator[None]:
         try:
             initialise(self, url, **options)
         except StoreError as refusal:
+            options.update(create=None, import_from=None)
             with patch.object(journals, "require_ready", lambda store: None):
-                initialise(self, _Unopened(refusal), **options | {"create": None, "import_from": None})
+                initialise(self, _Unopened(refusal), **options)
 
     with patch.object(Journal, "__init__", deferring):
         yield
