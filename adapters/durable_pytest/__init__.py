@@ -1,12 +1,13 @@
-"""The pytest plugin. Every suite loads it, so it stands outside `durable` and imports the kit only for a fixture."""
+"""The pytest plugin. Every suite loads it, so it stands outside `durable`, and imports that only if the suite does."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import nullcontext
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 import pytest
+import wrapt
 
 if TYPE_CHECKING:
     from durable import Journal
@@ -23,6 +24,45 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "durable_replay: replay workflows from the top after every step")
+
+
+@contextmanager
+def _importing_the_app() -> Iterator[None]:
+    """An app may open its journal at import, before any fixture can stand in for it."""
+    with ExitStack() as undo:
+        is_importing = True
+
+        def defer(kit: object) -> None:
+            if is_importing:
+                from durable.testing import deferred_refusals
+
+                undo.enter_context(deferred_refusals())
+
+        wrapt.register_post_import_hook(defer, "durable")
+        try:
+            yield
+        finally:
+            is_importing = False
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests() -> Generator[None, object, object]:
+    with _importing_the_app():
+        return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection() -> Generator[None, object, object]:
+    with _importing_the_app():
+        return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_fixture_setup(request: pytest.FixtureRequest) -> Generator[None, object, object]:
+    """A fixture of a wider scope is set up before `durable_journal`, and may import the app too."""
+    comes_first = request.scope != "function" and "durable_journal" in request.fixturenames
+    with _importing_the_app() if comes_first else nullcontext():
+        return (yield)
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:

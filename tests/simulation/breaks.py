@@ -20,7 +20,7 @@ from durable._model import keys as key_table
 from durable._ops import effect, gate, inbox, terms, timeout, undo, unknown
 from durable._replay import lanes
 from durable._scheduler import barrier, order, scheduler, stops
-from durable._worker import finding
+from durable._worker import draining, finding
 from durable.store import Durability, Liveness
 from tests.simulation import program, world
 from tests.simulation.concurrency import world as concurrent
@@ -286,6 +286,17 @@ def the_end_does_not_wait_for_calls_in_flight():
 @breaks(1, 4, played_in=concurrent)
 def identical_calls_share_one_record():
     yield lanes.Lane, "next_id", lambda self, first: first
+
+
+@breaks(5, played_in=concurrent)
+def a_drain_lets_new_calls_begin():
+    yield draining, "_may_be_stopped", lambda call: False
+
+
+@breaks(5, played_in=concurrent)
+def a_drained_run_is_not_left_ready():
+    left_ready = draining._left_ready
+    yield draining, "_left_ready", lambda attempt: left_ready(attempt)._replace(wait=records.Wait("timer"))
 
 
 def catch(name):

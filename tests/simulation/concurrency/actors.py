@@ -2,6 +2,8 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
+from types import SimpleNamespace
 
 import durable
 from tests.simulation import actors
@@ -32,7 +34,16 @@ class Actors(actors.Actors):
         return cancellable
 
     def call(self, journal, run):
-        asyncio.run(program.branching(run))
+        if self.world.scenario.drain_rate and self.world.luck() < 0.7:  # Only a worker drains.
+            self.submit(journal, run)
+            self.recover(journal, run)
+        else:
+            asyncio.run(program.branching(run))
+
+    def recover(self, journal, run):
+        if self.world.scenario.drain_rate and self.world.faulty:
+            journal = SimpleNamespace(recover=partial(self.world.drains.recover, journal))
+        super().recover(journal, run)
 
     def submit(self, journal, run):
         journal.submit(program.branching, run)

@@ -33,6 +33,8 @@ class Scenario(scenario.Scenario):
     crowding: float
     upkeep: tuple
     """Which of `fork` and `prune` the operators use."""
+    drain_rate: float = 0
+    """The chance, wherever a fault can strike, that the worker which holds the run begins to drain."""
 
     @classmethod
     def draw(cls, random):
@@ -50,6 +52,7 @@ class Scenario(scenario.Scenario):
             store_delay=random.choice((0, 0.002, 0.05)),
             crowding=random.choice((0, 0.003, 0.02)),
             upkeep=random.choice(((), (), (), ("fork",), ("fork",), ("prune",), ("fork", "prune"))),
+            drain_rate=random.choice((0, 0, 0, 0.04, 0.12)),
         )
 
 

@@ -1,16 +1,20 @@
 """One schedule of concurrent code, over the same disk, faults and provider as a schedule of sync code.
 
-Bodies take virtual time here, and two more faults can strike: the task of a run is cancelled, and a deploy renames a
-scope. The invariants keep their numbers, so a second winner of a race breaks 1, and an unexcused `Diverged` breaks 4.
+Bodies take virtual time here, and three more faults can strike: the task of a run is cancelled, a worker drains, and a
+deploy renames a scope. The invariants keep their numbers, so a second winner of a race breaks 1, and an unexcused
+`Diverged` breaks 4.
 """
 
 import asyncio
 import random
 from collections import Counter
+from contextlib import nullcontext
 from contextvars import Context
 
+from durable._engine import seams
 from tests.simulation import threads, world
 from tests.simulation.concurrency.actors import Actors
+from tests.simulation.concurrency.draining import Drains
 from tests.simulation.concurrency.excuses import Excuses
 from tests.simulation.concurrency.oracle import Oracle
 from tests.simulation.concurrency.scenario import Scenario, is_within, outline
@@ -35,7 +39,11 @@ class World(world.World):
         """The slots of the scopes that were ever opened, and of those that the latest deploy has renamed."""
         self.deployed = {}
         """For each actor, what was renamed when it began."""
-        self.cancelled = set()
+        self.cancelled, self.drains = set(), Drains(self)
+
+    def play(self):
+        with seams.installed(seams.wrappers, self.drains) if self.scenario.drain_rate else nullcontext():
+            super().play()
 
     def _index(self, place, ops):
         super()._index(place, ops)
@@ -122,6 +130,10 @@ class World(world.World):
         return name
 
     # Faults
+
+    def strike(self, danger=1):
+        self.drains.maybe_begin()
+        return super().strike(danger)
 
     def apply(self, fault):
         if fault == "cancellation":
