@@ -42,7 +42,7 @@ from durable._format.durations import to_seconds
 from durable._format.lines import Damage
 from durable._journal.clock import Clock
 from durable._journal.transfer import Migration, migrate
-from durable._journal.views import Approval, Effect, Grant, RunInfo, WaitingFor
+from durable._journal.views import Approval, Effect, Grant, RunInfo, Update, WaitingFor
 from durable._operator.journal import Journal
 from durable._operator.recovery import Report
 from durable._operator.timeline import Event, Timeline
@@ -100,6 +100,7 @@ __all__ = [
     "StoreError",
     "Suspended",
     "Timeline",
+    "Update",
     "UsageError",
     "Waiting",
     "WaitingFor",

@@ -14,6 +14,7 @@ from __future__ import annotations
 import re
 from bisect import bisect
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -79,6 +80,43 @@ def unpacked(chunks: Sequence[Raw | bytes]) -> Iterator[Raw]:
         if number in last_use and not is_edit(whole):
             bases[number] = whole
         yield whole
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Stored:
+    """A chunk as it is stored, with the one that it is an edit of."""
+
+    raw: Raw
+    base: Stored | None
+
+
+def stored_after(earlier: Sequence[Stored], chunk: Raw) -> Stored:
+    edit = _stored_edit(chunk, len(earlier) + 1)
+    return Stored(chunk, earlier[edit[1] - 1] if edit and 0 < edit[1] <= len(earlier) else None)
+
+
+class Unpacker:
+    """For a stream that is still growing, where nothing says which chunks the later ones will build on."""
+
+    def __init__(self) -> None:
+        self._recent: dict[Stored, Raw] = {}
+
+    def whole(self, chunk: Stored) -> Raw | None:
+        """`None` if it builds on a line that was lost."""
+        edits, first = [], chunk
+        while first.base and first not in self._recent:
+            edits.append(_from_json(first.raw)["of"][2])
+            first = first.base
+        whole = self._recent.get(first, first.raw)
+        if is_edit(whole):
+            return None
+        for edit in reversed(edits):
+            whole = Raw(_to_json(_edited(whole, edit)))
+        if len(whole) > _SMALL:
+            self._recent[chunk] = whole
+        if len(self._recent) > _BASES:
+            del self._recent[next(iter(self._recent))]
+        return whole
 
 
 def is_edit(chunk: Raw | bytes) -> bool:

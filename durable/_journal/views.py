@@ -106,6 +106,23 @@ class Effect:
     updated_at: datetime | None
 
 
+@dataclass(frozen=True)
+class Update:
+    """One thing that a followed run, or a child of it, has done."""
+
+    cursor: str
+    """Pass it to `follow` as `after` to carry on from here. It is fit for the id of a server-sent event."""
+    kind: Literal["value", "reset", "call", "status"]
+    """A chunk of a generator step; a call whose earlier values must be dropped; the new status of a tool, gate or
+    effect; or that of a run."""
+    source: str
+    """The id of the run, or of the call. A child's call is `CHILD/CALL`. If a reset has none, drop everything."""
+    name: str
+    """That of the function or the workflow."""
+    value: Any
+    """The chunk as plain JSON, or the status."""
+
+
 def run_info(summary: Summary) -> RunInfo:
     opened, ended = summary.opened, summary.ended
     waits = ended.waits if ended and summary.status == "suspended" else []

@@ -24,6 +24,8 @@ from durable.store import Append, Durability, Store
 T = TypeVar("T")
 _AT_ONCE_IN_A_ROW = 50
 """Then one write goes by a thread, so that the loop's other tasks get a turn and the store can do its upkeep."""
+listener: Callable[[str], None] | None = None
+"""Told the name of each stream that is written to, once this process follows a run. It must not wait."""
 
 
 class Cursor(Protocol):
@@ -218,6 +220,9 @@ def _wake(batch: list[Write]) -> None:
     for loop in waiters:
         with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
             loop.call_soon_threadsafe(_resolve, waiters[loop])
+    if listener:
+        for stream in {write.cursor.name for write in batch}:
+            listener(stream)
 
 
 def _resolve(waiters: list[asyncio.Future[None]]) -> None:

@@ -20,6 +20,7 @@ from durable._journal.receipt import require_ready
 from durable._journal.transfer import import_once
 from durable._operator.approvals import Approvals
 from durable._operator.effects import Effects
+from durable._operator.following import Following
 from durable._operator.forks import Forks
 from durable._operator.recovery import Recovery
 from durable._operator.runs import Runs
@@ -32,7 +33,7 @@ _defaults: dict[str | None, Backend] = {}
 _opening_default = threading.Lock()
 
 
-class Journal(Runs, Approvals, Effects, Recovery, Forks, Upkeep):
+class Journal(Runs, Approvals, Effects, Recovery, Following, Forks, Upkeep):
     """Where runs, keys and approvals are recorded. One object can serve every thread of a process.
 
     Args:
