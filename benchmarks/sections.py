@@ -203,7 +203,13 @@ SECTIONS = {
     ),
 }
 
-PROGRAMS = {"langchain": "langchain_turns", "praisonai": "praisonai_turns", "fleet": "fleet", "console": "console"}
+PROGRAMS = {
+    "langchain": "langchain_turns",
+    "praisonai": "praisonai_turns",
+    "fleet": "fleet",
+    "console": "console",
+    "serving": "serving",
+}
 """Sections that are modules with a `main()`, and run only when named."""
 
 

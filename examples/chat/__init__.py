@@ -1,0 +1,1 @@
+"""A support chat behind FastAPI. Start it with examples/chat/run."""
