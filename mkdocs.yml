@@ -46,6 +46,8 @@ nav:
       - values.md
       - concurrency.md
       - approvals.md
+      - serving.md
+      - conversations.md
       - recovery.md
       - code-changes.md
       - decorators.md

@@ -127,7 +127,7 @@ def measure(system: str, trial: Any, *sizes: float) -> dict[str, float]:
 # The report
 
 
-def main(sizes: Sizes = Sizes()) -> None:  # noqa: B008
+def main(sizes: Sizes = Sizes()) -> None:
     few = measure("kit", waiting, FEW, sizes.signals, 0)
     many = measure("kit", waiting, sizes.idle, sizes.signals, sizes.quiet_seconds)
     dbos = measure("dbos", waiting, FEW, sizes.signals, 0)

@@ -52,7 +52,7 @@ from durable._ops.run import Run
 from durable._ops.scope import bind, scope
 from durable._ops.timeout import timeout
 from durable._ops.values import Current, current, iteration, now, patched, random, uuid4
-from durable._ops.wait import sleep, wait_for_signal
+from durable._ops.wait import close_signals, sleep, wait_for_signal
 
 __all__ = [
     "KIND_APPROVAL",
@@ -106,6 +106,7 @@ __all__ = [
     "WaitingFor",
     "approval_gate",
     "bind",
+    "close_signals",
     "compensating",
     "current",
     "describe",

@@ -408,6 +408,10 @@ class Signalled(Decision, tag="signal", kw_only=True):
     payload: Raw = NULL
 
 
+class Closed(HostRecord, tag="closed", kw_only=True):
+    """The run takes no more signals of this name. None is stored after this line."""
+
+
 # The stream that gates the import
 
 

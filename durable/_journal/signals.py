@@ -10,7 +10,7 @@ from msgspec import Raw
 
 from durable._errors import AlreadyDecided
 from durable._format import codec
-from durable._format.records import Pointer, Signalled
+from durable._format.records import Closed, Pointer, Signalled
 from durable._journal import names, signal_index
 from durable._journal.backend import Backend
 from durable._journal.stream import Stream, records_in
@@ -37,11 +37,35 @@ def send(backend: Backend, run_id: str, name: str, payload: Raw, *, signal_id: s
                     )
                 return signal_id
             after.append(pointers.name)
+        if _is_closed(stream):
+            raise AlreadyDecided(f"Run {run_id!r} has closed the signal {name!r}, so it will never receive this one.")
         record = Signalled(
             at=backend.clock.time(), id=signal_id or signal_index.new_id(stream.position), payload=payload, by=by
         )
         if stream.append(record, after=after):
             return record.id
+
+
+def close(backend: Backend, run_id: str, name: str) -> None:
+    """Both this and a signal are appended only at the end that their writer saw, so each signal is above it or refused."""
+    stream = backend.stream(names.signals_of(run_id) + name)
+    while True:
+        stream.position = backend.store.length(stream.name)
+        if _is_closed(stream) or stream.append(Closed(at=backend.clock.time()), after=[names.RUN + run_id]):
+            return
+
+
+def _is_closed(stream: Stream) -> bool:
+    """As of the stream's position. An operator's acceptance of damage can follow the close, so look past those."""
+    for position in reversed(range(stream.position)):
+        for line in stream.store.read(stream.name, position, 1):
+            for record in reversed(records_in(line, stream.name, position)):
+                if isinstance(record, Closed):
+                    stream.flush()
+                    return True
+                if isinstance(record, Signalled):
+                    return False
+    return False
 
 
 def was_sent(backend: Backend, run_id: str, name: str, payload: Raw, signal_id: str) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from durable._engine.attempt import Attempt
 from durable._engine.calls import Call
 from durable._errors import JournalCorrupt
-from durable._format.records import Signalled
+from durable._format.records import Closed, Signalled
 from durable._journal import names
 
 
@@ -17,6 +17,7 @@ class _Tray:
     """The signals of one name."""
 
     lines_read: int = 0
+    is_closed: bool = False
     seen: set[str] = field(default_factory=set)
     waiting: deque[Signalled] = field(default_factory=deque)
 
@@ -40,6 +41,9 @@ class Inbox:
     def has_any(self, name: str) -> bool:
         return bool(self._tray(name).waiting)
 
+    def is_closed(self, name: str) -> bool:
+        return self._tray(name).is_closed
+
     def lines_read(self, name: str) -> int:
         return self._tray(name).lines_read
 
@@ -59,6 +63,7 @@ class Inbox:
             with attempt.scheduler.lock:
                 tray.lines_read = max(tray.lines_read, stream.position)
                 for signal in records:
+                    tray.is_closed |= isinstance(signal, Closed)
                     if isinstance(signal, Signalled) and self._is_new(call.name, tray, signal):
                         tray.seen.add(signal.id)
                         tray.waiting.append(signal)

@@ -9,10 +9,12 @@ import asyncio
 import inspect
 import sys
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from types import FrameType
 from typing import Any
+
+from msgspec import Raw
 
 from durable._engine import context, live, outcomes, seams
 from durable._engine.attempt import Attempt
@@ -22,7 +24,7 @@ from durable._errors import UsageError, Waiting
 from durable._format import identity
 from durable._format.durations import Duration, moment, seconds, stamp
 from durable._format.records import Wait
-from durable._journal import names
+from durable._journal import names, signals
 from durable._ops.inbox import Inbox
 from durable._scheduler.barrier import Risk
 from durable._scheduler.callers import Caller, caller
@@ -58,13 +60,42 @@ def wait_for_signal(name: str, timeout: Duration | None = None) -> Any:
     return _wait(frame, _is_called_from_async_def(), name, "signal", length, _receive)
 
 
+def close_signals(name: str) -> Any:
+    """Take no more signals called `name`, and return the payloads of those not yet received, in the order sent.
+
+    From then on a sender gets `AlreadyDecided`, so each signal is either received by this run or reported to its
+    sender. In an `async def`, await it.
+    """
+    names.checked(name, "name of a signal")
+    frame = context.required("durable.close_signals")
+    take_one = _one_call(frame, name, "signal", None, _receive_after_closing, "close")
+
+    async def take_all(io: Driver) -> list[Any]:
+        payloads = []
+        while one := await take_one(io.fresh()):  # A call for each, so that each is on record as received.
+            payloads += one
+        return payloads
+
+    return _perform(frame, _is_called_from_async_def(), name, take_all)
+
+
 def _wait(frame: Frame, is_awaited: bool, name: str, kind: str, length: float | None, rule: Rule) -> Any:
+    return _perform(frame, is_awaited, name, _one_call(frame, name, kind, length, rule, kind))
+
+
+def _perform(frame: Frame, is_awaited: bool, name: str, wait: Callable[[Driver], Coroutine[Any, Any, Any]]) -> Any:
+    return _Unawaited.of(frame.attempt).expect(name, wait) if is_awaited else drive(wait(SYNC))
+
+
+def _one_call(
+    frame: Frame, name: str, kind: str, length: float | None, rule: Rule, purpose: str
+) -> Callable[[Driver], Coroutine[Any, Any, Any]]:
     live.require_may_suspend(frame, f"The wait for {name}")
 
     async def wait(io: Driver) -> Any:
         inside = context.active(name) or frame
         # The deadline is on record, so an edited duration need not diverge. Out of order, it tells waits apart.
-        digests = {"wait": kind} | ({} if inside.in_lane(caller()) else {"seconds": identity.digest(length)})
+        digests = {"wait": purpose} | ({} if inside.in_lane(caller()) else {"seconds": identity.digest(length)})
         call = Call(io, inside, name, kind, digests)
         try:
             if call.past and call.past.outcome:
@@ -78,7 +109,7 @@ def _wait(frame: Frame, is_awaited: bool, name: str, kind: str, length: float | 
                 Inbox.of(call.attempt).give_back(call)
             raise
 
-    return _Unawaited.of(frame.attempt).expect(name, wait) if is_awaited else drive(wait(SYNC))
+    return wait
 
 
 async def _with_deadline(call: Call, length: float | None, rule: Rule) -> Result:
@@ -111,10 +142,24 @@ async def _receive(call: Call, deadline: float | None) -> Result:
             return Result(call.decode(signal.payload, "signal"), signal.payload, signal.id)
         if is_overdue or inbox.has_any(call.name):
             raise TimeoutError(f"Run {run_id!r} got no signal {call.name!r} in time.")
+        if inbox.is_closed(call.name):
+            raise UsageError(f"Run {run_id!r} waits for the signal {call.name!r}, which it has closed.")
         command = f"durable signal {names.shell(run_id)} {names.shell(call.name)} JSON"
         error = Waiting(f"Run {run_id!r} waits for the signal {call.name!r}. Send it with: {command}")
         error.until = None if deadline is None else moment(deadline)
         await call.park(error, Wait("signal", call.name, deadline, passed=inbox.lines_read(call.name)))
+
+
+async def _receive_after_closing(call: Call, deadline: None) -> Result:
+    """A list of the next payload, or an empty one when none is left."""
+    attempt, inbox = call.attempt, Inbox.of(call.attempt)
+    if not inbox.is_closed(call.name):
+        await call.ask(signals.close, attempt.backend, attempt.run_id, call.name)
+    await inbox.collect(call)
+    call.io.deliver()
+    if signal := inbox.take(call, None):
+        return Result([call.decode(signal.payload, "signal")], Raw(b"[%s]" % bytes(signal.payload)), signal.id)
+    return Result([], Raw(b"[]"))
 
 
 # A forgotten `await`
