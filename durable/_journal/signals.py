@@ -47,7 +47,7 @@ def send(backend: Backend, run_id: str, name: str, payload: Raw, *, signal_id: s
 
 
 def close(backend: Backend, run_id: str, name: str) -> None:
-    """Both this and a signal are appended only at the end that their writer saw, so each signal is above it or refused."""
+    """This and a signal are each appended only at the end that their writer saw, so no signal can follow it."""
     stream = backend.stream(names.signals_of(run_id) + name)
     while True:
         stream.position = backend.store.length(stream.name)
