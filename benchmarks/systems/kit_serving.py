@@ -38,7 +38,7 @@ async def speak(chunks: int) -> AsyncIterator[int]:
 @workflow(id="{name}")
 async def chat(name: str) -> None:
     while True:
-        await woke(await durable.wait_for_signal("message", timeout="1 day"))
+        await woke(await durable.wait_for_signal("message"))
 
 
 @workflow(id="{name}")

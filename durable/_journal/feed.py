@@ -18,11 +18,11 @@ from typing import NamedTuple
 from weakref import WeakSet, WeakValueDictionary
 from zlib import crc32
 
-from durable._format.lines import whole
+from durable._format.lines import Damage, recover, whole
 from durable._format.records import Record, Started
 from durable._journal import names, runs, writes
 from durable._journal.backend import Backend
-from durable._journal.stream import log, records_in
+from durable._journal.stream import log
 from durable._model.updates import News, Teller
 
 Path = tuple[int, ...]
@@ -122,11 +122,11 @@ class _Reader:
                 if self._belongs_to_another():
                     return
                 self._checksum = crc32(line, self._checksum)
-                if record := whole(line):
-                    yield record
-                else:
-                    log.warning("Line %d of stream %r is not whole; see `durable verify`", self._position + 1, name)
-                    yield from records_in(line, name, self._position)
+                for item in [(record, line)] if (record := whole(line)) else recover(line, name, self._position):
+                    if not isinstance(item, Damage):
+                        yield item[0]
+                    elif not item.torn:
+                        log.warning("Line %d of stream %r is damaged, so its update is left out", item.line, name)
                 self._position, self._last_line = self._position + 1, line
             if len(lines) < _PAGE:
                 return
