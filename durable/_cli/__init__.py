@@ -24,6 +24,8 @@ _COMMANDS = {
     "runs": runs.runs,
     "show": runs.show,
     "follow": following.follow,
+    "stats": runs.stats,
+    "retry": runs.retry,
     "cancel": runs.cancel,
     "signal": runs.signal,
     "fork": runs.fork,

@@ -16,6 +16,7 @@ from durable._operator.effects import Effects
 from durable._operator.forks import Forks
 from durable._operator.recovery import Recovery
 from durable._operator.runs import Runs
+from durable._operator.stats import Statistics
 from durable._operator.upkeep import Upkeep
 from durable._scheduler.drivers import AsyncDriver
 from durable._worker.dispatch import Report
@@ -73,6 +74,9 @@ class AsyncJournal:
     ready = _awaitable(Recovery.ready)
     sweep = _awaitable(Recovery.sweep)
     notify_pending = _awaitable(Recovery.notify_pending)
+
+    retry = _awaitable(Recovery.retry)
+    stats = _awaitable(Statistics.stats)
 
     fork = _awaitable(Forks.fork)
     prune = _awaitable(Upkeep.prune)

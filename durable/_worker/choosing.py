@@ -26,8 +26,8 @@ _CRASHES_IN_COMPANY = 2
 
 class _Rest(NamedTuple):
     until: float
-    updated: float | None
-    """When the run had last changed, if that could be read."""
+    lines: int | None
+    """How long the run was, if that could be read."""
 
 
 class Chooser:
@@ -43,12 +43,13 @@ class Chooser:
         self._loaded = time.time() if for_others else None
         self._rests: dict[str, _Rest] = {}
 
-    def look(self, wanted: Callable[[Summary], bool]) -> list[Summary]:
+    def look(self, wanted: Callable[[Summary], bool], *, thorough: bool = True) -> list[Summary]:
         """The oldest first. A child whose parent is going too is left to that parent."""
         for run_id, rest in list(self._rests.items()):
             if rest.until <= time.monotonic():
                 self._rests.pop(run_id, None)
-        due = [run for run in finding.ready(self._backend) if not self._is_resting(run) and wanted(run)]
+        ready = finding.ready(self._backend, thorough=thorough)
+        due = [run for run in ready if not self._is_resting(run) and wanted(run)]
         going = {run.id for run in due}
         return [run for run in due if not going.intersection(run.opened.ancestors[:1])]
 
@@ -63,17 +64,19 @@ class Chooser:
             run = runs.summary_of(self._backend, run.opened.ancestors[0]) if run.opened.ancestors else None
         return chosen
 
-    def note(self, run_id: str, report: Report | None) -> None:
+    def note(self, run_id: str, report: Report | None, chosen: Summary | None = None) -> None:
         """Hear how an attempt went. With no report, the run looked ready and could not be had."""
         needs_a_rest = report.outcome in (*NEEDS_OTHER_CODE, "error") if report else self._once
         if not needs_a_rest:
             self._rests.pop(run_id, None)
             return
-        updated = None
+        run = None
         with suppress(StoreError, JournalCorrupt):
-            updated = getattr(runs.summary_of(self._backend, run_id), "updated", None)
+            run = runs.summary_of(self._backend, run_id)
+        if run and chosen and run.ended and run.ended.retried and run.lines != chosen.lines and not self._once:
+            return  # An operator has already asked for another attempt.
         length = REST if report and report.outcome != "error" else AFTER_AN_ERROR
-        self._rests[run_id] = _Rest(math.inf if self._once else time.monotonic() + length, updated)
+        self._rests[run_id] = _Rest(math.inf if self._once else time.monotonic() + length, run.lines if run else None)
 
     def must_go_alone(self, run: Summary) -> bool:
         """So that the run which kills the process does not get its neighbours set aside."""
@@ -90,4 +93,4 @@ class Chooser:
         if rest is None or rest.until <= time.monotonic():
             return False
         # A change ends the rest, unless it is only another worker's failure to get further.
-        return is_blocked or rest.updated in (None, run.updated)
+        return is_blocked or rest.lines in (None, run.lines)

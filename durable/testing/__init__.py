@@ -7,6 +7,7 @@ from durable.testing._exports import replay_export
 from durable.testing._forced import replay_every_step
 from durable.testing._policy import Policy
 from durable.testing._redirect import temporary_journal
+from durable.testing._unopened import deferred_refusals
 
 __all__ = [
     "CrashReport",
@@ -14,6 +15,7 @@ __all__ = [
     "SkippableClock",
     "StoreConformance",
     "crash_test",
+    "deferred_refusals",
     "replay_every_step",
     "replay_export",
     "temporary_journal",

@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -11,6 +12,8 @@ EVENTS = (
     "jitter",
     "lapsed lease",
     "cancelled run",
+    "drained attempt",
+    "drain that ran out",
     "retry of a failed run",
     "attempt at a fork",
     "pruned run",
@@ -73,7 +76,7 @@ def test_no_seeded_schedule_of_concurrent_code_breaks_an_invariant():
     ],
 )
 def test_a_rare_schedule_of_concurrent_code_breaks_no_invariant(seed):
-    assert simulate(scenario_of(seed)).story()
+    assert simulate(replace(scenario_of(seed), drain_rate=0)).story()
 
 
 def story_of(seed):

@@ -41,6 +41,40 @@ def test_a_suite_that_does_not_use_the_plugin_does_not_import_the_kit(pytester):
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
 
 
+PRODUCTION_APP = """
+import durable
+
+journal = durable.Journal("sqlite:///production.db", create=False)
+greet = durable.workflow(id="greet", name="greet", journal=journal)(lambda: "hello")
+"""
+PRODUCTION_TESTS = """
+import pytest
+
+def test_with_the_fixture(durable_journal):
+    import app
+    assert app.greet() == "hello" and durable_journal.info("greet").status == "succeeded"
+
+def test_without_it_the_journal_is_still_refused():
+    import app, durable
+    for use in (app.greet, app.journal.runs, lambda: durable.Journal("sqlite:///production.db", create=False)):
+        with pytest.raises(durable.StoreError, match="no journal at"):
+            use()
+"""
+IMPORTS = {
+    "the test's module": ("", "import app"),
+    "conftest": ("import app", ""),
+    "a session's fixture": ("import pytest\n@pytest.fixture(scope='session', autouse=True)\ndef f(): import app", ""),
+}
+
+
+@pytest.mark.parametrize("where", IMPORTS)
+def test_an_app_whose_journal_is_only_in_production_can_be_tested(pytester, where):
+    conftest, head = IMPORTS[where]
+    pytester.makepyfile(app=PRODUCTION_APP, conftest=conftest, test_app=head + PRODUCTION_TESTS)
+    pytester.runpytest_subprocess().assert_outcomes(passed=2)
+    assert not (pytester.path / "production.db").exists()
+
+
 def test_a_hook_on_the_fixture_fires_for_the_default_journal(durable_journal):
     parked = []
     durable_journal.on_approval(parked.append)
