@@ -1,13 +1,15 @@
 """What each record of a run tells someone who follows it. It is a pure fold, so every process numbers entries alike.
 
     record                          tells
-    began, ended, cancel            the run's status, and that of the calls which an end leaves unfinished
+    began                           the run's status; a reset for each stream that was left unfinished
+    ended, cancel                   the run's status, and that of the calls which the end leaves unfinished
     started                         a reset, if the call has given values; the status of a tool, gate or effect
     chunk                           a value
     returned, failed                the status of a tool, gate or effect
-    voided                          a reset for each superseded call, once the run goes on
+    voided, a failed try            a reset for each call that loses its outcome, once the run goes on
 
-A status is told only when it changes.
+A status is told only when it changes. A reset does not wait for its call to be made again, since the new call may have
+other arguments, and so another id.
 """
 
 from __future__ import annotations
@@ -46,7 +48,9 @@ class Teller:
         self._in_flight: dict[str, Started] = {}
         self._by_key: dict[str, Started] = {}
         self._approvals: set[str] = set()
-        self._superseded: list[str] = []
+        self._streaming: dict[str, None] = {}
+        self._void: list[str] = []
+        """Calls whose values are taken back when the run goes on. What it said while it failed stands until then."""
 
     @property
     def has_ended(self) -> bool:
@@ -54,22 +58,26 @@ class Teller:
 
     def tell(self, record: Record) -> Iterator[News]:
         if isinstance(record, Began | Started):
-            yield from self._drop_superseded()
+            void, self._void = [*self._void, *(self._streaming if isinstance(record, Began) else ())], []
+            for call in void:
+                yield from self._reset(call)
         match record:
             case Chunk():
                 yield from self._chunk(record.id, record.value)
             case Started():
                 yield from self._started(record)
             case Failed(retrying=True):
-                pass
+                self._void += [call for _, call in record.reopens]
             case Outcome():
                 yield from self._finished(record)
             case Voided():
-                self._superseded += [call for _, call in record.supersedes]
+                self._void += [call for _, call in record.reopens]
+                self._supersede([call for _, call in record.supersedes])
             case _:
                 yield from self._bracket(record)
 
     def _chunk(self, call: str, value: Raw) -> Iterator[News]:
+        self._streaming[call] = None
         earlier = self._chunks.setdefault(call, [])
         earlier.append(stored_after(earlier, value))
         yield News("value", call, self._names.get(call, ""), earlier[-1])
@@ -90,7 +98,8 @@ class Teller:
 
     def _finished(self, record: Outcome) -> Iterator[News]:
         self._in_flight.pop(record.id, None)
-        if record.id in self._chunks:
+        if record.id in self._streaming:
+            del self._streaming[record.id]
             yield News("last value", record.id)
         child = self.awaited_children.pop(record.id, None)
         if child and not isinstance(record, Failed):
@@ -106,9 +115,10 @@ class Teller:
                 if wait.on == "key" and (call := self._by_key.get(wait.ref)):
                     self._in_flight.pop(call.id, None)
                     yield from self._call(call, "unknown")
+            left_as = "interrupted" if record.cut_bodies else _LEFT_AS.get(record.status, "interrupted")
             for call in self._in_flight.values():
                 if self._statuses[call.id] != "waiting" or record.status == "cancelled":
-                    yield from self._call(call, _LEFT_AS.get(record.status, "interrupted"))
+                    yield from self._call(call, left_as)
         is_begun = run.began or (run.opened and run.opened.by_hand)
         status = run.status if run.ended else "running" if is_begun else ""
         if status != self._status:
@@ -121,13 +131,12 @@ class Teller:
             yield News("call", record.id, record.name, status)
 
     def _reset(self, call: str) -> Iterator[News]:
+        self._streaming.pop(call, None)
         if self._chunks.pop(call, None):
             yield News("reset", call, self._names.get(call, ""))
 
-    def _drop_superseded(self) -> Iterator[News]:
-        """Not at once, since what a run said while it failed stands for as long as the failure does."""
-        while self._superseded:
-            call = self._superseded.pop()
-            self._superseded += self._nested.get(call, ())
+    def _supersede(self, calls: list[str]) -> None:
+        for call in calls:
+            self._void.append(call)
             self._in_flight.pop(call, None)
-            yield from self._reset(call)
+            self._supersede(self._nested.get(call, []))

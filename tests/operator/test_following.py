@@ -3,6 +3,7 @@ import gc
 import random
 import re
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -289,6 +290,60 @@ def test_what_a_run_said_while_it_failed_is_dropped_only_when_it_is_tried_again(
         return list(shown(journal.follow("chat")).values())
 
     assert [attempt(), attempt()] == [[["Sorry"]], [["Done"]]]
+
+
+@pytest.mark.parametrize("ending", [KeyboardInterrupt, ValueError])
+@pytest.mark.parametrize("in_a_branch", [False, True])
+def test_a_reply_that_starts_again_with_an_edited_prompt_is_not_doubled(journal, short_stall, ending, in_a_branch):
+    prompts = ["new", "old"]
+
+    @durable_step(name="reply", on_drift="replay")
+    def reply(prompt):
+        yield prompt
+        if prompt == "old":
+            raise ending
+
+    def attempt():
+        with journal.run("chat"), ThreadPoolExecutor() as pool:
+            read = durable.bind(lambda: list(reply(prompts.pop())))
+            return pool.submit(read).result() if in_a_branch else read()
+
+    with pytest.raises(ending):
+        attempt()
+    assert list(shown(journal.follow("chat", timeout=0)).values()) == [["old"]]
+    assert attempt() == ["new"]
+    assert list(shown(journal.follow("chat")).values()) == [["new"]]
+
+
+def test_a_follower_that_comes_after_a_retry_does_not_stop_at_the_old_failure(journal):
+    answers = [1, 0]
+    divide = durable_step(name="divide")(lambda: 1 / answers.pop())
+    job = workflow(id="job", name="job", journal=journal)(lambda: divide())
+    with pytest.raises(ZeroDivisionError):
+        job()
+    earlier = journal.follow("job")
+    assert [next(earlier).value, next(earlier).value] == ["running", "failed"]
+    with Journal(journal.url) as elsewhere:
+        feed.writes.listener = None  # As if the retry came from another process.
+        elsewhere.retry("job")
+    updates = []
+    for update in journal.follow("job"):
+        updates.append(update.value)
+        if update.value == "suspended":
+            journal.recover()
+    assert updates == ["running", "failed", "suspended", "running", "succeeded"]
+
+
+def test_a_damaged_line_is_logged_and_no_chunk_is_built_on_it(journal, caplog):
+    with journal.run("chat"):
+        list(say("a" * 300, "a" * 301, "a" * 302, "end"))
+    store = journal._backend.store
+    lines = store.read("run/chat")
+    lines[4] = lines[4].replace(b"chunk", b"chunq")
+    store.delete("run/chat")
+    store.append_many([Append("run/chat", place, line) for place, line in enumerate(lines)])
+    assert list(shown(journal.follow("chat")).values()) == [["a" * 300, "end"]]
+    assert "is damaged" in caplog.text and "builds on a lost line" in caplog.text
 
 
 def test_an_effect_with_no_known_outcome_is_told_as_unknown(journal):
