@@ -10,7 +10,7 @@ import enum
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from durable._errors import StoreError
@@ -187,10 +187,9 @@ class Store(ABC):
     def namespaces(self) -> list[str]:
         """Every namespace of the backend that has a stream, sorted."""
 
-    @contextmanager
-    def bulk(self) -> Iterator[None]:
+    def bulk(self) -> AbstractContextManager[None]:
         """Wrap an import. A store with transactions makes this thread's appends and deletes inside it one."""
-        yield
+        return nullcontext()
 
     @abstractmethod
     def close(self) -> None:
