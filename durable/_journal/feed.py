@@ -143,7 +143,8 @@ class Feed:
         self._backend, self._run_id = backend, run_id
         self._reader: _Reader | None = None
         self._listening: dict[str, WeakSet[Feed]] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._reading = threading.Lock()
         self._is_looking = self._must_look_again = False
         self._looked_at = self._news_at = float("-inf")
 
@@ -156,29 +157,33 @@ class Feed:
             pause = 0.0 if soon else min((now - self._news_at) / 20, _LONGEST_PAUSE)
             if (left := self._looked_at + max(pause, _SHORTEST_PAUSE) - now) > 0:
                 return left
-            self._is_looking = True
-        writes.offload(self._keep_looking)
+            self.look_now()
         return None
 
     def look_now(self) -> None:
         with self._lock:
-            if self._is_looking:
-                self._must_look_again = True
-                return
-            self._is_looking = True
-        writes.offload(self._keep_looking)
+            self._must_look_again = True
+            if not self._is_looking:
+                try:
+                    self._is_looking = True
+                    writes.offload(self._keep_looking)
+                except BaseException:  # An interrupt must not leave the other followers waiting for no look.
+                    self._is_looking = False
+                    raise
 
     def _keep_looking(self) -> None:
         again = True
         while again:
-            self.looks_begun += 1
-            try:
-                self.latest = self._look()
-            except Exception as error:
-                self._reader, self.latest = None, Look(self.looks_begun, [], error=error)
+            with self._reading:
+                self._must_look_again = False
+                self.looks_begun += 1
+                try:
+                    self.latest = self._look()
+                except Exception as error:
+                    self._reader, self.latest = None, Look(self.looks_begun, [], error=error)
             with self._lock:
                 again = self._is_looking = self._must_look_again
-                self._must_look_again, self._looked_at = False, time.monotonic()
+                self._looked_at = time.monotonic()
                 done, self.next_look = self.next_look, _uncancellable()
             done.set_result(None)
 

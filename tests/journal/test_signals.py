@@ -39,7 +39,8 @@ def test_sending_reads_no_more_lines_after_many_signals_than_after_one(journal, 
             journal.signal("r", "go", id=signal_id)
         return len(lines)
 
-    assert len({cost(number) for number in range(30)}) == 1
+    cost(0)  # The first has no line before it, which could have closed the signal.
+    assert len({cost(number) for number in range(1, 30)}) == 1
     assert len(sent(journal)) == 60
 
 

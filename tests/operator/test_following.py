@@ -334,6 +334,14 @@ def test_a_follower_that_comes_after_a_retry_does_not_stop_at_the_old_failure(jo
     assert updates == ["running", "failed", "suspended", "running", "succeeded"]
 
 
+@both_modes
+def test_a_run_in_memory_is_followed_too(mode):
+    with Journal("memory://") as journal:
+        with journal.run("chat"):
+            list(say("a"))
+        assert [update.value for update in followed(mode, journal, "chat")] == ["running", "a", "succeeded"]
+
+
 def test_a_damaged_line_is_logged_and_no_chunk_is_built_on_it(journal, caplog):
     with journal.run("chat"):
         list(say("a" * 300, "a" * 301, "a" * 302, "end"))
@@ -405,7 +413,7 @@ def test_a_hundred_followers_cost_at_most_twice_the_reads_of_one_and_need_no_pol
         async with asyncio.TaskGroup() as group, journal.run(run_id):
             for _ in range(followers):
                 group.create_task(follow())
-            await asyncio.sleep(0)
+            await asyncio.to_thread(until, lambda: f"run/{run_id}" in feed._shared.listeners)
             [each async for each in reply()]
         return len(reads)
 
