@@ -42,7 +42,7 @@ from durable._format.durations import to_seconds
 from durable._format.lines import Damage
 from durable._journal.clock import Clock
 from durable._journal.transfer import Migration, migrate
-from durable._journal.views import Approval, Effect, Grant, RunInfo, Signal, WaitingFor
+from durable._journal.views import Approval, Effect, Grant, RunInfo, Signal, Update, WaitingFor
 from durable._operator.aio import AsyncJournal
 from durable._operator.journal import Journal
 from durable._operator.stats import Stats, Tally
@@ -53,7 +53,7 @@ from durable._ops.run import Run
 from durable._ops.scope import bind, scope
 from durable._ops.timeout import timeout
 from durable._ops.values import Current, current, iteration, now, patched, random, uuid4
-from durable._ops.wait import sleep, wait_for_signal
+from durable._ops.wait import close_signals, sleep, wait_for_signal
 from durable._worker.dispatch import Report
 from durable._worker.worker import Worker
 
@@ -107,12 +107,14 @@ __all__ = [
     "Suspended",
     "Tally",
     "Timeline",
+    "Update",
     "UsageError",
     "Waiting",
     "WaitingFor",
     "Worker",
     "approval_gate",
     "bind",
+    "close_signals",
     "compensating",
     "current",
     "describe",

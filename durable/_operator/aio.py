@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from durable._format.durations import Duration
+from durable._journal.views import Update
 from durable._operator import results
 from durable._operator.approvals import Approvals
 from durable._operator.effects import Effects
@@ -93,6 +94,14 @@ class AsyncJournal:
                 break
             await asyncio.sleep(pause)
         return await self._call("result", run_id)
+
+    def follow(
+        self, run_id: str, *, after: str | None = None, timeout: Duration | None = None
+    ) -> AsyncGenerator[Update, None]:
+        """As `Journal.follow`, for `async for`. No thread is held while it waits."""
+        from durable._journal.follower import Follower
+
+        return Follower(self._backend, run_id, after, timeout).async_updates()
 
     async def resume(self, run_id: str, *, accept_drift: bool = False) -> Any:
         """As `Journal.resume`."""
