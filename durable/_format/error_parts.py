@@ -26,6 +26,8 @@ class _Form(NamedTuple):
     """Its second word is the module that `build` is given."""
     take_apart: Callable[[Any], object]
     build: Callable[[Any, Any], object]
+    canonical: Callable[[Any], object] | None = None
+    """What a digest is made from, if that is less than what is stored."""
 
 
 class _Body(io.BytesIO):
@@ -38,7 +40,7 @@ def take_apart(value: object, *, for_digest: bool) -> tuple[str, object] | None:
     form = _FORMS.get((library, name))
     if form is None or (for_digest and library not in _HTTPX):
         return None
-    return form.tag, form.take_apart(value)
+    return form.tag, (form.canonical if for_digest and form.canonical else form.take_apart)(value)
 
 
 def build(tag: str, data: Any) -> object:
@@ -101,10 +103,32 @@ def _httpx_forms(library: str) -> dict[tuple[str, str], _Form]:
         ),
         (library, "Response"): _Form(
             f"response {library}",
-            lambda reply: [reply.status_code, reply.headers, vars(reply).get("_content"), reply._request],
-            lambda httpx, data: httpx.Response(data[0], headers=data[1], content=data[2], request=data[3]),
+            lambda reply: [*_httpx_message(reply), _httpx_exchange(reply)],
+            _httpx_response,
+            _httpx_message,
         ),
     }
+
+
+def _httpx_message(reply: Any) -> list[object]:
+    return [reply.status_code, reply.headers, vars(reply).get("_content"), reply._request]
+
+
+def _httpx_exchange(reply: Any) -> dict[str, object]:
+    """What its properties `reason_phrase`, `http_version` and `elapsed` read."""
+    status_line = {name: item for name, item in reply.extensions.items() if name in ("reason_phrase", "http_version")}
+    return {"extensions": status_line, "elapsed": vars(reply).get("_elapsed")}
+
+
+def _httpx_response(httpx: Any, data: list[Any]) -> object:
+    status, headers, content, request, *later = data
+    exchange = later[0] if later else {}  # Format 1 has none.
+    reply = httpx.Response(
+        status, headers=headers, content=content, request=request, extensions=exchange.get("extensions")
+    )
+    if exchange.get("elapsed") is not None:
+        reply.elapsed = exchange["elapsed"]
+    return reply
 
 
 def _address(url: str | None) -> str | None:

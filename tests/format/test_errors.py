@@ -76,9 +76,12 @@ CASES = {
             async with httpx.AsyncClient() as client:
                 (await client.get(f"{URL}/a?key={KEY}", headers=HEADERS)).raise_for_status()
         caught = lambda: httpx.HTTPStatusError
-        learn = lambda error: [error.response.json(), error.response.headers["retry-after"], error.request.url.path]
+        def learn(error):
+            reply = error.response
+            exchange = [reply.http_version, reply.reason_phrase, reply.elapsed.total_seconds() > 0]
+            return [reply.json(), reply.headers["retry-after"], error.request.url.path, *exchange]
         """,
-        [{"error": "gone"}, "7", "/a"],
+        [{"error": "gone"}, "7", "/a", "HTTP/1.0", "Not Found", True],
     ),
     "httpx, whose causes are loaded only by a request": (
         "httpx",
