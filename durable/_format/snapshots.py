@@ -11,17 +11,31 @@ from datetime import date, time, timedelta, tzinfo
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
+from functools import lru_cache
 from operator import is_
 from pathlib import PurePath
 from types import NoneType
 from typing import Any
 from uuid import UUID
 
-IMMUTABLE = (
-    str, int, float, NoneType, bytes, complex, range, Decimal, Fraction, date, time, timedelta, tzinfo, UUID, PurePath,
-    Enum, type,
+from durable._format import state
+from durable._format.objects import is_subclass
+
+_IMMUTABLE = (
+    str, int, float, NoneType, bytes, complex, range, Decimal, Fraction, date, time, timedelta, UUID, PurePath, type,
 )  # fmt: skip
 _SHORTEST_KEPT = 8
+
+
+@lru_cache(4096)
+def is_immutable(cls: type) -> bool:
+    return issubclass(cls, Enum | tzinfo) or (issubclass(cls, _IMMUTABLE) and not _adds_attributes(cls))
+
+
+@lru_cache(4096)
+def _adds_attributes(cls: type) -> bool:
+    """Whether it extends a built-in type, and has room for attributes beside its contents."""
+    return is_subclass(cls) and bool(cls.__dictoffset__ or state.slots(cls))
 
 
 class Snapshot:
@@ -42,11 +56,19 @@ class Snapshot:
         pending = [value]
         while pending:
             each = pending.pop()
-            if not isinstance(each, IMMUTABLE) and id(each) not in self._seen:
+            if not is_immutable(type(each)) and id(each) not in self._seen:
                 pending += self._parts(each)
         return self
 
     def _parts(self, value: Any) -> list[Any]:
+        if not _adds_attributes(type(value)):
+            return self._contents(value)
+        self._seen.add(id(value))
+        self._is_opaque |= bool(state.slots(type(value)))
+        attributes = [vars(value)] if type(value).__dictoffset__ else []
+        return attributes if isinstance(value, _IMMUTABLE) else attributes + self._contents(value)
+
+    def _contents(self, value: Any) -> list[Any]:
         if isinstance(value, tuple | frozenset):
             return list(value)
         plain: Any

@@ -18,7 +18,7 @@ from durable._engine.attempt import Attempt
 from durable._engine.calls import Call
 from durable._errors import NotRecordable, UsageError
 from durable._format import identity
-from durable._format.snapshots import IMMUTABLE, Snapshot, Snapshots
+from durable._format.snapshots import Snapshot, Snapshots, is_immutable
 from durable._scheduler.drivers import SYNC
 
 
@@ -130,5 +130,5 @@ def _mutable(parameters: Parameters, values: Values, digests: dict[str, str]) ->
     return {
         name: value
         for name, value in values.items()
-        if not isinstance(value, IMMUTABLE) and name in digests and name != parameters.receiver
+        if not is_immutable(type(value)) and name in digests and name != parameters.receiver
     }

@@ -36,7 +36,29 @@ class Validated(pydantic.BaseModel, validate_assignment=True):
     total: int = 100
 
 
+class Page(list):
+    pass
+
+
+class Row(dict):
+    __slots__ = ("total",)
+
+
+class Tagged(str):
+    pass
+
+
+def with_notes(value):
+    value.notes = []
+    return value
+
+
 CHANGES = {
+    "an attribute of a list": (Page, lambda cart: setattr(cart, "total", 70)),
+    "a slot of a dict": (Row, lambda cart: setattr(cart, "total", 70)),
+    "an attribute of text": (Tagged, lambda cart: setattr(cart, "total", 70)),
+    "inside an attribute of nested text": (lambda: [with_notes(Tagged())], lambda cart: cart[0].notes.append(1)),
+    "the items of a subclass": (Page, lambda cart: cart.append(1)),
     "a model that validates": (Validated, lambda cart: setattr(cart, "total", 70)),
     "a dict": (lambda: {"total": 100}, lambda cart: cart.update(total=70)),
     "deep in a tuple": (lambda: ({"a": [set()]},), lambda cart: cart[0]["a"][0].add(1)),
