@@ -14,6 +14,7 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from durable._declare.invocation import Invocation
+from durable._declare.parameters import Values
 from durable._engine import outcomes, seams
 from durable._engine.calls import Call, Frame
 from durable._errors import JournalCorrupt, UsageError
@@ -44,12 +45,12 @@ class Unrecorded(BaseException):
     """Ends a rule that has written its own outcome."""
 
 
-async def go_live(call: Call, risk: Risk, *, may_park: bool = False) -> None:
+async def go_live(call: Call, risk: Risk, *, may_park: bool = False, values: Values | None = None) -> None:
     attempt, frame = call.attempt, call.frame
     if frame.call:
         call.require_wanted()
     if attempt.scheduler.unasked.ever or DEADLINES.get():
-        await _wait_for_the_replay(call, risk)
+        await _wait_for_the_replay(call, risk, values)
     if attempt.lease is None:
         if attempt.plan.checking:
             raise call.stop()
@@ -62,7 +63,7 @@ async def go_live(call: Call, risk: Risk, *, may_park: bool = False) -> None:
     frame.body.went_live = True
 
 
-async def _wait_for_the_replay(call: Call, risk: Risk) -> None:
+async def _wait_for_the_replay(call: Call, risk: Risk, values: Values | None) -> None:
     is_reentered = call.is_reentered
     if is_reentered:
         risk = Risk.NONE
@@ -72,7 +73,7 @@ async def _wait_for_the_replay(call: Call, risk: Risk) -> None:
     try:
         if not is_reentered:
             await wait_out_deadlines(call, call.frame)
-        require_place(call)
+        require_place(call, values)
         has_place = True
         await pass_barrier(call, risk)
         if not is_reentered:
@@ -107,7 +108,7 @@ async def pass_barrier(call: Call, risk: Risk, reason: For = For.BARRIER) -> Non
         raise call.diverge(divergence.left_behind(call.name, blocked.unasked)) from None
 
 
-def require_place(call: Call) -> None:
+def require_place(call: Call, values: Values | None = None) -> None:
     """A scope that holds no record leaves none, so its own place is checked with that of the call inside it."""
     history = call.attempt.history
     for each in (call, *call.frame.calls()):
@@ -115,7 +116,7 @@ def require_place(call: Call) -> None:
             return
         expected = each.frame.lane.expected(each.id) if each.ordered else None
         if expected and expected.id not in history.after_loss:
-            problem = divergence.mismatch(each.name, each.kind, each.digests, expected, history)
+            problem = divergence.mismatch(each.name, each.kind, each.digests, expected, history, values or {})
             could_time_out = call.io is not SYNC and (expected.name != each.name)
             raise call.diverge(problem + divergence.TIMEOUT_HINT * could_time_out)
         if expected:

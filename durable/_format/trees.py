@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter, OrderedDict
 from enum import Enum
 from hashlib import sha256
 from math import isfinite
@@ -24,6 +25,8 @@ _TAG_SIZE = len('{"$":"set","of":}')
 _SHORT = 2**16
 _INT_LIMIT = 2**63
 _HOLD_ANYTHING = ("tuple", "set", "frozenset", "dict", "ordereddict", "namedtuple", "dataclass", "model", "attrs")
+_TAKE_ATTRIBUTES = (OrderedDict, Counter)
+"""Their own forms hold only their items, which is all that their digests cover."""
 _tags: dict[type, str] = {}
 """Those of the classes that are known to be rebuildable."""
 
@@ -172,6 +175,8 @@ class Walk:
             return self.tree(SAME_AS[cls](value), depth)
         if self.canonical and isinstance(value, str) and isinstance(value, Enum):
             return self.tree(str.__str__(value), depth)  # It equals its text, and SDKs take either.
+        if cls in _TAKE_ATTRIBUTES and vars(value):
+            return self._object(value, SUBCLASS, depth)
         if form := FORMS.get(cls):
             return self._in_form(value, form, depth)
         if self.errors and (part := error_parts.take_apart(value, for_digest=self.canonical)):
@@ -320,7 +325,7 @@ def value_of(tree: Any) -> Any:
     if tree["$"] in error_parts.TAGS:
         return error_parts.build(tree["$"], value_of(tree["of"]))
     cls = find(name)
-    kind = kind_of(cls) or (SUBCLASS if is_subclass(cls) else None)
+    kind = kind_of(cls) or (SUBCLASS if is_subclass(cls) or cls in _TAKE_ATTRIBUTES else None)
     if kind is None or kind.tag != tag:
         raise Refused(f"was recorded as the {tag} {name!r}, and that class is not one")
     data = value_of(tree["of"])

@@ -65,7 +65,7 @@ async def perform(call: Call, invocation: Invocation, risk: Risk | None = None) 
     terms = Terms.asked_for(call, invocation) if is_gated or boundary.effect else None
     if terms and boundary.effect:
         await effect.require_identifiable(call, terms)
-    await live.go_live(call, risk or _risk(call, boundary, is_gated), may_park=is_gated)
+    await live.go_live(call, risk or _risk(call, boundary, is_gated), may_park=is_gated, values=invocation.values)
     if boundary.announces or past:
         return await live.run(call, partial(_run, call, invocation, terms, is_gated), invocation)
     return await live.run(call, partial(body.run_step, call, invocation), invocation)

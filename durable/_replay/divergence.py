@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
+from numbers import Number
 
 from durable._errors import Diverged
 from durable._format import identity
@@ -44,8 +46,10 @@ def may_drift(name: str, expected: Past, history: History) -> bool:
     return same_step and not (gated or half_done or expected.reopened)
 
 
-def mismatch(name: str, kind: str, digests: dict[str, str], expected: Past, history: History) -> str:
-    """Why this call cannot take the place of the one that its lane recorded next."""
+def mismatch(
+    name: str, kind: str, digests: dict[str, str], expected: Past, history: History, values: Mapping[str, object]
+) -> str:
+    """Why this call cannot take the place of the one that its lane recorded next. Its `values` may be unknown."""
     if expected.name != name:
         return f"it now calls {name} where it recorded a call to {expected.name}"
     if kind in SCOPE_KINDS:
@@ -56,10 +60,17 @@ def mismatch(name: str, kind: str, digests: dict[str, str], expected: Past, hist
     problem = f"{name} is now called with another value for {', '.join(map(repr, changed))}"
     if expected.reopened:
         return f"{problem}, which cannot be corrected while it holds an effect that may have happened (durable effects)"
-    problem += " (if the code is unchanged, that may rest on the order of a set, which differs in each process)"
+    in_both = [each for each in changed if each in digests and each in expected.latest.args]
+    if sys.flags.hash_randomization and any(each not in values or _shows_an_order(values[each]) for each in in_both):
+        problem += " (if the code is unchanged, that may rest on the order of a set, which differs in each process)"
     if kind in STEP_KINDS and may_drift(name, expected, history):
         return f"{problem}. `durable resume --accept-drift` would keep its recorded result"
     return problem
+
+
+def _shows_an_order(value: object) -> bool:
+    """Whether it could be a set's items, listed or joined, or one of them. A set of numbers keeps its order."""
+    return not (value is None or isinstance(value, Number | set | frozenset))
 
 
 def left_behind(name: str, unasked: Past | None) -> str:

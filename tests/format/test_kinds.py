@@ -26,6 +26,7 @@ import msgspec
 import pydantic
 import pytest
 
+import durable
 from durable import NotRecordable
 from durable._format import codec, pieces, state
 from durable._format.identity import digest
@@ -198,6 +199,7 @@ SAME = [
     *(bson.Timestamp(1, 2), bson.Code("f()", {"a": 1}), bson.DBRef("c", 1, "d", x=2), bson.MinKey(), bson.MaxKey()),
     *(bson.DatetimeMS(-(2**60)), bson.SON([("b", 1), ("a", 2)])),
     *map(extending, BUILT_IN),
+    *(having(collections.OrderedDict(b=1, a=2), version=3), having(collections.Counter("aab"), unit="kg")),
 ]
 
 
@@ -430,3 +432,16 @@ with durable.Journal("sqlite:///journal.db").run("r"):
         environment = os.environ | {"PYTHONHASHSEED": seed}
         ran = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment, capture_output=True)
         assert said in ran.stderr.decode()
+
+
+@pytest.mark.parametrize(
+    "changed", [{"it": 2}, {"it": None}, {"it": decimal.Decimal(2)}, {"it": {"a", "b"}}, {"other": "a"}]
+)
+def test_a_change_that_no_order_explains_is_not_blamed_on_a_set(journal, changed):
+    with pytest.raises(durable.Waiting), journal.run("r"):
+        durable.durable_step(name="ask")(lambda it: None)(1)
+        durable.wait_for_signal("go")
+    ask = durable.durable_step(name="ask")((lambda it: None) if "it" in changed else (lambda other: None))
+    with pytest.raises(durable.Diverged) as diverged, journal.run("r"):
+        ask(**changed)
+    assert "another value" in str(diverged.value) and "order of a set" not in str(diverged.value)
