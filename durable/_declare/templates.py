@@ -10,6 +10,7 @@ from string import Formatter
 from typing import Any
 from uuid import UUID
 
+from durable._declare import mentions
 from durable._declare.parameters import Parameters, Values
 from durable._declare.signatures import signature
 from durable._errors import UsageError
@@ -91,8 +92,13 @@ class Text:
         return "".join([text + (self._field(known, *field) if field[0] else "") for text, *field in self._pieces])
 
     def attributes(self, values: Values) -> dict[str, object]:
-        """What each placeholder such as `{order.total}` now stands for."""
+        """What each placeholder such as `{order.total}` now stands for, or each attribute that a callable names."""
         known, found = _known(self._parameters, values, {}), {}
+        if callback := self._callback:
+            read = {
+                name: known[name] for name in known if callback.takes(name) and name not in self._parameters.ignored
+            }
+            return mentions.attributes(callback.function, read)
         for _, field, _, _ in self._pieces:
             if field and "." in field:
                 with suppress(Exception):  # Filling the template in is what reports this.

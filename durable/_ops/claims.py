@@ -26,6 +26,11 @@ async def conflict(call: Call, terms: Terms, claim: Claimed) -> KeyConflict | No
         )
     if (claim.run, claim.call) == (call.attempt.run_id, call.id):
         return None
+    if name := terms.hidden_difference(claim.values):
+        return KeyConflict(
+            f"{used} with another value in a private or derived attribute of {name!r}. If this is another action, put "
+            "what tells them apart in the key. If not, pass the effect only the values that it acts on."
+        )
     if name := captured.differing(claim.captured, boundary.parameters.captured):
         return KeyConflict(
             f"{used} through a closure or a partial with another value for {name!r}. If this is another action, put "

@@ -63,6 +63,12 @@ class Terms:
         """Whether a claim or an approval with this digest and these values is for these arguments."""
         return digest == self.digest or self.forms.match(digest, codec.stored_fields(values))
 
+    def hidden_difference(self, values: Raw) -> str:
+        """The name of an argument with the digest on record, but another value in a private or derived attribute."""
+        recorded, mine = codec.stored_fields(values), codec.stored_fields(self.stored)
+        shared = (name for name in mine if name in recorded)
+        return next((name for name in shared if not arguments.hide_the_same(mine[name], recorded[name])), "")
+
     def start_fields(self) -> dict[str, Any]:
         fields = {"digest": self.asked_digest, "values": self.asked, "approval": self.approval, "grant": self.grant}
         return fields | ({"amended": self.amended, "amended_digest": self.digest} if self.amended else {})

@@ -1,5 +1,6 @@
 """An approval covers all that the body can see, and a standing grant covers one gate."""
 
+import collections
 import dataclasses
 import datetime as dt
 import functools
@@ -79,8 +80,18 @@ class Computed:
         return prices["pen"]
 
 
+@dataclasses.dataclass
+class InAList:
+    token: list
+
+
 def either(first, later):
     return lambda: first if prices["pen"] == 10 else later
+
+
+def priced(value):
+    value.total = prices["pen"]
+    return value
 
 
 NOON = dt.datetime(2026, 1, 1, 12, tzinfo=dt.UTC)
@@ -92,6 +103,7 @@ UNDIGESTED = {
     "contents": (InADict, lambda it: it["total"]),
     "private": (Private, lambda it: it._total),
     "undeclared": (Undeclared, lambda it: it._total),
+    "on an ordered dict": (lambda: priced(collections.OrderedDict()), lambda it: it.total),
     "registered": (lambda: Registered(prices["pen"]), lambda it: it.total),
     "fields set": (either(Private(note=None), Private()), lambda it: it.model_dump(exclude_unset=True)),
     "zone": (either(NOON, NOON.astimezone(dt.timezone(dt.timedelta(hours=13)))), lambda it: it.day),
@@ -126,6 +138,63 @@ def test_the_body_runs_with_the_state_that_was_approved(journal, mode, kind):
     assert mode.run(journal, "r", lambda: pay(make())) == approved
 
 
+HIDDEN = [
+    "set after init",
+    "nested",
+    "beside a secret",
+    "slot",
+    "contents",
+    "private",
+    "undeclared",
+    "on an ordered dict",
+]
+
+
+@both_modes
+@pytest.mark.parametrize("kind", UNDIGESTED)
+def test_a_key_gives_its_result_only_to_a_call_with_equal_hidden_state(journal, mode, kind):
+    make, read = UNDIGESTED[kind]
+    pay = side_effect(key="k")(mode.function("async def pay(it): return read(it)", read=read))
+    paid = mode.run(journal, "first", lambda: pay(make()))
+    assert mode.run(journal, "same", lambda: pay(make())) == paid
+    prices["pen"] = 9999
+    if kind in HIDDEN:
+        with pytest.raises(durable.KeyConflict, match="private or derived attribute of 'it'"):
+            mode.run(journal, "other", lambda: pay(make()))
+    else:
+        assert mode.run(journal, "equal", lambda: pay(make())) == paid
+
+
+@pytest.mark.parametrize("kind", ["fields set", "zone", "zeros", "order"])
+def test_equal_values_in_hidden_state_and_a_filled_cache_are_no_conflict(journal, kind):
+    def make():
+        it = Computed()
+        it.note = UNDIGESTED[kind][0]()
+        return it
+
+    pay = side_effect(key="k")(lambda it: it.cached)
+    assert attempt_of(journal, lambda: pay(make()))() == 10
+    prices["pen"] = 9999
+    assert (other := make()).cached == 9999
+    assert attempt_of(journal, lambda: pay(other), "other")() == 10
+
+
+def test_a_call_takes_the_outcome_of_its_own_claim_whatever_it_now_hides(journal):
+    @side_effect(key="k", reconcile=lambda: durable.Done("paid"))
+    def pay(it):
+        raise TimeoutError
+
+    attempt = attempt_of(journal, lambda: pay(Derived()))
+    with pytest.raises(TimeoutError):
+        attempt()
+    prices["pen"] = 9999
+    assert attempt() == "paid"
+
+
+def in_words(it):
+    return f"Pay {it.total}"
+
+
 def closure():
     total = prices["pen"]
     return approval_gate(lambda: total)()
@@ -155,12 +224,27 @@ def with_a_new_attribute():
     [
         lambda: approval_gate(summary="Pay {it.total}")(lambda it: it.total)(Computed()),
         lambda: approval_gate(summary="Pay {it.cached}")(lambda it: it.cached)(Computed()),
+        lambda: approval_gate(summary=lambda it: f"Pay {it.total}")(lambda it: it.total)(Computed()),
+        lambda: approval_gate(summary=lambda it: in_words(it).upper())(lambda it: it.total)(Computed()),
+        lambda: approval_gate(summary=lambda it: sum(each.total for each in it.token))(lambda it: it.token[0].total)(
+            InAList([Computed()])
+        ),
         closure,
         with_a_private_secret,
         with_a_client,
         with_a_new_attribute,
     ],
-    ids=["property", "cached property", "closure", "secret", "client", "new attribute"],
+    ids=[
+        "property",
+        "cached property",
+        "callable",
+        "through a function",
+        "in a list",
+        "closure",
+        "secret",
+        "client",
+        "new attribute",
+    ],
 )
 def test_a_change_that_the_record_cannot_undo_is_asked_about_again(journal, call):
     attempt = attempt_of(journal, call)
@@ -181,6 +265,14 @@ def test_a_cache_that_the_gate_itself_fills_is_no_change(journal, by_a_hook):
         journal.on_approval(lambda approval: journal.approve(approval.id))
     else:
         approve(journal, attempt)
+    assert attempt() == 10
+
+
+def test_a_callable_summary_may_be_worded_differently_each_time(journal):
+    count = itertools.count()
+    pay = approval_gate(summary=lambda it: f"Pay {it.total}, at {next(count)}")(lambda it: it.total)
+    attempt = attempt_of(journal, lambda: pay(Computed()))
+    approve(journal, attempt)
     assert attempt() == 10
 
 
