@@ -51,20 +51,20 @@ def _names_in(function: Any) -> set[str]:
 
 
 def _reached(value: Any, path: str, names: list[str], depth: int) -> Iterator[tuple[str, object]]:
-    if not depth or is_immutable(type(value)):
+    if not depth or is_immutable(value.__class__):
         return
     if type(value) in (list, tuple, dict):
         for item in value.values() if type(value) is dict else value:
             yield from _reached(item, path, names, depth - 1)
         return
     for name, item in _named(value, names).items():
-        if is_immutable(type(item)):
+        if is_immutable(item.__class__):
             yield f"{path}.{name}", item
         else:
             yield from _reached(item, f"{path}.{name}", names, depth - 1)
 
 
-def _named(value: object, names: list[str]) -> dict[str, object]:
+def _named(value: object, names: list[str]) -> dict[str, Any]:
     """A name may be meant for another object, so none is offered to a `__getattr__` that could act on it."""
     found = {}
     for name in names:

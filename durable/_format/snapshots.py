@@ -22,14 +22,17 @@ from durable._format import state
 from durable._format.objects import is_subclass
 
 _IMMUTABLE = (
-    str, int, float, NoneType, bytes, complex, range, Decimal, Fraction, date, time, timedelta, UUID, PurePath, type,
+    str, int, float, NoneType, bytes, complex, range, Decimal, Fraction, date, time, timedelta, tzinfo, UUID, PurePath,
+    Enum, type,
 )  # fmt: skip
 _SHORTEST_KEPT = 8
 
 
 @lru_cache(4096)
 def is_immutable(cls: type) -> bool:
-    return issubclass(cls, Enum | tzinfo) or (issubclass(cls, _IMMUTABLE) and not _adds_attributes(cls))
+    if _adds_attributes(cls):
+        return issubclass(cls, Enum | tzinfo)
+    return issubclass(cls, _IMMUTABLE)
 
 
 @lru_cache(4096)
@@ -56,16 +59,17 @@ class Snapshot:
         pending = [value]
         while pending:
             each = pending.pop()
-            if not is_immutable(type(each)) and id(each) not in self._seen:
+            if not is_immutable(each.__class__) and id(each) not in self._seen:
                 pending += self._parts(each)
         return self
 
     def _parts(self, value: Any) -> list[Any]:
-        if not _adds_attributes(type(value)):
+        cls: type = type(value)
+        if not _adds_attributes(cls):
             return self._contents(value)
         self._seen.add(id(value))
-        self._is_opaque |= bool(state.slots(type(value)))
-        attributes = [vars(value)] if type(value).__dictoffset__ else []
+        self._is_opaque |= bool(state.slots(cls))
+        attributes = [vars(value)] if cls.__dictoffset__ else []
         return attributes if isinstance(value, _IMMUTABLE) else attributes + self._contents(value)
 
     def _contents(self, value: Any) -> list[Any]:

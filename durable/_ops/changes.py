@@ -130,5 +130,5 @@ def _mutable(parameters: Parameters, values: Values, digests: dict[str, str]) ->
     return {
         name: value
         for name, value in values.items()
-        if not is_immutable(type(value)) and name in digests and name != parameters.receiver
+        if not is_immutable(value.__class__) and name in digests and name != parameters.receiver
     }
