@@ -69,7 +69,7 @@ async def perform(call: Call, invocation: Invocation, risk: Risk | None = None, 
     terms = Terms.asked_for(call, invocation) if is_gated or boundary.effect else None
     if terms and boundary.effect:
         await effect.require_identifiable(call, terms)
-    await live.go_live(call, risk or _risk(call, boundary, is_gated), may_park=is_gated)
+    await live.go_live(call, risk or _risk(call, boundary, is_gated), may_park=is_gated, values=invocation.values)
     if rule and not is_gated:
         return await live.run(call, partial(rule, call, invocation), invocation)
     if boundary.announces or past:
