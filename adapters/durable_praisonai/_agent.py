@@ -1,45 +1,26 @@
-"""Making one agent durable. It gets a subclass of its own, so its copies are durable too and no other agent is."""
+"""Recording an agent. It gets a subclass, so that its copies are recorded too and no other agent is."""
 
 from __future__ import annotations
 
 import contextvars
 import threading
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial
-from importlib import import_module
-from importlib.metadata import version
 from types import SimpleNamespace
 from typing import Any
 
+from praisonaiagents import Agent
+
 import durable
 from durable import UsageError
-from durable.tools import Rules, Toolbox, warn_outside_run
+from durable.tools import warn_outside_run
+from durable_praisonai import _cover, _endings, _members
+from durable_praisonai._conversation import Conversation
+from durable_praisonai._digests import short
+from durable_praisonai._history import RecordedHistory
+from durable_praisonai._tools import RecordedTools
 
-_ADVICE = "Install a version that the adapter supports: pip install 'durable-kit[praisonai]'"
-
-try:
-    from praisonaiagents import Agent
-    from praisonaiagents.llm.openai_client import OpenAIClient
-
-    from durable_praisonai import _models, _tools
-    from durable_praisonai._conversation import Conversation, Opening
-except ImportError as error:
-    raise ImportError(f"durable_praisonai cannot use this PraisonAI ({error}). {_ADVICE}") from error
-
-_ALSO_NEEDED = (
-    "chat_history",
-    "_iter_active_named_tools",
-    "_get_tool_display_name",
-    "_is_plugin_tool_active",
-    "_normalize_mcp_result",
-)
-_ELSEWHERE = {
-    "backend": "backend=",
-    "_cli_backend": "cli_backend=",
-    "_runtime_config": "runtime=",
-    "tools_run_on": "tools_run_on=",
-}
 _CARRIER = "_durable_carrier"
 
 
@@ -66,23 +47,24 @@ class _Carrier:
 class RecordedChats:
     """Overrides the methods of an `Agent` that begin a conversation."""
 
-    _durable_on_drift: str
-    _durable_left: tuple[str, str] | None = None
-    """The run of the latest conversation, and a digest of the history that it left."""
-
     def chat(self, prompt: Any, *args: Any, **options: Any) -> Any:
         carrier = options.pop(_CARRIER, None)
         chat = partial(_converse, self, _base(self).chat, prompt, args, options)
         return carrier.chat(chat) if carrier else chat()
 
     async def achat(self, prompt: Any, *args: Any, **options: Any) -> Any:
-        if (conversation := _begin(self)) is None:
-            return await _base(self).achat(prompt, *args, **options)
-        with conversation.held(await _opening_step(True, self._durable_on_drift)(conversation, prompt)):
-            try:
+        conversation = _begin(self)
+        with _cover.under(_cover.of(self)):
+            async with conversation.aheld(prompt) if conversation else nullcontext():
                 return await _base(self).achat(prompt, *args, **options)
-            finally:
-                await conversation.aclose_stream()
+
+    def handoff_to(self, *args: Any, **options: Any) -> Any:
+        with _handing_off(self):
+            return _base(self).handoff_to(*args, **options)
+
+    async def handoff_to_async(self, *args: Any, **options: Any) -> Any:
+        with _handing_off(self):
+            return await _base(self).handoff_to_async(*args, **options)
 
     def start(self, prompt: Any = None, **options: Any) -> Any:
         return _carried(_base(self).start, prompt, options)
@@ -114,50 +96,33 @@ class RecordedChats:
         return found and SimpleNamespace(execute_model_call=durable.bind(found.execute_model_call))
 
 
-def make_durable(agent: Any, rules: Rules | None, effects: bool, raise_errors: bool, on_drift: str) -> None:
-    if not isinstance(agent, Agent):
-        raise UsageError(f"durable_agent takes a praisonaiagents.Agent, not {agent!r:.80}. In a team, wrap each agent.")
-    if isinstance(agent, RecordedChats):
-        raise UsageError("This agent is already durable. Call durable_agent once, with all of its options.")
-    _opening_step(False, on_drift)
-    toolbox, original = Toolbox(rules, effects=effects), type(agent)
-    _require_hooks(agent)
-    _require_recordable(agent, toolbox)
-    toolbox.require_tools(_tools.functions(agent))
-    durable.register("praisonaiagents")
-    _models.install()
-    settings = {"_durable_toolbox": toolbox, "_durable_raise_errors": raise_errors, "_durable_on_drift": on_drift}
-    settings["__module__"] = original.__module__
-    agent.__class__ = type(original.__name__, (RecordedChats, _tools.RecordedTools, original), settings)
+def adopt(agent: Any, options: _cover.Options | None = None) -> None:
+    """With no options of its own, the agent is recorded only while something else covers it."""
+    if not isinstance(agent, RecordedChats):
+        agent.__class__ = _recorded_class(agent.__class__)
+    if options:
+        agent.__class__ = _subclass(type(agent), _durable_options=options)
 
 
-def _require_hooks(agent: Any) -> None:
-    overridden = [name for mixin in (RecordedChats, _tools.RecordedTools) for name in vars(mixin)]
-    needed = [name for name in (*overridden, *_ALSO_NEEDED) if not name.startswith(("__", "_durable"))]
-    missing = [f"Agent.{name}" for name in needed if not hasattr(agent, name)]
-    for name in _models.CLIENTS:
-        missing += [] if isinstance(getattr(OpenAIClient, name, None), property) else [f"OpenAIClient.{name}"]
-    if getattr(agent, "_using_custom_llm", False):
-        missing += [f"litellm.{name}" for name in _models.LITELLM if not hasattr(import_module("litellm"), name)]
-    if missing:
-        raise UsageError(
-            f"PraisonAI {version('praisonaiagents')} lacks {', '.join(missing)}, so this agent would run unprotected. "
-            + _ADVICE
-        )
+def adopt_stranger(method: Callable[..., Any], agent: Any, args: Any, options: Any) -> Any:
+    """Wraps the methods of `Agent` itself, for one that PraisonAI, a tool or a function step brings in."""
+    if isinstance(agent, RecordedChats) or _cover.of(agent) is None:
+        return method(*args, **options)
+    name, kinds = method.__name__, type(agent).__mro__
+    if any(name in vars(kind) for kind in kinds[: kinds.index(Agent)]):
+        with _endings.framework():
+            raise UsageError(f"{type(agent).__name__} has its own {name}, which has begun. Wrap it in durable_agent.")
+    adopt(agent)
+    return getattr(agent, name)(*args, **options)
 
 
-def _require_recordable(agent: Any, toolbox: Toolbox) -> None:
-    for attribute, option in _ELSEWHERE.items():
-        if getattr(agent, attribute, None) is not None:
-            raise UsageError(f"An agent with {option} does its work where the adapter cannot see it. Remove {option}.")
-    if getattr(getattr(agent, "execution", None), "durable", False):
-        raise UsageError("PraisonAI's own durable mode would rewrite what is replayed. Remove its durable=True.")
-    timed = getattr(agent, "_using_custom_llm", False) and getattr(agent.llm_instance, "tool_timeout_ms", None)
-    if timed and _tools.has_guarded(agent, toolbox):
-        raise UsageError(
-            "With tool_timeout_ms, the model could be told that an effect timed out while it still lands, and ask for "
-            "it again. Use ToolConfig(timeout=...), or a timeout inside the tool."
-        )
+@cache
+def _recorded_class(original: type) -> type:
+    return _subclass(original, RecordedChats, RecordedTools, RecordedHistory)
+
+
+def _subclass(original: type, *mixins: type, **attributes: object) -> type:
+    return type(original.__name__, (*mixins, original), {"__module__": original.__module__, **attributes})
 
 
 def _base(agent: RecordedChats) -> Any:
@@ -165,19 +130,28 @@ def _base(agent: RecordedChats) -> Any:
 
 
 def _begin(agent: Any) -> Conversation | None:
-    warn_outside_run("A durable_agent")
-    if (where := durable.current()) is None:
+    if (cover := _cover.of(agent)) is None:
         return None
-    _require_recordable(agent, agent._durable_toolbox)
-    return Conversation(agent, where)
+    warn_outside_run("A durable_agent")
+    if durable.current() is None:
+        return None
+    is_named = agent.name not in (None, "Agent")
+    conversation = Conversation(agent.name if is_named else f"agent {short([agent.role, agent.instructions])}", cover, agent)
+    with _endings.framework():
+        _members.require_recordable(agent, cover)
+    return conversation
 
 
 @contextmanager
 def _conversing(agent: Any, prompt: object) -> Iterator[None]:
-    if (conversation := _begin(agent)) is None:
+    conversation = _begin(agent)
+    with _cover.under(_cover.of(agent)), conversation.held(prompt) if conversation else nullcontext():
         yield
-        return
-    with conversation.held(_opening_step(False, conversation.on_drift)(conversation, prompt)):
+
+
+@contextmanager
+def _handing_off(agent: object) -> Iterator[None]:
+    with _cover.under(_cover.of(agent)), _endings.framework():
         yield
 
 
@@ -204,16 +178,3 @@ def _in_own_context(chunks: Generator[Any, None, None]) -> Iterator[Any]:
             yield chunk
     finally:
         context.run(chunks.close)
-
-
-@cache
-def _opening_step(is_async: bool, on_drift: Any) -> Callable[..., Any]:
-    def called(conversation: Conversation, agent: str, prompt: object) -> Opening:
-        return conversation.opening(prompt)
-
-    async def awaited(conversation: Conversation, agent: str, prompt: object) -> Opening:
-        return conversation.opening(prompt)
-
-    body: Callable[..., Any] = awaited if is_async else called
-    step = durable.durable_step(name="chat", ignore="conversation", on_drift=on_drift)(body)
-    return lambda conversation, prompt: step(conversation, conversation.name, prompt)

@@ -1,20 +1,22 @@
-"""One call of an agent, such as `chat`: its lane in the run, its turns and the history that it starts from."""
+"""One call of an agent, such as `chat`, or of a manager, a judge or a planner: its lane in the run, and its turns."""
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections import Counter
-from collections.abc import AsyncGenerator, Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from contextvars import ContextVar
-from copy import deepcopy
+from functools import cache
 from threading import Lock
 from typing import Any
 
 from praisonaiagents.errors import ToolExecutionError
 
 import durable
+from durable_praisonai import _endings, _handoffs, _history
+from durable_praisonai._cover import Cover
+from durable_praisonai._digests import short
+from durable_praisonai._model_errors import is_outage
 
 _ACTIVE: ContextVar[Conversation | None] = ContextVar("durable_praisonai_conversation", default=None)
 Opening = tuple[str, list[Any] | None]
@@ -22,57 +24,106 @@ Opening = tuple[str, list[Any] | None]
 
 
 class Conversation:
-    def __init__(self, agent: Any, where: durable.Current) -> None:
+    """`agent` is `None` for one of PraisonAI's aides, which has a name and no history."""
+
+    def __init__(self, name: str, cover: Cover, agent: Any = None) -> None:
+        self.name = name
+        self.cover = cover
         self.agent = agent
-        named = agent.name not in (None, "Agent")
-        self.name: str = agent.name if named else f"agent {short([agent.role, agent.instructions])}"
-        self.on_drift = agent._durable_on_drift
+        self.on_drift = cover.on_drift
         self.turns = 0
         self.failures: list[tuple[str, Exception]] = []
         """What the tools of the latest turn raised, by name."""
         self.unanswered: list[Exception] = []
         """What the model calls since the last reply have raised."""
+        self.ending: _endings.Ending | None = None
+        """What a tool has raised to end the run. PraisonAI may drop it when it gathers parallel tools."""
         self.stream: Generator[Any, None, None] | AsyncGenerator[Any, None] | None = None
         """The latest reply, if it was streamed."""
+        self.replays_handoffs = False
         self.over = False
-        self._where = where
+        self.place = _endings.place()
+        self._seed = agent and _handoffs.take_seed(agent)
         self._calls: Counter[str] = Counter()
         self._lock = Lock()
 
+    @contextmanager
+    def held(self, prompt: object) -> Iterator[None]:
+        with _endings.framework(), self._opened(opening_step(False, self.on_drift)(self, prompt)):
+            yield
+
+    @asynccontextmanager
+    async def aheld(self, prompt: object) -> AsyncIterator[None]:
+        with _endings.framework(), self._opened(await opening_step(True, self.on_drift)(self, prompt)):
+            try:
+                yield
+            finally:
+                await self.aclose_stream()
+
     def opening(self, prompt: object) -> Opening:
-        """An agent's history outlives a run and dies with its process, so a replay must be told what it was."""
-        agent = self.agent
-        history = agent.chat_history
-        as_left = agent._durable_left == (self._where.run_id, short(history))
-        return f"{self.name} {short(prompt)}", None if as_left else deepcopy(list(history))
+        return f"{self.name} {short(prompt)}", _history.to_record(self.agent) if self.agent else None
 
     @contextmanager
-    def held(self, opening: Opening) -> Iterator[None]:
-        agent, (lane, history) = self.agent, opening
-        if history is not None and history != agent.chat_history:
-            agent.chat_history = history
-        before = list(agent.chat_history)
-        try:
+    def _opened(self, opening: Opening) -> Iterator[None]:
+        (lane, history), outer = opening, active()
+        with self._remembering(history) if self.agent else nullcontext(), self._with_causes():
             with durable.scope(lane), within(self):
+                # A run that recorded its handoffs as steps must go on so, since its call ids depend on that.
+                self.replays_handoffs = self._has_handoffs() and durable.patched("handoffs as scopes")
                 try:
                     yield
                 finally:
                     self.over = True
                     self.close_stream()
-            if self.unanswered and agent._durable_raise_errors:
-                raise _caused_by(self.unanswered[-1], self.unanswered[:-1])
-        except ToolExecutionError as error:
-            own = [failure for name, failure in self.failures if name == error.tool_name]
-            _caused_by(error, own or [failure for _, failure in self.failures])
-            raise
+            self.require_answer()
+        if outer and self.agent and outer.agent is self.agent:
+            outer.unanswered.clear()  # A stream that fails falls back on `chat`.
+
+    def _has_handoffs(self) -> bool:
+        tools = self.agent and self.agent.tools
+        return isinstance(tools, list | tuple) and any(map(_handoffs.delegates, tools))
+
+    @contextmanager
+    def _remembering(self, history: list[Any] | None) -> Iterator[None]:
+        agent = self.agent
+        _history.restore(agent, history)
+        before = list(agent.chat_history)
+        try:
+            with _handoffs.seeded(self._seed):
+                yield
         except BaseException as error:
             if not isinstance(error, Exception | GeneratorExit):
                 agent.chat_history = before  # PraisonAI takes back a half-finished exchange only after an Exception.
             raise
         finally:
-            agent._durable_left = (self._where.run_id, short(agent.chat_history))
+            _history.note_left(agent)
+
+    @contextmanager
+    def _with_causes(self) -> Iterator[None]:
+        try:
+            yield
+        except ToolExecutionError as error:
+            own = [failure for name, failure in self.failures if name == error.tool_name]
+            _caused_by(error, own or [failure for _, failure in self.failures])
+            raise
+        except Exception as error:
+            _caused_by(error, [failure for failure in self.unanswered if failure is not error])
+            raise
+
+    def require_answer(self) -> None:
+        """Raise the error on which PraisonAI has given up."""
+        if self.ending:
+            raise self.ending
+        if not self.unanswered or self.cover.raise_errors is False:
+            return
+        # A run that has already gone on with `None` must do so again, or it could never reach what it waits for.
+        where, error = durable.current(), self.unanswered[-1]
+        if self.cover.raise_errors or is_outage(error) or not (where and where.replaying):
+            raise error
 
     def next_turn(self) -> None:
+        if self.ending:
+            raise self.ending
         self.close_stream()
         durable.iteration(self.turns)
         self.turns += 1
@@ -95,20 +146,17 @@ class Conversation:
             await self.stream.aclose()
 
 
-def _caused_by(error: Exception, failures: list[Exception]) -> Exception:
+def _caused_by(error: Exception, failures: list[Exception]) -> None:
     """Only a failure in the final error's chain is tried again, and PraisonAI keeps no more of one than its text."""
     if failures:
-        causes = [*failures, error.__cause__] if error.__cause__ else failures
+        causes = [*failures, error.__cause__] if error.__cause__ and error.__cause__ not in failures else failures
         error.__cause__ = causes[0] if len(causes) == 1 else BaseExceptionGroup("Each try failed", causes)
-    return error
 
 
 def active() -> Conversation | None:
     """The conversation that a call belongs to. One made inside a step, by a hook say, is recorded with that step."""
     conversation = _ACTIVE.get()
-    if conversation is None or conversation.over or (here := durable.current()) is None:
-        return None
-    return conversation if here.step_id == conversation._where.step_id else None
+    return conversation if conversation and not conversation.over and conversation.place == _endings.place() else None
 
 
 @contextmanager
@@ -120,9 +168,14 @@ def within(conversation: Conversation | None) -> Iterator[None]:
         _ACTIVE.reset(token)
 
 
-def short(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=_as_data).encode()).hexdigest()[:16]
+@cache
+def opening_step(is_async: bool, on_drift: Any) -> Callable[..., Any]:
+    def called(conversation: Conversation, agent: str, prompt: object) -> Opening:
+        return conversation.opening(prompt)
 
+    async def awaited(conversation: Conversation, agent: str, prompt: object) -> Opening:
+        return conversation.opening(prompt)
 
-def _as_data(value: Any) -> object:
-    return value.model_dump(exclude_none=True) if hasattr(value, "model_dump") else type(value).__qualname__
+    body: Callable[..., Any] = awaited if is_async else called
+    step = durable.durable_step(name="chat", ignore="conversation", on_drift=on_drift)(body)
+    return lambda conversation, prompt: step(conversation, conversation.name, prompt)

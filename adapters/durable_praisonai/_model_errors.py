@@ -16,11 +16,20 @@ class ReadTimeout(Exception):
     """Stands in for causes, which are not stored. PraisonAI reads this name as "the request may have arrived"."""
 
 
+def is_outage(error: BaseException | None) -> bool:
+    """Whether this is, or was caused by, a model's error that was recorded as one that ends its run."""
+    if error is None:
+        return False
+    members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+    return bool(vars(error).get("_durable_ends_run")) or any(map(is_outage, (error.__cause__, *members)))
+
+
 @contextmanager
-def prepared(api_key: object) -> Iterator[None]:
+def prepared(api_key: object, ends_run: bool) -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        vars(error)["_durable_ends_run"] = ends_run
         vars(error)["_durable_may_have_arrived"] = is_replay_unsafe_chain(error)
         if isinstance(api_key, str) and len(api_key) >= _SHORTEST_KEY:
             _masked(error, api_key, set())  # Some gateways quote the key that they reject.

@@ -1,12 +1,12 @@
 """Model calls as steps. No public hook of PraisonAI sees them all, so they are caught where they leave it.
 
-The patches are process-wide, and do nothing outside a durable agent's conversation.
+The patches are process-wide, and do nothing outside a recorded conversation.
 """
 
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
-from contextlib import aclosing, closing, contextmanager
+from contextlib import AbstractContextManager, aclosing, closing, contextmanager
 from functools import cache, partial, wraps
 from typing import Any
 
@@ -15,9 +15,11 @@ from praisonaiagents.llm.openai_client import OpenAIClient
 
 import durable
 from durable_praisonai import _conversation, _model_errors
-from durable_praisonai._conversation import Conversation, short, within
+from durable_praisonai._conversation import Conversation, within
+from durable_praisonai._digests import short
 from durable_praisonai._replies import rebuilt, stored
 
+Preparing = Callable[[], AbstractContextManager[None]]
 CLIENTS = {"sync_client": False, "async_client": True}
 LITELLM = {"completion": False, "responses": False, "acompletion": True, "aresponses": True}
 _RESOURCES = ("beta", "chat", "completions", "responses")
@@ -64,7 +66,9 @@ def _recorded(send: Callable[..., Any], is_async: bool, api_key: str | None) -> 
         conversation.next_turn()
         step = _step(is_async, bool(request.get("stream")), conversation.on_drift)
         identity = _identity(dict(zip(("model", "messages"), args, strict=False)) | request)
-        return partial(step, partial(send, *args, **request), request.get("api_key") or api_key, **identity)
+        ends_run = conversation.cover.raise_errors is not False
+        on_error = partial(_model_errors.prepared, request.get("api_key") or api_key, ends_run)
+        return partial(step, partial(send, *args, **request), on_error, **identity)
 
     @wraps(send)
     def called(*args: Any, **request: Any) -> Any:
@@ -134,25 +138,25 @@ def _identity(request: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _ask(send: Callable[[], Any], api_key: str | None, **request: Any) -> Any:
-    with _model_errors.prepared(api_key):
+def _ask(send: Callable[[], Any], on_error: Preparing, **request: Any) -> Any:
+    with on_error():
         return stored(send())
 
 
-async def _aask(send: Callable[[], Any], api_key: str | None, **request: Any) -> Any:
-    with _model_errors.prepared(api_key):
+async def _aask(send: Callable[[], Any], on_error: Preparing, **request: Any) -> Any:
+    with on_error():
         return stored(await send())
 
 
-def _stream(send: Callable[[], Any], api_key: str | None, **request: Any) -> Generator[Any, None, None]:
-    with _model_errors.prepared(api_key):
+def _stream(send: Callable[[], Any], on_error: Preparing, **request: Any) -> Generator[Any, None, None]:
+    with on_error():
         chunks = send()
         yield _OPENED
         yield from map(stored, chunks)
 
 
-async def _astream(send: Callable[[], Any], api_key: str | None, **request: Any) -> AsyncGenerator[Any, None]:
-    with _model_errors.prepared(api_key):
+async def _astream(send: Callable[[], Any], on_error: Preparing, **request: Any) -> AsyncGenerator[Any, None]:
+    with on_error():
         chunks = await send()
         yield _OPENED
         async for chunk in chunks:
@@ -162,4 +166,4 @@ async def _astream(send: Callable[[], Any], api_key: str | None, **request: Any)
 @cache
 def _step(is_async: bool, streams: bool, on_drift: Any) -> Callable[..., Any]:
     body: Callable[..., Any] = (_astream if is_async else _stream) if streams else (_aask if is_async else _ask)
-    return durable.durable_step(name="model", kind="model", ignore=("send", "api_key"), on_drift=on_drift)(body)
+    return durable.durable_step(name="model", kind="model", ignore=("send", "on_error"), on_drift=on_drift)(body)
