@@ -18,8 +18,8 @@ if find_spec("praisonaiagents") is None:
 
 def _unsupported(problem: str) -> str:
     return (
-        f"PraisonAI {version('praisonaiagents')} {problem}, so its agents would run unprotected. The adapter works with "
-        "praisonaiagents from 1.7.17, below 1.8: pip install 'durable-kit[praisonai]'"
+        f"PraisonAI {version('praisonaiagents')} {problem}, so its agents would run unprotected. The adapter works "
+        "with praisonaiagents from 1.7.17, below 1.8: pip install 'durable-kit[praisonai]'"
     )
 
 

@@ -17,7 +17,6 @@ from durable import UsageError
 from durable.tools import warn_outside_run
 from durable_praisonai import _cover, _endings, _members
 from durable_praisonai._conversation import Conversation
-from durable_praisonai._digests import short
 from durable_praisonai._history import RecordedHistory
 from durable_praisonai._tools import RecordedTools
 
@@ -135,8 +134,7 @@ def _begin(agent: Any) -> Conversation | None:
     warn_outside_run("A durable_agent")
     if durable.current() is None:
         return None
-    is_named = agent.name not in (None, "Agent")
-    conversation = Conversation(agent.name if is_named else f"agent {short([agent.role, agent.instructions])}", cover, agent)
+    conversation = Conversation(cover, agent=agent)
     with _endings.framework():
         _members.require_recordable(agent, cover)
     return conversation

@@ -31,7 +31,7 @@ def consulting(name: str, *, is_essential: bool = True, is_the_model: bool = Fal
             return method(*args, **options)
         if not is_essential:
             cover = replace(cover, layers=(_cover.FORGIVING, *cover.layers))
-        conversation, question = Conversation(name, cover), _question([*args, *options.values()])
+        conversation, question = Conversation(cover, aide=name), _question([*args, *options.values()])
 
         async def awaited() -> Any:
             if chat:

@@ -15,8 +15,10 @@ from praisonaiagents.tools.base import BaseTool
 from praisonaiagents.utils.async_bridge import run_coroutine_from_any_context
 
 import durable
-from durable.tools import Toolbox, ToolResult
-from durable_praisonai import _conversation
+from durable.tools import ToolResult
+from durable_praisonai import _conversation, _cover, _endings, _handoffs
+from durable_praisonai._cover import Cover
+from durable_praisonai._digests import short
 from durable_praisonai._tool_forms import cannot_take, defaults, name_of, names
 
 Arguments = dict[str, Any]
@@ -35,7 +37,8 @@ def _is_failure(value: object) -> object:
 @dataclass
 class _Try:
     lane: str
-    guarded: bool
+    is_final: bool
+    """Another try would get the same result, since the tool is an effect or leads to some."""
     result: ToolResult | None
 
     @property
@@ -47,9 +50,9 @@ class _Try:
 class Asked:
     """One tool call of the model's, across all the tries that PraisonAI gives it."""
 
-    def __init__(self, agent: Any, name: str) -> None:
+    def __init__(self, agent: Any, name: str, cover: Cover) -> None:
         self.agent = agent
-        self.toolbox: Toolbox = agent._durable_toolbox
+        self.cover = cover
         self.conversation = _conversation.active()
         self.name = name
         self.offered: Any = ()
@@ -58,14 +61,24 @@ class Asked:
 
     def call(self, name: str, function: object, run: Callable[[Arguments], Any], arguments: Arguments) -> Any:
         with self._trying(name, function, arguments) as one:
-            one.result = one.result or self.toolbox.call(
-                name, arguments, run, lane=one.lane, function=function, is_failure=_is_failure
-            )
+            one.result = one.result or self._call(name, function, run, arguments, one.lane)
         return one.for_model
+
+    def _call(
+        self, name: str, function: object, run: Callable[[Arguments], Any], arguments: Arguments, lane: str
+    ) -> ToolResult:
+        delegates = _handoffs.delegates(function)
+        if delegates and self.conversation and self.conversation.replays_handoffs and not self.cover.names(name):
+            return ToolResult(_handoffs.delegate(f"{name} {lane}", run, arguments))
+        if delegates:
+            run = _endings.framework()(run)
+        return self.cover.toolbox(name).call(
+            name, arguments, run, lane=lane, function=function, delegates=delegates, is_failure=_is_failure
+        )
 
     async def acall(self, name: str, function: object, run: Callable[[Arguments], Any], arguments: Arguments) -> Any:
         with self._trying(name, function, arguments) as one:
-            one.result = one.result or await self.toolbox.acall(
+            one.result = one.result or await self.cover.toolbox(name).acall(
                 name, arguments, run, lane=one.lane, function=function, is_failure=_is_failure
             )
         return one.for_model
@@ -87,11 +100,16 @@ class Asked:
     @contextmanager
     def _trying(self, name: str, function: object, arguments: Arguments) -> Iterator[_Try]:
         conversation, token = self.conversation, _ASKED.set(None)
-        lane = conversation.lane(name, arguments) if conversation else _conversation.short(arguments)
-        one = _Try(lane, is_guarded(self.toolbox, name, function), self._result)
+        lane = conversation.lane(name, arguments) if conversation else short(arguments)
+        one = _Try(lane, _handoffs.delegates(function) or is_guarded(self.cover, name, function), self._result)
         try:
-            with _conversation.within(None):  # A model that the tool calls is the tool's business.
+            # A model that the tool calls is the tool's business. An agent that it calls is covered.
+            with _conversation.within(None), _cover.under(self.cover), _endings.users_code():
                 yield one
+        except _endings.Ending as ending:
+            if conversation:
+                conversation.ending = ending
+            raise
         except Exception as error:
             if conversation:
                 conversation.failures.append((self.name, error))
@@ -100,7 +118,7 @@ class Asked:
             _ASKED.reset(token)
         if conversation and one.result and one.result.failure:
             conversation.failures.append((self.name, one.result.failure))
-        if one.guarded:
+        if one.is_final:
             self._result = one.result  # PraisonAI also retries a tool that returns {"error": "timeout"} or the like.
 
 
@@ -131,7 +149,7 @@ class StandIn(wrapt.ObjectProxy):  # type: ignore[type-arg]
         def wrapper(wrapped: Any, instance: object, args: tuple[Any, ...], arguments: Arguments) -> Any:
             if cannot_take(function, arguments) and not getattr(self.__wrapped__, "injected_params", None):
                 return target(**arguments)  # Python refuses the call, so there is nothing to approve or to commit.
-            if asked.toolbox.protects(name):
+            if asked.cover.toolbox(name).protects(name):
                 arguments = defaults(function, getattr(self.__wrapped__, "injected_params", ())) | arguments
             if inspect.iscoroutinefunction(target):
                 return asked.acall(name, function, lambda arguments: target(**arguments), arguments)
@@ -140,9 +158,9 @@ class StandIn(wrapt.ObjectProxy):  # type: ignore[type-arg]
         return wrapt.FunctionWrapper(target, wrapper)
 
 
-def is_guarded(toolbox: Toolbox, name: str, function: object) -> bool:
+def is_guarded(cover: Cover, name: str, function: object) -> bool:
     found = durable.describe(function)
-    return toolbox.protects(name) or bool(found and (found.effect or found.gate))
+    return cover.toolbox(name).protects(name) or bool(found and (found.effect or found.gate))
 
 
 def asked_of(agent: object) -> Asked | None:
@@ -151,9 +169,12 @@ def asked_of(agent: object) -> Asked | None:
 
 
 @contextmanager
-def asking(agent: object, name: str, *, again: bool = False) -> Iterator[Asked]:
+def asking(agent: object, name: str, *, again: bool = False) -> Iterator[Asked | None]:
+    if (cover := _cover.of(agent)) is None:
+        yield None
+        return
     asked = asked_of(agent) if again else None
-    asked = asked or Asked(agent, name)
+    asked = asked or Asked(agent, name, cover)
     asked.name = name
     token = _ASKED.set(asked)
     try:

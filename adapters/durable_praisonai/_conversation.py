@@ -13,6 +13,7 @@ from typing import Any
 from praisonaiagents.errors import ToolExecutionError
 
 import durable
+from durable.tools import agent_scope
 from durable_praisonai import _endings, _handoffs, _history
 from durable_praisonai._cover import Cover
 from durable_praisonai._digests import short
@@ -24,10 +25,12 @@ Opening = tuple[str, list[Any] | None]
 
 
 class Conversation:
-    """`agent` is `None` for one of PraisonAI's aides, which has a name and no history."""
+    """It is held by an `agent` or by an `aide`, which has a name and no history."""
 
-    def __init__(self, name: str, cover: Cover, agent: Any = None) -> None:
-        self.name = name
+    def __init__(self, cover: Cover, *, agent: Any = None, aide: str = "") -> None:
+        is_unnamed = agent and agent.name in (None, "Agent")
+        self.name: str = f"agent {short([agent.role, agent.instructions])}" if is_unnamed else aide or agent.name
+        self.shown_as: str = agent.role if is_unnamed and agent.role not in (None, "Assistant") else self.name
         self.cover = cover
         self.agent = agent
         self.on_drift = cover.on_drift
@@ -67,7 +70,7 @@ class Conversation:
     def _opened(self, opening: Opening) -> Iterator[None]:
         (lane, history), outer = opening, active()
         with self._remembering(history) if self.agent else nullcontext(), self._with_causes():
-            with durable.scope(lane), within(self):
+            with agent_scope(lane, self.shown_as), within(self):
                 # A run that recorded its handoffs as steps must go on so, since its call ids depend on that.
                 self.replays_handoffs = self._has_handoffs() and durable.patched("handoffs as scopes")
                 try:

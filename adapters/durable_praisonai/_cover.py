@@ -59,10 +59,9 @@ class Cover:
     def names(self, tool: str) -> bool:
         return any(tool in layer.rules for layer in self.layers)
 
-    def toolbox(self, tool: str, *, delegates: bool = False) -> Toolbox:
-        """A tool that only `delegates` to another agent is no effect: that agent's own calls are recorded."""
+    def toolbox(self, tool: str) -> Toolbox:
         nearest = next((layer for layer in self.layers if tool in layer.rules), self.layers[0])
-        return nearest.toolbox(False if delegates else self.effects)
+        return nearest.toolbox(self.effects)
 
     def require_one_rule(self, tool: str) -> None:
         """The nearest rule is the one that runs, so it may not hide a gate or a key that was given further out."""

@@ -1,16 +1,17 @@
 """Getting an error out through PraisonAI, which turns any `Exception` into a status, a retry or text for the model.
 
-A model's outage and the kit's own refusals must end the run. So while PraisonAI's code is their caller they travel as
-an `Ending`, which it does not catch. Wherever the caller is the user's code, or a step, they are themselves again.
+A model's outage must end the run. So while PraisonAI's code is its caller it travels as an `Ending`, which is no
+`Exception`. Wherever the caller is the user's code, or a step, it is itself again. The kit's refusals become stops.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 
 import durable
+from durable.tools import stop_on_refusal
 from durable_praisonai._model_errors import is_outage
 
 _FRAMEWORK: ContextVar[tuple[str, str | None] | None] = ContextVar("durable_praisonai_framework", default=None)
@@ -21,10 +22,6 @@ class Ending(BaseException):
     def __init__(self, error: Exception) -> None:
         super().__init__(error)
         self.error = error
-
-
-def ends_the_run(error: BaseException) -> bool:
-    return is_outage(error) or isinstance(error, durable.UsageError | durable.NotRecordable)
 
 
 def place() -> tuple[str, str | None] | None:
@@ -40,13 +37,14 @@ def framework() -> Iterator[None]:
     """Around a call into PraisonAI."""
     is_nested, token = in_framework(), _FRAMEWORK.set(place())
     try:
-        yield
+        with stop_on_refusal() if is_nested else nullcontext():
+            yield
     except Ending as ending:
         if is_nested:
             raise
         raise ending.error from ending.error.__cause__
     except Exception as error:
-        if is_nested and ends_the_run(error):
+        if is_nested and is_outage(error):
             raise Ending(error) from None
         raise
     finally:

@@ -77,7 +77,9 @@ def running_in_a_lane(group: Any, /, *args: object, **options: object) -> Iterat
 
 def refuse_spawning(method: Method, team: object, args: Any, options: Any) -> Any:
     if _cover.of(team) and durable.current():
-        raise durable.UsageError("A replay could not wait for a spawned sub-agent. Use a task with async_execution=True.")
+        raise durable.UsageError(
+            "A replay could not wait for a spawned sub-agent. Use a task with async_execution=True."
+        )
     return method(*args, **options)
 
 
@@ -195,7 +197,9 @@ def starting_afresh(team: Any, /, *args: object, **options: object) -> Iterator[
 
 
 def _snapshot(values: dict[Any, Any], names: tuple[str, ...] | None) -> dict[Any, Any]:
-    return {name: copy(each) if type(each) is list else each for name, each in values.items() if name in (names or values)}
+    return {
+        name: copy(each) if type(each) is list else each for name, each in values.items() if name in (names or values)
+    }
 
 
 def _take_back(values: dict[Any, Any], before: dict[Any, Any], after: dict[Any, Any]) -> None:

@@ -30,6 +30,8 @@ def delegate(lane: str, run: Callable[[dict[str, Any]], Any], arguments: dict[st
     token = _DELEGATING.set(True)
     try:
         with _endings.framework(), durable.scope(lane):
+            if lane.startswith("spawn_subagent ") and arguments.get("background"):
+                raise durable.UsageError("A replay could not wait for a sub-agent in the background. Use a handoff.")
             return run(arguments)
     finally:
         _DELEGATING.reset(token)

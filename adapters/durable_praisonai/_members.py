@@ -64,7 +64,9 @@ def functions(whole: object) -> Iterator[tuple[str, object]]:
             config = getattr(part, "agent_config", None) or getattr(part, "default_agent_config", None) or {}
             for tools in (getattr(part, "tools", None), getattr(part, "planning_tools", None), config.get("tools")):
                 for tool in tools if isinstance(tools, list | tuple) else ():
-                    yield from ((name, function_of(tool)) for name in ([tool] if type(tool) is str else names(tool)[:1]))
+                    yield from (
+                        (name, function_of(tool)) for name in ([tool] if type(tool) is str else names(tool)[:1])
+                    )
 
 
 def require_recordable(part: Any, cover: Cover) -> None:

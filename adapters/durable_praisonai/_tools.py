@@ -6,8 +6,9 @@ from typing import Any
 
 from praisonaiagents.tools.registry import get_registry
 
-from durable.tools import Toolbox
 from durable_praisonai._asked import Arguments, StandIn, asked_of, asking, function_of, is_guarded
+from durable_praisonai._cover import Cover
+from durable_praisonai._handoffs import delegates
 from durable_praisonai._tool_forms import mcp_names, name_of, names
 
 
@@ -17,8 +18,6 @@ class _McpTimeout(TimeoutError):
 
 class RecordedTools:
     """Overrides the methods of an `Agent` that find and run a tool."""
-
-    _durable_toolbox: Toolbox
 
     @property
     def tools(self) -> Any:
@@ -43,7 +42,9 @@ class RecordedTools:
             known = [*(tool for _, tool in _base(self)._iter_active_named_tools()), *asked.offered]
             tools = {name: tool for tool in known for name in names(tool)}
             tool = tools.get(asked.name) or _base(self)._self_repair_tool_name(asked.name)
-            if is_guarded(asked.toolbox, name_of(self, tool) if tool else asked.name, function_of(tool)):
+            if delegates(tool) or is_guarded(
+                asked.cover, name_of(self, tool) if tool else asked.name, function_of(tool)
+            ):
                 return None
         return timeout
 
@@ -59,7 +60,8 @@ class RecordedTools:
         self, function_name: str, arguments: Arguments, tool_call_id: str | None = None, tools_override: Any = None
     ) -> Any:
         with asking(self, function_name) as asked:
-            asked.offered = tools_override or ()
+            if asked:
+                asked.offered = tools_override or ()
             return await _base(self).execute_tool_async(function_name, arguments, tool_call_id, tools_override)
 
     def _execute_tool_impl(self, function_name: str, arguments: Arguments) -> Any:
@@ -70,7 +72,7 @@ class RecordedTools:
         self, function_name: str, arguments: Arguments, tool_call_id: str | None = None, tools_override: Any = None
     ) -> Any:
         with asking(self, function_name, again=True) as asked:
-            tools = asked.stand_ins(tools_override)
+            tools = asked.stand_ins(tools_override) if asked else tools_override
             return await _base(self)._execute_tool_async_impl(function_name, arguments, tool_call_id, tools)
 
     def _self_repair_tool_name(self, function_name: str) -> Any:
@@ -99,8 +101,8 @@ def functions(agent: Any) -> dict[str, object]:
     return {name: function_of(tool) for name, tool in agent._iter_active_named_tools()}
 
 
-def has_guarded(agent: Any, toolbox: Toolbox) -> bool:
-    return any(is_guarded(toolbox, name, function) for name, function in functions(agent).items())
+def has_guarded(agent: Any, cover: Cover) -> bool:
+    return any(is_guarded(cover, name, function) for name, function in functions(agent).items())
 
 
 def _base(agent: RecordedTools) -> Any:

@@ -83,6 +83,8 @@ def _row(event: Event, longest: int | None) -> list[str]:
 
 def _details(event: Event, longest: int | None) -> Iterator[str]:
     gist = text.value if longest is None else replies.gist
+    if event.agent and event.status:
+        yield f"agent {text.word(event.agent)}"
     if isinstance(event.arguments, dict):
         yield text.cut(text.call("", event.arguments), longest)
     if event.key:

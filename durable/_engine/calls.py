@@ -111,6 +111,8 @@ class Frame:
 class Call(Ticket):
     label = ""
     """What a scope is shown as."""
+    agent = ""
+    """Whose scope it is, if an adapter has said."""
     key = ""
     """That of an effect, once it is known."""
     usage: Usage | None = None
@@ -364,7 +366,8 @@ class Call(Ticket):
         if outer and not outer.on_record:
             with self.attempt.scheduler.lock:
                 if not outer.on_record:
-                    outer.post(outer.record(Started, label=names.storable(outer.label[:200])))
+                    label, agent = names.storable(outer.label[:200]), names.storable(outer.agent[:200])
+                    outer.post(outer.record(Started, label=label, agent=agent))
         made_after = None if self._has_written else self.made_after
         position = self.attempt.post(record, made_after=made_after, keep_value=self.frame.body.call is not None)
         self.on_record = self._has_written = True

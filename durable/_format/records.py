@@ -155,6 +155,8 @@ class Started(CallRecord, tag="started", kw_only=True):
     tries: int = 0
     label: str = ""
     """The name of a scope."""
+    agent: str = ""
+    """The agent whose calls a scope holds."""
     digest: str = ""
     values: Raw = NULL
     amended: Raw = NULL

@@ -58,6 +58,8 @@ class Event:
     id: str = ""
     """The id of a call."""
     depth: int = 0
+    agent: str | None = None
+    """The agent behind the call, if its adapter has said."""
     seconds: float | None = None
     tries: int = 0
     arguments: Any = None
@@ -154,6 +156,7 @@ class Builder:
             at=moment(record.at),
             attempt=self._attempt.attempt if self._attempt else 0,
             depth=self._calls[scope].depth + 1 if scope in self._calls else 0,
+            agent=self._calls[scope].agent if scope in self._calls else None,
             **fields,
         )
         self.events.append(event)
@@ -187,7 +190,7 @@ class Builder:
         if isinstance(record, Started):
             scope = record.kind in ("scope", "block")
             event.status, event.chunks, event.tries = "" if scope else "in flight", [], record.tries
-            event.name = record.label or record.name
+            event.name, event.agent = record.label or record.name, record.agent or event.agent
             event.arguments = record.values if record.digest else None
             event.key, event.child, event.grant_id = record.key or None, record.child or None, record.grant or None
             if record.deadline:

@@ -23,10 +23,13 @@ T = TypeVar("T")
 class Scope:
     """Entering one does no I/O and never waits, so `with` and `async with` are the same."""
 
-    def __init__(self, name: str, kind: str = "scope", *, label: str = "", independent: bool = False) -> None:
+    def __init__(
+        self, name: str, kind: str = "scope", *, label: str = "", agent: str = "", independent: bool = False
+    ) -> None:
         self._name = name
         self._kind = kind
         self._label = label or name
+        self._agent = agent
         self._independent = independent
         self._frame: Frame | None = None
 
@@ -57,7 +60,7 @@ class Scope:
             digests = {"name": identity.digest(self._name)}
             call = Call(SYNC, outer, f"durable.{self._kind}", self._kind, digests, independent=self._independent)
             outer.open_scopes[self._name] = None
-        call.label = self._label
+        call.label, call.agent = self._label, self._agent
         self._frame, self._outside = call.open(is_body=False), FRAME.get()
         FRAME.set(self._frame)
         return self._frame

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 
 from durable import current
+from durable.tools._agents import agent_scope
 from durable.tools._results import ReturnedError, ToolResult
 from durable.tools._siblings import Siblings
 from durable.tools._stops import is_stop, stop_on_refusal
@@ -16,6 +17,7 @@ __all__ = [
     "Siblings",
     "ToolResult",
     "Toolbox",
+    "agent_scope",
     "is_stop",
     "stop_on_refusal",
     "warn_outside_run",

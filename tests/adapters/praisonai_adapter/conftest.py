@@ -1,10 +1,11 @@
 import os
 import socket
 import ssl
+from types import SimpleNamespace
 
 import pytest
 
-from tests.adapters.praisonai_adapter import offline
+from tests.adapters.praisonai_adapter import offline, shapes
 from tests.adapters.praisonai_adapter.responses_server import ResponsesServer
 
 
@@ -16,7 +17,7 @@ def _nothing_leaves_the_machine(monkeypatch, tmp_path):
     monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", lambda *args, **options: None)
     monkeypatch.chdir(tmp_path)
     yield
-    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"):
+    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_API_BASE"):
         os.environ.pop(name, None)
     assert refused == []
 
@@ -25,3 +26,27 @@ def _nothing_leaves_the_machine(monkeypatch, tmp_path):
 def server():
     with ResponsesServer() as made:
         yield made
+
+
+@pytest.fixture
+def scripted(server):
+    """The model of shapes.py, for every agent that is given no address."""
+    server.script = shapes.script
+    shapes.point_at(server.openai_url)
+
+
+@pytest.fixture
+def shop():
+    done = []
+
+    def send_email(to: str) -> str:
+        """Email the customer."""
+        done.append(f"email {to}")
+        return "sent"
+
+    def refund(order: str, amount: int) -> str:
+        """Refund an order."""
+        done.append(f"refund {order}")
+        return "refunded"
+
+    return SimpleNamespace(done=done, send_email=send_email, refund=refund)

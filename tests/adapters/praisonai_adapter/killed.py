@@ -1,4 +1,4 @@
-"""A support agent in a process that is killed at each boundary that it reaches for the first time.
+"""An agent, a team or a flow in a process that is killed at each boundary that it reaches for the first time.
 
 Run as a program, this imports the frameworks once and forks a child for each line of JSON that it reads.
 """
@@ -16,8 +16,9 @@ import traceback
 from pathlib import Path
 
 import durable
+from durable._stores.mongo import MongoStore
 from durable._stores.sqlite import SqliteStore
-from tests.adapters.praisonai_adapter import offline
+from tests.adapters.praisonai_adapter import offline, shapes
 from tests.adapters.praisonai_adapter.agents import MODELS, MODES, make_agent
 from tests.adapters.praisonai_adapter.responses_server import ResponsesServer, results
 from tests.support.model_server import ToolCall, calls
@@ -80,8 +81,9 @@ def die_at_new_boundaries():
 
         return method
 
-    SqliteStore.append = watched(SqliteStore.append, lambda append: [append])
-    SqliteStore.append_many = watched(SqliteStore.append_many, list)
+    for store in (SqliteStore, MongoStore):
+        store.append = watched(store.append, lambda append: [append])
+        store.append_many = watched(store.append_many, list)
 
 
 def attempt(path, mode, url, wrapped=True, **options):
@@ -94,10 +96,23 @@ def attempt(path, mode, url, wrapped=True, **options):
         return MODES[mode](agent, PROMPT)
 
 
+def attempt_of_shape(shape, url, store, wrapped=True, killed=True):
+    shapes.point_at(url)
+    if not wrapped:
+        whole, start = shapes.SHAPES[shape]([send_email, refund])
+        return start(whole)
+    whole, start = shapes.SHAPES[shape]([durable.side_effect(send_email), refund])
+    durable_agent(whole, tools={"refund": [durable.approval_gate(), durable.side_effect(key="refund:{order}")]})
+    if killed:
+        die_at_new_boundaries()
+    with durable.Journal(store) as journal, journal.run("ticket"):
+        return start(whole)
+
+
 def child(job):
     os.chdir(job.pop("folder"))
     try:
-        ending = {"value": attempt(**job)}
+        ending = {"value": (attempt_of_shape if "shape" in job else attempt)(**job)}
     except durable.Suspended as error:
         ending = {"suspended": type(error).__name__}
     except BaseException:
@@ -114,6 +129,12 @@ def warm_up():
         for path, mode in itertools.product(MODELS, ("chat", "stream", "astream")):
             with durable.Journal("memory://").run("warm"):
                 MODES[mode](durable_agent(make_agent(path, server.openai_url, [tool])), "Hello.")
+        server.script = shapes.script
+        shapes.point_at(server.openai_url)
+        for shape in ("hierarchical team", "flow with branches"):
+            whole, start = shapes.SHAPES[shape]([])
+            with durable.Journal("memory://").run("warm"):
+                start(durable_agent(whole))
     gc.freeze()
 
 

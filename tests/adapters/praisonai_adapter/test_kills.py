@@ -2,11 +2,13 @@ import json
 import signal
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from durable import Journal
+from tests.adapters.praisonai_adapter import shapes
 from tests.adapters.praisonai_adapter.responses_server import results
 from tests.support.model_server import ToolCall, calls, turns
 from tests.support.real_model import RealModel
@@ -116,6 +118,48 @@ def test_a_kill_at_every_boundary_changes_no_request_or_answer_and_repeats_no_ef
         "after parked refund",
         "after spent",
     }
+
+
+def shapes_on_stores():
+    for shape in shapes.SHAPES:
+        for store in ("sqlite", "mongodb"):
+            quick = (shape, store) in [("hierarchical team", "sqlite"), ("handoff", "mongodb")]
+            yield pytest.param(shape, store, marks=() if quick else pytest.mark.long)
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(("shape", "url"), list(shapes_on_stores()), indirect=["url"])
+def test_a_team_or_flow_killed_at_every_boundary_pays_for_no_reply_twice_and_repeats_no_effect(
+    fork, server, tmp_path, shape, url
+):
+    job, bare = {"shape": shape, "url": server.openai_url, "store": url}, tmp_path / "bare"
+    bare.mkdir()
+    server.script = shapes.script
+    if shape in shapes.RACING:
+        with Journal(unkilled := f"sqlite:///{bare}/journal.db") as journal:
+            answer = see_through(fork, journal, bare, **job | {"store": unkilled, "killed": False})
+    else:
+        answer = fork(bare, wrapped=False, **job)["value"]
+    expected, paid_again = Counter(request.mark for request in server.requests), []
+    server.requests.clear()
+
+    with Journal(url) as journal:
+
+        def watched(request):
+            on_record = sum(request.mark in str([reply.result, reply.chunks]) for reply in recorded_replies(journal))
+            if on_record >= expected[request.mark]:
+                paid_again.append(request.body)
+            return shapes.script(request)
+
+        server.script = watched
+        assert see_through(fork, journal, tmp_path, **job) == answer
+        assert len(recorded_replies(journal)) == expected.total()
+
+    assert paid_again == []
+    assert {request.mark for request in server.requests} == set(expected)
+    assert sorted(done(tmp_path)) == sorted(done(bare)) != []
+    kills = {label.rpartition(" ")[0].strip() for label in lines(tmp_path / "boundaries.log")}
+    assert kills >= {"after returned model", "after claimed refund", "before done", "after parked refund"}
 
 
 @pytest.mark.long
