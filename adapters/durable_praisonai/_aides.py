@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -34,26 +34,28 @@ def consulting(name: str, *, is_essential: bool = True, is_the_model: bool = Fal
         conversation, question = Conversation(cover, aide=name), _question([*args, *options.values()])
 
         async def awaited() -> Any:
-            if chat:
-                with _as_a_turn(chat):
+            async with nullcontext() if chat else conversation.aheld(question):
+                with _answered(chat or conversation):
                     return await method(*args, **options)
-            async with conversation.aheld(question):
-                return await method(*args, **options)
 
         if inspect.iscoroutinefunction(method):
             return awaited()
-        with _as_a_turn(chat) if chat else conversation.held(question):
+        with nullcontext() if chat else conversation.held(question), _answered(chat or conversation):
             return method(*args, **options)
 
     return wrapper
 
 
 @contextmanager
-def _as_a_turn(chat: Conversation) -> Iterator[None]:
-    """A judge reports its own outage as a verdict against the agent."""
+def _answered(conversation: Conversation) -> Iterator[None]:
+    """A judge reports its own outage as a verdict against the agent, and a manager as a bare `Exception`."""
     with _endings.framework():
-        yield
-        chat.require_answer()
+        try:
+            yield
+        except Exception:
+            conversation.require_answer()
+            raise
+        conversation.require_answer()
 
 
 def _question(arguments: list[Any]) -> list[str]:

@@ -64,7 +64,7 @@ class Conversation:
                 await self.aclose_stream()
 
     def opening(self, prompt: object) -> Opening:
-        return f"{self.name} {short(prompt)}", _history.to_record(self.agent) if self.agent else None
+        return f"{self.name} {short(prompt)}", _history.to_record(self.agent, self.place) if self.agent else None
 
     @contextmanager
     def _opened(self, opening: Opening) -> Iterator[None]:
@@ -109,7 +109,8 @@ class Conversation:
             own = [failure for name, failure in self.failures if name == error.tool_name]
             _caused_by(error, own or [failure for _, failure in self.failures])
             raise
-        except Exception as error:
+        except (Exception, _endings.Ending) as raised:
+            error = raised.error if isinstance(raised, _endings.Ending) else raised
             _caused_by(error, [failure for failure in self.unanswered if failure is not error])
             raise
 

@@ -92,10 +92,10 @@ def note_left(agent: Any) -> None:
     getattr(agent, STATE).durable_left = (place(), short(agent.chat_history))
 
 
-def to_record(agent: Any) -> list[Any] | None:
+def to_record(agent: Any, where: object) -> list[Any] | None:
     """`None` if it is as this run left it. A replay skips a finished step, so what was left in one does not count."""
     history = agent.chat_history
-    return None if _left(getattr(agent, STATE)) == (place(), short(history)) else deepcopy(list(history))
+    return None if _left(getattr(agent, STATE)) == (where, short(history)) else deepcopy(list(history))
 
 
 def restore(agent: Any, recorded: list[Any] | None) -> None:

@@ -44,10 +44,10 @@ def script(request):
         return json.dumps({"name": "Plan", "steps": steps})
     if delegating := [name for name in tools if name.startswith(("transfer_to_", "invoke_"))]:
         return calls(ToolCall(delegating[0], {"task": last} if delegating[0].startswith("invoke_") else {}))
-    if "refund" in tools and (order := re.search(r"Refund (A\d)", last)):
+    if "refund" in tools and "compiling" not in last and (order := re.search(r"Refund (A\d)", last)):
         email = ToolCall("send_email", {"to": f"{order[1]}@example.com"})
         return calls(email, ToolCall("refund", {"order": order[1], "amount": 250}))
-    if "Decide." in last:
+    if "Judge." in everything:
         return json.dumps({"response": "It is due.", "decision": "pay"})
     if "Write" in last and "draft" not in everything:
         return "A draft."
@@ -107,7 +107,13 @@ def _(tools):
 @shape("workflow team", awaited=astart)
 def _(tools):
     routes = {"task_type": "decision", "condition": {"pay": ["Refund A1."], "drop": ["Drop it."]}}
-    decide = task("Decide.", agent("reader"), is_start=True, next_tasks=["Refund A1.", "Drop it."], **routes)
+    decide = task(
+        "Decide.",
+        Agent(name="judge", instructions="Judge.", llm="gpt-4o-mini"),
+        is_start=True,
+        next_tasks=["Refund A1.", "Drop it."],
+        **routes,
+    )
     return team(
         [decide, task("Refund A1.", agent("payer", tools)), task("Drop it.", agent("idle"))], process="workflow"
     )
@@ -133,12 +139,6 @@ def _(tools):
 @shape("team with a plan", awaited=astart)
 def _(tools):
     return team(read_and_refund(tools), planning=MultiAgentPlanningConfig(llm=MODEL, auto_approve=True))
-
-
-@shape("team with an agent_config")
-def _(tools):
-    config = {"name": "payer", "role": "Payer", "goal": "Pay.", "llm": MODEL, "tools": tools}
-    return team([task("Read.", agent("reader")), task("Refund A1.", agent_config=config)])
 
 
 @shape("team with a handoff", awaited=astart)

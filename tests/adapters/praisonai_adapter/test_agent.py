@@ -1,4 +1,5 @@
 import asyncio
+import importlib
 import subprocess
 import sys
 import warnings
@@ -16,7 +17,7 @@ from tests.support.model_server import Reply, ToolCall, calls, turns
 
 # isort: split
 from durable_praisonai import durable_agent
-from praisonaiagents import Agent, AgentTeam, Task
+from praisonaiagents import Agent, AgentFlow, AgentTeam, Task
 from praisonaiagents.agent.tool_execution import ToolExecutionMixin
 from praisonaiagents.hooks import wrap_model_call
 from praisonaiagents.llm.openai_client import OpenAIClient
@@ -27,7 +28,7 @@ everywhere = pytest.mark.parametrize("path", ["openai", "litellm"])
 
 @pytest.fixture
 def new(server):
-    def new(path="openai", tools=(), on_drift="raise", raise_errors=False, **options):
+    def new(path="openai", tools=(), on_drift="raise", raise_errors=None, **options):
         agent = make_agent(path, server.openai_url, tools, **options)
         return durable_agent(agent, on_drift=on_drift, raise_errors=raise_errors)
 
@@ -266,10 +267,10 @@ def test_a_stream_that_is_read_after_its_run_is_refused(journal, server, new):
 
 @everywhere
 @pytest.mark.parametrize("mode", ["chat", "achat", "stream"])
-def test_with_raise_errors_a_run_that_got_no_reply_asks_again(journal, server, new, path, mode):
+def test_a_run_that_got_no_reply_asks_again(journal, server, new, path, mode):
     def attempt():
         with journal.run("r"):
-            return MODES[mode](new(path, raise_errors=True), "Hello.")
+            return MODES[mode](new(path), "Hello.")
 
     server.script = lambda request: Reply("Bad key.", status=401)
     with pytest.raises(openai.AuthenticationError):
@@ -302,12 +303,13 @@ def test_a_clone_is_durable_too(journal, server, new):
 
 
 @pytest.mark.parametrize(
-    ("owner", "hook"), [(ToolExecutionMixin, "_execute_tool_impl"), (OpenAIClient, "async_client")]
+    ("owner", "hook"),
+    [(ToolExecutionMixin, "_execute_tool_impl"), (OpenAIClient, "async_client"), (AgentFlow, "_execute_parallel")],
 )
-def test_a_missing_hook_is_refused_at_once(new, monkeypatch, owner, hook):
+def test_a_missing_hook_is_refused_at_import_with_the_versions_that_work(monkeypatch, owner, hook):
     monkeypatch.delattr(owner, hook)
-    with pytest.raises(UsageError, match=rf"lacks \w+\.{hook}, so this agent would run unprotected"):
-        new()
+    with pytest.raises(ImportError, match=rf"lacks \w+\.{hook}, .* from 1\.7\.17, below 1\.8"):
+        importlib.reload(sys.modules["durable_praisonai"])
 
 
 def test_what_cannot_be_made_durable_is_refused(new):
@@ -315,7 +317,7 @@ def test_what_cannot_be_made_durable_is_refused(new):
         new(execution={"durable": True})
     with pytest.raises(UsageError, match="already durable"):
         durable_agent(new())
-    with pytest.raises(UsageError, match="wrap each agent"):
+    with pytest.raises(UsageError, match="AgentTeam or AgentFlow"):
         durable_agent([new()])
     with pytest.raises(UsageError, match="on_drift"):
         new(on_drift="ignore")

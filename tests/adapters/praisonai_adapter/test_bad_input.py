@@ -90,7 +90,7 @@ def test_it_goes_as_without_the_adapter_and_replays_alike(journal, server, case,
     bare = seen(make_agent(path, server.openai_url, [look_up]))
     for expected in (bare, (bare[0], "[]", [])):
         with journal.run("r"):
-            now = seen(durable_agent(make_agent(path, server.openai_url, [look_up])))
+            now = seen(durable_agent(make_agent(path, server.openai_url, [look_up]), raise_errors=False))
         assert now == expected
 
 

@@ -69,7 +69,7 @@ OUTAGES = {
     "async tasks": "You are payer2",
     "team with a guardrail": "quality assurance validator",
     "awaited team with a guardrail": "quality assurance validator",
-    "team with a plan": "You are payer",
+    "team with a plan": "Complete: Refund",
     "awaited team with a plan": "steps",
     "handoff": "You are payer",
     "awaited handoff": "You are payer",
