@@ -58,7 +58,7 @@ class Released:
 @pytest.fixture(scope="session")
 def released_code(tmp_path_factory):
     try:
-        command = ["git", "archive", COMMIT, "durable"]
+        command = ["git", "archive", COMMIT, "durable", "adapters"]
         archive = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, check=True).stdout
     except (OSError, subprocess.CalledProcessError):
         pytest.skip(f"The released commit {COMMIT[:7]} is not in this clone. Fetch the whole history.")

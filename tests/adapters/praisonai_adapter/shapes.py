@@ -47,8 +47,8 @@ def script(request):
     if "refund" in tools and "compiling" not in last and (order := re.search(r"Refund (A\d)", last)):
         email = ToolCall("send_email", {"to": f"{order[1]}@example.com"})
         return calls(email, ToolCall("refund", {"order": order[1], "amount": 250}))
-    if "Judge." in everything:
-        return json.dumps({"response": "It is due.", "decision": "pay"})
+    if "You are judge" in everything:
+        return "pay"
     if "Write" in last and "draft" not in everything:
         return "A draft."
     return f"Noted, {request.mark}."
@@ -109,11 +109,12 @@ def _(tools):
     routes = {"task_type": "decision", "condition": {"pay": ["Refund A1."], "drop": ["Drop it."]}}
     decide = task(
         "Decide.",
-        Agent(name="judge", instructions="Judge.", llm="gpt-4o-mini"),
+        agent("judge"),
         is_start=True,
         next_tasks=["Refund A1.", "Drop it."],
         **routes,
     )
+    decide.output_pydantic = None  # PraisonAI 1.7.17 fails on the object that this would give.
     return team(
         [decide, task("Refund A1.", agent("payer", tools)), task("Drop it.", agent("idle"))], process="workflow"
     )

@@ -222,7 +222,7 @@ def test_branches_that_share_an_agent_are_joined_in_their_order_whichever_ends_f
     with journal.run("r"):
         durable_agent(AgentFlow(steps=[each], variables={"items": [1, 2]})).run()
     assert [message["content"] for message in reader.chat_history] == ["Read 1.", "Read.", "Read 2.", "Read."]
-    assert [len(request.messages) for request in server.requests] == [2, 2]
+    assert [("Read 1" in str(body)) != ("Read 2" in str(body)) for body in server.bodies] == [True, True]
 
 
 def test_an_agent_that_a_finished_tool_has_called_keeps_that_exchange_on_a_resume(journal, server, shop):
