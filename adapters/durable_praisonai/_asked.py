@@ -69,7 +69,8 @@ class Asked:
     ) -> ToolResult:
         delegates = _handoffs.delegates(function)
         if delegates and self.conversation and self.conversation.replays_handoffs and not self.cover.names(name):
-            return ToolResult(_handoffs.delegate(f"{name} {lane}", run, arguments))
+            with self.conversation.delegating(lane):
+                return ToolResult(_handoffs.delegate(name, lane, run, arguments))
         if delegates:
             run = _endings.framework()(run)
         return self.cover.toolbox(name).call(

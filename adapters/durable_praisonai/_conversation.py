@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
-from contextlib import asynccontextmanager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 from threading import Lock
@@ -46,7 +46,8 @@ class Conversation:
         self.replays_handoffs = False
         self.over = False
         self.place = _endings.place()
-        self._seed = agent and _handoffs.take_seed(agent)
+        self._seed = _handoffs.take_seed(agent) if agent else nullcontext
+        self._delegated: dict[str, _history.Branch] = {}
         self._calls: Counter[str] = Counter()
         self._lock = Lock()
 
@@ -77,6 +78,7 @@ class Conversation:
                     yield
                 finally:
                     self.over = True
+                    self._join_delegated()
                     self.close_stream()
             self.require_answer()
         if outer and self.agent and outer.agent is self.agent:
@@ -110,8 +112,8 @@ class Conversation:
             _caused_by(error, own or [failure for _, failure in self.failures])
             raise
         except (Exception, _endings.Ending) as raised:
-            error = raised.error if isinstance(raised, _endings.Ending) else raised
-            _caused_by(error, [failure for failure in self.unanswered if failure is not error])
+            last = raised.error if isinstance(raised, _endings.Ending) else raised
+            _caused_by(last, [failure for failure in self.unanswered if failure is not last])
             raise
 
     def require_answer(self) -> None:
@@ -128,6 +130,7 @@ class Conversation:
     def next_turn(self) -> None:
         if self.ending:
             raise self.ending
+        self._join_delegated()
         self.close_stream()
         durable.iteration(self.turns)
         self.turns += 1
@@ -139,6 +142,16 @@ class Conversation:
         with self._lock:
             self._calls[lane] += 1
             return f"{lane}.{self._calls[lane]}"
+
+    def delegating(self, lane: str) -> AbstractContextManager[None]:
+        """Handoffs that run at once may have the same target, so each is a branch until the turn is over."""
+        if not getattr(self.agent, "parallel_tool_calls", False):
+            return nullcontext()
+        return self._delegated.setdefault(lane, _history.Branch()).entered()
+
+    def _join_delegated(self) -> None:
+        delegated, self._delegated = self._delegated, {}
+        _history.Branch.join([branch for _, branch in sorted(delegated.items())])
 
     def close_stream(self) -> None:
         """PraisonAI drops a stream that it fails to parse, and nothing can be recorded while one is open."""

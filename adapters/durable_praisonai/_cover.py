@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 from durable import UsageError, describe
 from durable.tools import Rules, Toolbox
@@ -27,7 +28,7 @@ class Options:
     ) -> None:
         self.toolbox = cache(lambda effects: Toolbox(rules, effects=effects))
         self.toolbox(effects)
-        self.rules = {
+        self.rules: dict[str, list[Any]] = {
             name: list(rule) if isinstance(rule, list | tuple) else [rule] for name, rule in (rules or {}).items()
         }
         self.effects = effects

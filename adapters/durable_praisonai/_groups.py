@@ -16,7 +16,7 @@ from threading import Lock
 from typing import Any
 
 import wrapt
-from praisonaiagents import Agent, Task
+from praisonaiagents import Agent, AgentTeam, Task
 
 import durable
 from durable.tools import warn_outside_run
@@ -61,8 +61,7 @@ def running(group: Any, /, *args: object, **options: object) -> Iterator[None]:
                 _members.require_recordable(part, cover)
             if isinstance(part, Agent):
                 _agent.adopt(part)
-            elif isinstance(part, Task):
-                _guard_handler(part)
+            _guard(part)
         yield
 
 
@@ -83,7 +82,7 @@ def refuse_spawning(method: Method, team: object, args: Any, options: Any) -> An
     return method(*args, **options)
 
 
-# Function steps
+# Function steps and callbacks
 
 
 class _Handler(wrapt.ObjectProxy):  # type: ignore[type-arg]
@@ -95,15 +94,32 @@ class _Handler(wrapt.ObjectProxy):  # type: ignore[type-arg]
         return self
 
 
-def _guard_handler(task: Any) -> None:
-    if task.handler and not isinstance(task.handler, _Handler):
-        task.handler = _Handler(task.handler)
+class _Callback(_Handler):
+    """A team may call it on any thread, and drops its errors. Without a lane, its effects would be refused unseen."""
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        async def awaited() -> Any:
+            with _endings.users_code(), durable.scope("callback"):
+                return await self.__wrapped__(*args, **options)
+
+        if inspect.iscoroutinefunction(self.__wrapped__):
+            return awaited()
+        with _endings.users_code(), durable.scope("callback"):
+            return self.__wrapped__(*args, **options)
+
+
+def _guard(part: object) -> None:
+    kinds = {"handler": _Handler, "callback": _Callback} if isinstance(part, Task) else {}
+    kinds |= {"on_task_start": _Callback, "on_task_complete": _Callback} if isinstance(part, AgentTeam) else {}
+    for name, kind in kinds.items():
+        if callable(function := getattr(part, name)) and not isinstance(function, _Handler):
+            setattr(part, name, kind(function))
 
 
 def as_task(normalize: Method, flow: object, args: Any, options: Any) -> Any:
     task = normalize(*args, **options)
     if _cover.of(flow):
-        _guard_handler(task)
+        _guard(task)
     return task
 
 

@@ -6,13 +6,16 @@ Such a tool changes its target's history, so a replay must go through it. It is 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
-import durable
-from durable_praisonai import _cover, _endings
+from praisonaiagents import Agent
 
+import durable
+from durable_praisonai import _cover, _endings, _history
+
+Seed = Callable[[], AbstractContextManager[None]]
 _DELEGATING: ContextVar[bool] = ContextVar("durable_praisonai_delegating", default=False)
 _SEED = "_durable_seed"
 
@@ -26,11 +29,11 @@ def delegates(function: object) -> bool:
     return target(function) is not None or origin == ("praisonaiagents.tools.subagent_tool", "spawn_subagent")
 
 
-def delegate(lane: str, run: Callable[[dict[str, Any]], Any], arguments: dict[str, Any]) -> Any:
+def delegate(name: str, lane: str, run: Callable[[dict[str, Any]], Any], arguments: dict[str, Any]) -> Any:
     token = _DELEGATING.set(True)
     try:
-        with _endings.framework(), durable.scope(lane):
-            if lane.startswith("spawn_subagent ") and arguments.get("background"):
+        with _endings.framework(), durable.scope(f"{name} {lane}"):
+            if name == "spawn_subagent" and arguments.get("background"):
                 raise durable.UsageError("A replay could not wait for a sub-agent in the background. Use a handoff.")
             return run(arguments)
     finally:
@@ -49,26 +52,38 @@ def _callback(call: Callable[[], None]) -> None:
     call()
 
 
+def lock_per_history(get_lock: Callable[..., Any], module: object, args: Any, options: Any) -> Any:
+    """PraisonAI locks the target to guard its history. A parked branch must not lock out one that has its own copy."""
+    return get_lock(_history.held_by(args[0]) if _history.is_a_copy(args[0]) else args[0])
+
+
 def put_off_seeding(seed: Callable[..., Any], handoff: Any, args: Any, options: Any) -> Any:
     """A handoff lends its target some of the source's messages. The target's own history must be restored first."""
-    if durable.current() is None or _cover.of(handoff.agent) is None:
+    if durable.current() is None or _cover.of(handoff.agent) is None or not isinstance(handoff.agent, Agent):
         return seed(*args, **options)
-    vars(handoff.agent)[_SEED] = (handoff, lambda: seed(*args, **options))
+
+    @contextmanager
+    def lent() -> Iterator[None]:
+        applied = seed(*args, **options)
+        try:
+            yield
+        finally:
+            handoff._restore_seed(*applied)
+
+    vars(_history.held_by(handoff.agent))[_SEED] = lent
     return False, None
 
 
-def take_seed(agent: object) -> Any:
-    return vars(agent).pop(_SEED, None)
+def take_seed(agent: object) -> Seed:
+    seed: Seed = vars(_history.held_by(agent)).pop(_SEED, nullcontext)
+    return seed
 
 
 @contextmanager
-def seeded(seed: Any) -> Iterator[None]:
-    handoff, apply = seed or (None, None)
-    applied = apply() if seed else ()
+def seeded(seed: Seed) -> Iterator[None]:
     token = _DELEGATING.set(False)
     try:
-        yield
+        with seed():
+            yield
     finally:
         _DELEGATING.reset(token)
-        if seed:
-            handoff._restore_seed(*applied)

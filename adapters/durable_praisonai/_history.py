@@ -59,6 +59,14 @@ class Branch:
                 self._copies[id(agent)] = _Copy(agent, state, list(original.value))
             return self._copies[id(agent)]
 
+    def start_from(self, agent: Any, history: list[Any]) -> None:
+        """A replay has learnt what the history was at the fork, so that is no part of what the branch adds."""
+        copy = self.copy_for(agent)
+        if copy.state.value == copy.start:
+            copy.start, copy.state.value = list(history), list(history)
+            if self._outer:
+                self._outer.start_from(agent, history)
+
     @contextmanager
     def entered(self) -> Iterator[None]:
         token = _BRANCH.set(self)
@@ -84,23 +92,32 @@ def _state(agent: Any, branch: Branch | None) -> Any:
     return branch.copy_for(agent).state if branch else vars(agent)[STATE]
 
 
+def held_by(agent: Any) -> Any:
+    """The object in which PraisonAI keeps the history that this branch sees."""
+    return getattr(agent, STATE)
+
+
+def is_a_copy(agent: object) -> bool:
+    return isinstance(agent, RecordedHistory) and _BRANCH.get() is not None
+
+
 def _left(state: Any) -> object:
     return getattr(state, "durable_left", None)
 
 
 def note_left(agent: Any) -> None:
-    getattr(agent, STATE).durable_left = (place(), short(agent.chat_history))
+    held_by(agent).durable_left = (place(), short(agent.chat_history))
 
 
 def to_record(agent: Any, where: object) -> list[Any] | None:
     """`None` if it is as this run left it. A replay skips a finished step, so what was left in one does not count."""
     history = agent.chat_history
-    return None if _left(getattr(agent, STATE)) == (where, short(history)) else deepcopy(list(history))
+    return None if _left(held_by(agent)) == (where, short(history)) else deepcopy(list(history))
 
 
 def restore(agent: Any, recorded: list[Any] | None) -> None:
     if recorded is None or recorded == agent.chat_history:
         return
-    agent.chat_history = recorded
     if branch := _BRANCH.get():
-        branch.copy_for(agent).start = list(recorded)
+        branch.start_from(agent, recorded)
+    agent.chat_history = recorded

@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import Any
 
 import wrapt
-from praisonaiagents import Agent, AgentFlow, AgentTeam
+from praisonaiagents import Agent, AgentFlow, AgentTeam, Task
 from praisonaiagents.agent.handoff import Handoff
 from praisonaiagents.guardrails.llm_guardrail import LLMGuardrail
 from praisonaiagents.llm.llm import LLM
@@ -20,11 +20,12 @@ from praisonaiagents.planning.planner import PlanningAgent
 from praisonaiagents.process.process import Process
 
 import durable
-from durable_praisonai import _agent, _groups, _handoffs, _history, _models, _tools
+from durable_praisonai import _agent, _groups, _handoffs, _history, _memory, _models, _tools
 from durable_praisonai._aides import consulting
 from durable_praisonai._groups import around
 
-_WRAPPED: list[tuple[type, str, Any]] = [
+_AGENTS, _HANDOFF = import_module("praisonaiagents.agents.agents"), import_module("praisonaiagents.agent.handoff")
+_WRAPPED: list[tuple[Any, str, Any]] = [
     (Agent, "chat achat start run _start_stream _start_with_planning", _agent.adopt_stranger),
     (AgentTeam, "start astart start_for_each astart_for_each", around(_groups.running)),
     (AgentTeam, "run_all_tasks arun_all_tasks arun_task execute_task aexecute_task", around(_groups.running)),
@@ -39,6 +40,7 @@ _WRAPPED: list[tuple[type, str, Any]] = [
     (AgentFlow, "_execute_loop", around(_groups.loop)),
     (AgentFlow, "_execute_single_step_internal", around(_groups.step_of_a_flow)),
     (AgentFlow, "_llm_summarize_for_parallel", consulting("Summarizer", is_essential=False)),
+    (_HANDOFF, "_get_handoff_seed_lock", _handoffs.lock_per_history),
     (Handoff, "_apply_seed", _handoffs.put_off_seeding),
     (Handoff, "_execute_callback", _handoffs.record_callback),
     (Process, "_get_manager_instructions_with_fallback", consulting("Manager")),
@@ -47,6 +49,9 @@ _WRAPPED: list[tuple[type, str, Any]] = [
     (LLMGuardrail, "__call__ _llm_validate", consulting("Guardrail")),
     (PlanningAgent, "create_plan create_plan_sync", consulting("Planner")),
     (Memory, "calculate_quality_metrics", consulting("Memory", is_essential=False)),
+    (Memory, "finalize_task_output store_quality", _memory.write_once),
+    (Task, "store_in_memory", _memory.write_once),
+    (_AGENTS, "_prepare_task_prompt", _memory.record_prompt),
 ]
 _CALLED: list[tuple[type, str]] = [
     (Agent, "chat_history _iter_active_named_tools _get_tool_display_name _is_plugin_tool_active"),
@@ -62,7 +67,7 @@ def missing() -> list[str]:
         for name, value in vars(mixin).items()
         if callable(value) and not name.startswith("__")
     ]
-    listed = [(owner, name) for owner, names, *_ in (*_WRAPPED, *_CALLED) for name in names.split()]
+    listed = [(row[0], name) for row in (*_WRAPPED, *_CALLED) for name in row[1].split()]
     absent = [f"{owner.__name__}.{name}" for owner, name in (*overridden, *listed) if name not in dir(owner)]
     for name in _models.CLIENTS:
         absent += [] if isinstance(getattr(OpenAIClient, name, None), property) else [f"OpenAIClient.{name}"]

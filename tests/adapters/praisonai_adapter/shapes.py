@@ -17,7 +17,7 @@ from praisonaiagents.workflows import StepResult, loop, parallel, repeat, route,
 
 MODEL = "openai/scripted"
 SHAPES = {}
-RACING = ("parallel loop", "async tasks of one agent")
+RACING = ("parallel loop", "parallel handoffs", "async tasks of one agent")
 """Without the adapter their requests depend on timing, since the branches share one history."""
 
 
@@ -198,6 +198,13 @@ def _(tools):
     each = pay(tools, "Refund {{item}}.")
     steps = [loop(each, over="orders", parallel=True, max_workers=2), Task(action="Sum up.", agent=each.agent)]
     return AgentFlow(steps=steps, variables={"orders": ["A1", "A2", "A3"]})
+
+
+@shape("parallel handoffs", run)
+def _(tools):
+    triage = agent("triage", handoffs=[handoff(agent("payer", tools), tool_policy_mode="passthrough")])
+    each = loop(Task(action="Refund {{item}}.", agent=triage), over="orders", parallel=True)
+    return AgentFlow(steps=[each], variables={"orders": ["A1", "A2"]})
 
 
 @shape("flow with a plan and an agent_config", run)

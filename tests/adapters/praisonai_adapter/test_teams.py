@@ -1,7 +1,6 @@
 """What a team's or a flow's options cover, what is refused, and what it all costs."""
 
 import asyncio
-import copy
 import sys
 import threading
 
@@ -18,7 +17,7 @@ from tests.support.model_server import Reply, ToolCall, calls, turns
 # isort: split
 from durable_praisonai import durable_agent
 from praisonaiagents import Agent, AgentFlow, ContextPolicy, ImageAgent, Task, handoff
-from praisonaiagents.config.feature_configs import ToolConfig
+from praisonaiagents.config.feature_configs import MultiAgentHooksConfig, ToolConfig
 from praisonaiagents.tools.retry import RetryPolicy
 from praisonaiagents.tools.subagent_tool import create_subagent_tool
 from praisonaiagents.workflows import loop, parallel
@@ -76,7 +75,6 @@ def test_a_member_is_as_it_was_outside_its_team(journal, shop):
     with pytest.raises(ApprovalPending), journal.run("team"):
         durable_agent(team([task("Refund A1.", payer)]), tools=gated()).start()
     with journal.run("alone"):
-        copy.deepcopy(agent("other")).chat("Read.")
         payer.chat("Refund A2.")
     assert "refund A2" in shop.done
     assert [event.kind for event in journal.show("alone").events] == ["attempt"]
@@ -271,6 +269,90 @@ def test_a_tool_that_returns_an_error_repeats_no_keyless_effect_inside_it(journa
         server.script = lambda request: "Done." if len(tries) > 1 else calls(ToolCall("notify"))
         assert (made.chat("Go.") if mode == "chat" else asyncio.run(made.achat("Go."))) == "Done."
     assert (len(sent), len(tries)) == (1, 2)
+
+
+@pytest.mark.parametrize("mode", ["chat", "achat"])
+def test_two_calls_at_once_of_one_agent_as_a_tool_resume_whichever_was_first(journal, server, shop, mode):
+    both = turns(calls(*(ToolCall("invoke_payer", {"task": text}) for text in ("Refund A1.", "Read."))), "All done.")
+    server.script = lambda request: (both if "You are triage" in str(request.messages[0]) else shapes.script)(request)
+
+    def attempt():
+        tools = [shop.send_email, shop.refund]
+        payer = agent("payer", tools)
+        triage = agent("triage", [payer.as_tool(), *tools], execution={"parallel_tool_calls": True})
+        durable_agent(triage, tools=gated())
+        triage.chat("Go.") if mode == "chat" else asyncio.run(triage.achat("Go."))
+        return [message["content"] for message in payer.chat_history]
+
+    history, suspensions = see_through(journal, attempt)
+    assert (see_through(journal, attempt)[0], len(history), suspensions, len(server.requests)) == (history, 4, 1, 5)
+
+
+@pytest.mark.parametrize("start", [lambda crew: crew.start(), shapes.astart])
+def test_a_callbacks_keyless_effect_happens_once_on_whichever_thread_it_is_called(journal, start):
+    told = []
+    tell = side_effect(name="tell")(lambda text: told.append(text))
+
+    async def awaited(output):
+        tell("awaited")
+
+    def attempt():
+        tasks = [
+            task("Read.", agent("a"), async_execution=True, on_task_complete=lambda output: tell("task")),
+            task("Read on.", agent("b"), on_task_complete=awaited),
+        ]
+        return start(durable_agent(team(tasks, hooks=MultiAgentHooksConfig(on_task_complete=lambda *_: tell("team")))))
+
+    assert see_through(journal, attempt) == see_through(journal, attempt)
+    assert sorted(told) == ["awaited", "task", "team", "team"]
+
+
+class Notebook:
+    """A task's memory, which outlives each attempt."""
+
+    def __init__(self):
+        self.notes = []
+
+    def store_long_term(self, text, metadata):
+        self.notes.append(text)
+
+    def build_context_for_task(self, task_descr, **options):
+        return " ".join(self.notes)
+
+
+@pytest.mark.parametrize("start", [lambda crew: crew.start(), shapes.astart])
+def test_a_resume_reads_the_memory_as_it_was_and_writes_nothing_to_it_again(journal, server, shop, start):
+    def notes(wrapped):
+        memory = Notebook()
+
+        def attempt():
+            tasks = shapes.read_and_refund([shop.send_email, shop.refund])
+            for each in tasks:
+                each.memory, each.quality_check = memory, False
+            return start(durable_agent(team(tasks), tools=gated()) if wrapped else team(tasks))
+
+        server.requests.clear()
+        return see_through(journal, attempt)[0] if wrapped else attempt(), memory.notes, server.bodies
+
+    bare = notes(wrapped=False)
+    assert notes(wrapped=True) == bare
+    assert bare[1]
+
+
+def test_nested_branches_resume_from_a_history_that_an_earlier_run_left(journal, server, shop):
+    def attempt(reader):
+        read = Task(action="Read.", agent=reader)
+        steps = [parallel([parallel([read, read])] * 2), read, pay([shop.send_email, shop.refund])]
+        return durable_agent(AgentFlow(steps=steps), tools=gated()).run()["status"]
+
+    reader = agent("reader")
+    reader.chat("Remember me.")
+    with pytest.raises(ApprovalPending), journal.run("r"):
+        attempt(reader)
+    for resumed in (agent("reader"), reader):
+        assert see_through(journal, lambda resumed=resumed: attempt(resumed))[0] == "completed"
+        assert len(resumed.chat_history) == 12
+    assert len(server.requests) == 8
 
 
 def handing_off(turns, **options):
