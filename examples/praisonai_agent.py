@@ -37,7 +37,7 @@ def handle(ticket_id: str, text: str) -> str:
         instructions="You answer support tickets. Refund an order only if it was not delivered.",
         tools=[look_up, refund],
     )
-    return durable_agent(agent, raise_errors=True).chat(text)
+    return durable_agent(agent).chat(text)
 
 
 if __name__ == "__main__":

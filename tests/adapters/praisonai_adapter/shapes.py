@@ -116,7 +116,7 @@ def _(tools):
     )
     decide.output_pydantic = None  # PraisonAI 1.7.17 fails on the object that this would give.
     return team(
-        [decide, task("Refund A1.", agent("payer", tools)), task("Drop it.", agent("idle"))], process="workflow"
+        [decide, task("Drop it.", agent("idle")), task("Refund A1.", agent("payer", tools))], process="workflow"
     )
 
 

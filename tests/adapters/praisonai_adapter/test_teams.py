@@ -285,7 +285,8 @@ def test_two_calls_at_once_of_one_agent_as_a_tool_resume_whichever_was_first(jou
         return [message["content"] for message in payer.chat_history]
 
     history, suspensions = see_through(journal, attempt)
-    assert (see_through(journal, attempt)[0], len(history), suspensions, len(server.requests)) == (history, 4, 1, 5)
+    assert (see_through(journal, attempt)[0], len(history), suspensions) == (history, 4, 1)
+    assert sum("You are payer" in str(request.messages[0]) for request in server.requests) == 3
 
 
 @pytest.mark.parametrize("start", [lambda crew: crew.start(), shapes.astart])
