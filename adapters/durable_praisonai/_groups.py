@@ -31,15 +31,15 @@ _FORK: ContextVar[_Fork | None] = ContextVar("durable_praisonai_fork", default=N
 _UNSET = object()
 
 
-def around(context: Callable[..., AbstractContextManager[None]]) -> Method:
-    """A wrapper that runs a covered group's method, sync or async, inside `context(group, *args)`."""
+def around(context: Callable[..., AbstractContextManager[None]], *, covered: bool = True) -> Method:
+    """A wrapper that runs a group's method, sync or async, inside `context(group, *args)`, if it is `covered` or not."""
 
     def wrapper(method: Method, group: object, args: Any, options: Any) -> Any:
         async def awaited() -> Any:
-            with _set(_AWAITED, True), context(group, *args, **options):
+            with _set(_AWAITED, covered), context(group, *args, **options):
                 return await method(*args, **options)
 
-        if _cover.of(group) is None:
+        if covered != (_cover.of(group) is not None):
             return method(*args, **options)
         if inspect.iscoroutinefunction(method):
             return awaited()
@@ -72,6 +72,11 @@ def running_in_a_lane(group: Any, /, *args: object, **options: object) -> Iterat
     name = f"{type(group).__name__} {group.name or ''}".strip()
     with running(group), _set(_AWAITED, False), durable.scope(name) if is_moved else nullcontext():
         yield
+
+
+def running_unwrapped(group: object, /, *args: object, **options: object) -> AbstractContextManager[None]:
+    """Nothing more is recorded, but the outage of a member that was wrapped must still get out."""
+    return _endings.framework() if durable.current() else nullcontext()
 
 
 def refuse_spawning(method: Method, team: object, args: Any, options: Any) -> Any:
@@ -118,7 +123,7 @@ def _guard(part: object) -> None:
 
 def as_task(normalize: Method, flow: object, args: Any, options: Any) -> Any:
     task = normalize(*args, **options)
-    if _cover.of(flow):
+    if _endings.in_framework():
         _guard(task)
     return task
 

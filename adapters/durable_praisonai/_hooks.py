@@ -28,6 +28,7 @@ _AGENTS, _HANDOFF = import_module("praisonaiagents.agents.agents"), import_modul
 _WRAPPED: list[tuple[Any, str, Any]] = [
     (Agent, "chat achat start run _start_stream _start_with_planning", _agent.adopt_stranger),
     (AgentTeam, "start astart start_for_each astart_for_each", around(_groups.running)),
+    (AgentTeam, "start astart start_for_each astart_for_each", around(_groups.running_unwrapped, covered=False)),
     (AgentTeam, "run_all_tasks arun_all_tasks arun_task execute_task aexecute_task", around(_groups.running)),
     (AgentTeam, "run_task", around(_groups.running_in_a_lane)),
     (AgentTeam, "_start_impl _astart_impl", around(_groups.starting_afresh)),
@@ -35,6 +36,7 @@ _WRAPPED: list[tuple[Any, str, Any]] = [
     (AgentTeam, "spawn_sub_agent aspawn_sub_agent", _groups.refuse_spawning),
     (AgentFlow, "astart", around(_groups.running)),
     (AgentFlow, "run", around(_groups.running_in_a_lane)),
+    (AgentFlow, "run", around(_groups.running_unwrapped, covered=False)),
     (AgentFlow, "_normalize_single_step", _groups.as_task),
     (AgentFlow, "_execute_parallel", around(_groups.parallel)),
     (AgentFlow, "_execute_loop", around(_groups.loop)),

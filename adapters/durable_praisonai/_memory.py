@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import durable
-from durable_praisonai import _conversation, _endings
+from durable_praisonai import _conversation, _cover, _endings
 
 
 def record_prompt(prepare: Callable[..., Any], module: object, args: Any, options: Any) -> Any:
@@ -25,7 +25,7 @@ def write_once(write: Callable[..., Any], owner: Any, args: Any, options: Any) -
 
 
 def _is_a_teams_call() -> bool:
-    return _endings.in_framework() and _conversation.active() is None
+    return _cover.of(None) is not None and _endings.in_framework() and _conversation.active() is None
 
 
 @durable.durable_step(name="recall", ignore="prepare")

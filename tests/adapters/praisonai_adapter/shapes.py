@@ -104,6 +104,16 @@ def _(tools):
     return team(read_and_refund(tools), process="hierarchical", manager_llm=MODEL)
 
 
+@shape("team with the default manager")
+def _(tools):
+    return team(read_and_refund(tools), process="hierarchical")
+
+
+@shape("team with the default planner")
+def _(tools):
+    return team(read_and_refund(tools), planning=True)
+
+
 @shape("workflow team", awaited=astart)
 def _(tools):
     routes = {"task_type": "decision", "condition": {"pay": ["Refund A1."], "drop": ["Drop it."]}}

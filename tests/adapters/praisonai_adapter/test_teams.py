@@ -127,7 +127,10 @@ def test_a_refusal_in_a_function_step_stops_the_flow(journal):
     assert after == []
 
 
-@pytest.mark.parametrize("caller", ["function step", "recorded function step", "tool", "lenient step", "batch"])
+@pytest.mark.parametrize(
+    "caller",
+    ["function step", "recorded function step", "tool", "lenient step", "batch", "unwrapped flow", "gated handoff"],
+)
 def test_an_outage_ends_the_run_before_any_later_step_whoever_calls_the_agent(journal, server, caller):
     after, script = [], asking_for("delegate")
 
@@ -138,6 +141,12 @@ def test_an_outage_ends_the_run_before_any_later_step_whoever_calls_the_agent(jo
     def attempt():
         if caller == "batch":
             return after.append(durable_agent(team([task("Read.", agent("reader"))])).start_for_each([{"n": 1}]))
+        if caller == "unwrapped flow":
+            return AgentFlow(steps=[durable_agent(agent("reader")), after.append]).run("Go.")
+        if caller == "gated handoff":
+            triage = agent("front", handoffs=[agent("reader")])
+            rules = {"transfer_to_reader": approval_gate()}
+            return after.append(durable_agent(triage, tools=rules, effects=True).chat("Go."))
         step = {
             "function step": lambda context: delegate(),
             "recorded function step": durable_step(name="read")(lambda context: delegate()),
@@ -147,7 +156,7 @@ def test_an_outage_ends_the_run_before_any_later_step_whoever_calls_the_agent(jo
         return durable_agent(AgentFlow(steps=[step, after.append])).run("Go.")
 
     server.script = lambda request: (
-        Reply("Down.", status=401) if "reader" in str(request.messages[0]) else script(request)
+        Reply("Down.", status=401) if "You are reader" in str(request.messages[0]) else script(request)
     )
     with pytest.raises(openai.AuthenticationError):
         see_through(journal, attempt)

@@ -11,4 +11,4 @@ from praisonaiagents.tools.retry import RetryPolicy
 def ask(url, way, functions, prompt, *, bare=False, **options):
     path, mode = way.split()
     agent = make_agent(path, url, functions, tool_config=ToolConfig(retry_policy=RetryPolicy(initial_delay_ms=1)))
-    return MODES[mode](agent if bare else durable_agent(agent, raise_errors=True, **options), prompt)
+    return MODES[mode](agent if bare else durable_agent(agent, **options), prompt)
