@@ -32,7 +32,7 @@ _UNSET = object()
 
 
 def around(context: Callable[..., AbstractContextManager[None]], *, covered: bool = True) -> Method:
-    """A wrapper that runs a group's method, sync or async, inside `context(group, *args)`, if it is `covered` or not."""
+    """A wrapper that runs a sync or async method inside `context(group, *args)`, for groups that are `covered`."""
 
     def wrapper(method: Method, group: object, args: Any, options: Any) -> Any:
         async def awaited() -> Any:

@@ -69,7 +69,8 @@ def missing() -> list[str]:
         for name, value in vars(mixin).items()
         if callable(value) and not name.startswith("__")
     ]
-    listed = [(row[0], name) for row in (*_WRAPPED, *_CALLED) for name in row[1].split()]
+    rows = [*((owner, names) for owner, names, _ in _WRAPPED), *_CALLED]
+    listed = [(owner, name) for owner, names in rows for name in names.split()]
     absent = [f"{owner.__name__}.{name}" for owner, name in (*overridden, *listed) if name not in dir(owner)]
     for name in _models.CLIENTS:
         absent += [] if isinstance(getattr(OpenAIClient, name, None), property) else [f"OpenAIClient.{name}"]
