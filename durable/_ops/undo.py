@@ -21,6 +21,7 @@ from durable._engine import cancelling, live, outcomes
 from durable._engine.attempt import Attempt
 from durable._engine.calls import Frame
 from durable._errors import DurableError, UsageError, Waiting
+from durable._format import arguments
 from durable._format.records import (
     CancelAsked,
     Compensating,
@@ -36,7 +37,7 @@ from durable._journal import names, runs
 from durable._journal.backend import Backend
 from durable._journal.keys import Key
 from durable._journal.stream import log
-from durable._ops import effect, step
+from durable._ops import effect, step, stream
 from durable._ops.scope import Scope
 from durable._ops.unknown import Asker
 from durable._scheduler.barrier import Risk
@@ -92,13 +93,20 @@ class Undoing:
         live.require_place(self.call)
         await self._whatever_cancels(partial(live.pass_barrier, self.call, Risk.NAMED))
 
-    async def seal(self, block: str, error: BaseException, effects: list[Touched]) -> Compensating:
+    async def seal(
+        self, block: str, error: BaseException, effects: list[Touched], *, timed_out: bool = False
+    ) -> Compensating:
         """Make the block's failure final."""
         attempt = self._attempt
         self.call.require_no_fault()
         stored = outcomes.stored_error(error, "A block")
         record = Compensating(
-            at=attempt.now(), id=block, error=stored, effects=list(dict.fromkeys(effects)), at_end=self._optional
+            at=attempt.now(),
+            id=block,
+            error=stored,
+            effects=list(dict.fromkeys(effects)),
+            at_end=self._optional,
+            timed_out=timed_out,
         )
         self.call.post(self.call.record(Started, label=self.call.label))
         await attempt.write(self._io, record)
@@ -174,12 +182,13 @@ class Undoing:
 
         def call_undo(effect_key: str) -> Any:
             chunks = outcome.chunks if isinstance(outcome, Finished) else []
-            result = [self.call.decode(chunk) for chunk in chunks] if chunks else self.call.decode(outcome.value)
+            result = list(stream.recorded_chunks(self.call, chunks)) if chunks else self.call.decode(outcome.value)
             return undo(result=result, effect_key=effect_key, run_id=attempt.opened.root)
 
         # Marked first: from here on the old result may be false, whether or not the undo is known to have landed.
         while key.state == "done" and attempt.lease:
             await self.call.ask(lambda: key.append(Undone(at=attempt.now(), run=attempt.run_id)) or key.refresh())
+        await self.call.ask(key.stream.flush)
         body = _as_body(call_undo, self._io)
         keyed = EffectOptions(key=names.UNDO + "{effect_key}", keyed=True)
         boundary = Boundary(body, Options(name=f"undo {touched.name}", effect=keyed))
@@ -206,10 +215,12 @@ class Undoing:
         callback: Callback | None = getattr(candidates[0].effect, which, None) if len(candidates) == 1 else None
         if callback is None or key.claim is None:
             return None
-        stored: Values = self.call.decode(key.claim.values, "arguments")
-        values = candidates[0].parameters.defaults() | (seen.values if seen else {}) | stored
-        for name in callback.needs:
-            if name in candidates[0].parameters.all and name not in values:
+        raw, withheld = arguments.without_secrets(key.claim.values)
+        stored: Values = self.call.decode(raw, "arguments")
+        defaults = {name: item for name, item in candidates[0].parameters.defaults().items() if name not in withheld}
+        values = defaults | (seen.values if seen else {}) | stored
+        for name in (*callback.needs, *filter(callback.takes, withheld)):
+            if name in (*candidates[0].parameters.all, *withheld) and name not in values:
                 provider = providers.find(name, candidates[0].name)
                 if provider is None:
                     return None
@@ -276,13 +287,13 @@ def _is_ours_to_undo(attempt: Attempt, touched: Touched, key: Key) -> bool:
 
 
 def _as_body(call_undo: Callable[[str], Any], io: Driver) -> Callable[..., Any]:
-    """The undo's own result is dropped, so it need not be recordable."""
+    """The undo's own result is dropped, so it need not be recordable, and any will do to settle it."""
 
-    def sync(effect_key: str) -> None:
+    def sync(effect_key: str) -> Any:
         if asyncio.iscoroutine(result := call_undo(effect_key)):
             outside_loop(lambda: asyncio.run(result))
 
-    async def asynchronous(effect_key: str) -> None:
+    async def asynchronous(effect_key: str) -> Any:
         await AsyncDriver().callback(lambda: call_undo(effect_key))
 
     return sync if io is SYNC else asynchronous

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -21,6 +20,7 @@ from durable import (
     scope,
     side_effect,
 )
+from durable._declare.signatures import signature
 from durable._engine import context
 from durable._ops import tool
 from durable.tools._results import ReturnedError, ToolResult
@@ -45,7 +45,7 @@ class _Defaults:
     @classmethod
     def of(cls, function: Any) -> _Defaults:
         try:
-            parameters = inspect.signature(function).parameters.values()
+            parameters = signature(function).parameters.values()
         except (TypeError, ValueError):
             return cls()
         values = {each.name: each.default for each in parameters if each.default is not each.empty}
@@ -153,17 +153,18 @@ class Toolbox:
         *,
         is_async: bool,
     ) -> Iterator[tuple[Callable[..., Any] | None, ToolResult]]:
-        found, boundary, result, token = describe(function), None, ToolResult(), _RUN.set(run)
+        found, result, token = describe(function), ToolResult(), _RUN.set(run)
         try:
             with stop_on_refusal():
                 self._require_effect(name, found)
                 boundary = self._boundary(name, found is not None, delegates, is_async, _Defaults.of(function))
-                with scope(f"{name} {lane}"), _recording_failures(is_failure):
+                gates = [each for each in (found, describe(boundary)) if each and each.gate]
+                may_repeat = delegates or self._effects is False
+                with scope(f"{name} {lane}"), _under_a_gate(bool(gates) and not may_repeat), _failing_by(is_failure):
                     yield boundary, result
                     result.amendments = _amendments()
         except ApprovalDenied as denial:
-            own = {gate.name for gate in (found, describe(boundary)) if gate and gate.gate}
-            result.denial, result.partial = denial, denial.name not in own
+            result.denial, result.partial = denial, all(denial.name != gate.name for gate in gates)
         except ReturnedError as failure:
             result.value, result.failure = failure.args[0], failure
         finally:
@@ -203,7 +204,12 @@ class Toolbox:
         return durable_step(kind="tool")(made) if is_repeatable else tool.once(made)
 
 
-def _recording_failures(is_failure: Callable[[Any], object] | None) -> AbstractContextManager[None]:
+def _under_a_gate(is_needed: bool) -> AbstractContextManager[None]:
+    frame = context.running() if is_needed else None
+    return tool.once_if_unasked(frame) if frame else nullcontext()
+
+
+def _failing_by(is_failure: Callable[[Any], object] | None) -> AbstractContextManager[None]:
     if is_failure is None or (frame := context.running()) is None:
         return nullcontext()
 
