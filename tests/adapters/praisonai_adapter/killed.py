@@ -135,6 +135,7 @@ def warm_up():
             whole, start = shapes.SHAPES[shape]([])
             with durable.Journal("memory://").run("warm"):
                 start(durable_agent(whole))
+    del os.environ["OPENAI_API_BASE"]  # It would outrank the address that each job is given.
     gc.freeze()
 
 
