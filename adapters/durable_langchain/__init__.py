@@ -1,4 +1,4 @@
-"""Makes LangChain agents, chat models and tools durable."""
+"""Makes LangGraph graphs, and LangChain's agents, chat models and tools, durable."""
 
 from importlib.util import find_spec
 
@@ -7,8 +7,8 @@ if find_spec("langchain") is None:
         "durable_langchain needs LangChain. Install it with: pip install 'durable-kit[langchain]'", name="langchain"
     )
 
+import durable_langchain._private  # noqa: F401  It checks the versions before anything else can fail on them.
+from durable_langchain._entry import durable_graph, durable_model, durable_tool
 from durable_langchain._middleware import DurableMiddleware
-from durable_langchain._models import durable_model
-from durable_langchain._tools import durable_tool
 
-__all__ = ["DurableMiddleware", "durable_model", "durable_tool"]
+__all__ = ["DurableMiddleware", "durable_graph", "durable_model", "durable_tool"]

@@ -12,10 +12,14 @@ from langchain_core.tools import BaseTool
 from langgraph.config import get_config
 
 from durable import UsageError, iteration, scope
-from durable.tools import Rules, Toolbox, stop_on_refusal, warn_outside_run
+from durable.tools import Rules, stop_on_refusal, warn_outside_run
+from durable_langchain._context import OPTIONS, Options, holding, namespace, own_node, suggesting_durable_graph
+from durable_langchain._hooks import install
 from durable_langchain._models import OnDrift, RecordedModel, Steps
+from durable_langchain._routes import ASKED, Asked
 from durable_langchain._siblings import among_siblings
-from durable_langchain._tools import RecordedTool, lane_of, recorded, told
+from durable_langchain._tools import INSIDE, RecordedTool, lane_of, options_for, recorded, starts_a_sub_agent, told
+from durable_langchain._unsupported import note_plain_graph
 from durable_langchain._values import allow_schema
 
 
@@ -30,8 +34,9 @@ class DurableMiddleware(AgentMiddleware[Any, Any, Any]):
     """
 
     def __init__(self, *, tools: Rules | None = None, effects: bool | None = None, on_drift: OnDrift = None) -> None:
-        self._toolbox = Toolbox(tools, effects=effects)
-        self._named = frozenset(tools or ())
+        install()
+        self._options = Options(tools, effects)
+        self._named = self._options.named
         self._offered: set[str] = set()
         self._steps = Steps("model", on_drift)
 
@@ -48,19 +53,21 @@ class DurableMiddleware(AgentMiddleware[Any, Any, Any]):
             return await ask()
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
-        with among_siblings(request), stop_on_refusal():
+        with among_siblings(request), self._handling(request):
             if ready := self._recording(request):
                 return handler(ready)
-            return _answer(request, self._call_unseen(self._toolbox.call, request, handler))
+            with self._unseen(request, handler) as (toolbox, name, arguments, run, lane):
+                return _answer(request, toolbox.call(name, arguments, run, lane=lane))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
         async with among_siblings(request):
-            with stop_on_refusal():
+            with self._handling(request):
                 if ready := self._recording(request):
                     return await handler(ready)
-                return _answer(request, await self._call_unseen(self._toolbox.acall, request, handler))
+                with self._unseen(request, handler) as (toolbox, name, arguments, run, lane):
+                    return _answer(request, await toolbox.acall(name, arguments, run, lane=lane))
 
     @contextmanager
     def _asking(
@@ -75,38 +82,53 @@ class DurableMiddleware(AgentMiddleware[Any, Any, Any]):
         def send() -> Any:
             return handler(request)
 
-        with _model_lane():
+        if own_node():  # The model's own call is recorded there, and the node's record holds what is made of it.
+            yield send
+            return
+        note_plain_graph()
+        with suggesting_durable_graph(), _model_lane():
             if isinstance(request.model, RecordedModel):
                 yield send
             else:
                 yield lambda: step([request.system_message, *request.messages], None, send)
 
+    @contextmanager
+    def _handling(self, request: ToolCallRequest) -> Iterator[None]:
+        """Later middleware may swap the tool, and a tool may call others. `_routes` meets those calls."""
+        call = request.tool_call
+        asked = Asked(call["name"], call["id"], namespace(), starts_a_sub_agent(request.tool))
+        with stop_on_refusal(), holding(OPTIONS, (self._options, *OPTIONS.get())), holding(ASKED, asked):
+            yield
+
     def _recording(self, request: ToolCallRequest) -> ToolCallRequest | None:
         """The request with a tool that records its call, if the tool is known."""
         if self._named:
             names = self._offered.union(tool.name for tool in request.runtime.tools)
-            self._toolbox.require_tools(dict.fromkeys(names))
+            self._options.toolbox.require_tools(dict.fromkeys(names))
         tool = request.tool
         if tool is None:
             return None
         if isinstance(tool, RecordedTool) and tool.name not in self._named:
             return request
-        return request.override(tool=recorded(tool, self._toolbox))
+        return request.override(tool=recorded(tool, self._options))
 
-    def _call_unseen(self, call: Callable[..., Any], request: ToolCallRequest, handler: Callable[[Any], Any]) -> Any:
+    @contextmanager
+    def _unseen(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Iterator[tuple[Any, ...]]:
         """The model made the tool up, or later middleware supplies it, and then it must not run unprotected."""
         asked = request.tool_call
+        name, options = asked["name"], options_for(asked["name"], self._options)
         lane = lane_of(asked["id"], request.runtime.config, asked["args"])
-        if asked["name"] not in self._named:  # A made-up name may be any text, so no record is named after it.
-            return call(
-                "unlisted tool", {"name": asked["name"], "args": asked["args"]}, lambda _: handler(request), lane=lane
-            )
-        return call(
-            asked["name"],
-            asked["args"],
-            lambda args: handler(request.override(tool_call=asked | {"args": args})),
-            lane=lane,
-        )
+
+        def amended(arguments: dict[str, Any]) -> Any:
+            return handler(request.override(tool_call=asked | {"args": arguments}))
+
+        if name in options.named:
+            with holding(INSIDE, (name, namespace())):
+                yield options.toolbox, name, asked["args"], amended, lane
+        else:  # A made-up name may be any text, so no record is named after it.
+            with holding(INSIDE, ("", namespace())):
+                arguments = {"name": name, "args": asked["args"]}
+                yield options.toolbox, "unlisted tool", arguments, lambda _: handler(request), lane
 
 
 def _answer(request: ToolCallRequest, result: Any) -> Any:

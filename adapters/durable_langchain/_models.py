@@ -1,52 +1,95 @@
-"""A chat model whose calls are steps."""
+"""A chat model's calls as steps: those of a `durable_model`, and those that a node of a durable graph makes."""
 
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing
-from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Literal
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.outputs import ChatGeneration, LLMResult
 
 from durable import UsageError, current, durable_step
-from durable.tools import warn_outside_run
-from durable_langchain._copies import mixed
+from durable.tools import join_lane, require_nothing_skipped, warn_outside_run
+from durable_langchain._context import is_in_a_plain_graph, own_node, suggesting_durable_graph
+from durable_langchain._parsing import note_reply
+from durable_langchain._unsupported import note_plain_graph
 from durable_langchain._values import allow_schema
 
-M = TypeVar("M", bound=BaseChatModel)
 OnDrift = Literal["raise", "replay"] | None
+Send = Callable[..., Any]
+"""The model's own method."""
 _FOR_TRACING = ("callbacks", "tags", "metadata", "run_name", "run_id", "ls_structured_output_format")
 _Model = BaseChatModel if TYPE_CHECKING else object
-
-
-def durable_model(model: M, *, name: str = "model", on_drift: OnDrift = None) -> M:
-    """A copy of a chat model that records each call, streamed or not. It is still an instance of the model's class.
-
-    Args:
-        model: The chat model. Call `bind_tools` or `with_structured_output` on the copy.
-        name: What its records are called.
-        on_drift: With `"replay"`, a resumed run gets the recorded reply even if the prompt has changed.
-    """
-    if not isinstance(model, BaseChatModel):
-        raise UsageError(
-            f"durable_model takes a chat model, not a {type(model).__name__}. Wrap the model itself, and call "
-            "bind_tools or with_structured_output afterwards."
-        )
-    if isinstance(model, RecordedModel):
-        raise UsageError("This chat model is durable already. Wrap it once.")
-    return mixed(model, RecordedModel, _steps=Steps(name, on_drift))
 
 
 class Steps:
     """The steps that a model's calls become. `request` identifies the call beside its messages; `send` makes it."""
 
     def __init__(self, name: str, on_drift: OnDrift) -> None:
+        self._name = name
         whole = durable_step(name=name, kind="model", ignore="send", on_drift=on_drift)
         streamed = durable_step(name=f"{name} stream", kind="model", ignore="send", on_drift=on_drift)
         self.ask, self.aask = whole(_ask), whole(_aask)
-        self.stream, self.astream = streamed(_stream), streamed(_astream)
+        self._stream, self._astream = streamed(_stream), streamed(_astream)
+
+    def generate(
+        self, model: BaseChatModel, own: Send, messages: Any, stop: Any = None, callbacks: Any = None, **kwargs: Any
+    ) -> LLMResult:
+        def send() -> dict[str, Any]:
+            _require_no_fresh_start(self._name)
+            return _stored(own(messages, stop, callbacks, **kwargs))
+
+        with suggesting_durable_graph():
+            return _result(self._here().ask(messages, _request(model, stop, kwargs), send))
+
+    async def agenerate(
+        self, model: BaseChatModel, own: Send, messages: Any, stop: Any = None, callbacks: Any = None, **kwargs: Any
+    ) -> LLMResult:
+        async def send() -> dict[str, Any]:
+            _require_no_fresh_start(self._name)
+            return _stored(await own(messages, stop, callbacks, **kwargs))
+
+        with suggesting_durable_graph():
+            return _result(await self._here().aask(messages, _request(model, stop, kwargs), send))
+
+    def stream(self, model: BaseChatModel, own: Send, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        with suggesting_durable_graph():
+            yield from self._chunks(False, model, own, *args, **kwargs)
+
+    async def astream(self, model: BaseChatModel, own: Send, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        with suggesting_durable_graph():
+            async with aclosing(self._chunks(True, model, own, *args, **kwargs)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+
+    def _chunks(
+        self, is_async: bool, model: BaseChatModel, own: Send, /, input: Any, config: Any = None, **kwargs: Any
+    ) -> Any:
+        stop = kwargs.pop("stop", None)
+        if not model._should_stream(async_api=is_async, **kwargs | {"stream": True}):
+            return own(input, config, stop=stop, **kwargs)  # LangChain falls back on `invoke`, which is recorded.
+
+        def send() -> Any:
+            _require_no_fresh_start(f"{self._name} stream")
+            return own(input, config, stop=stop, **kwargs)
+
+        steps = self._here()
+        step = steps._astream if is_async else steps._stream
+        return step(model._convert_input(input).to_messages(), _request(model, stop, kwargs), send)
+
+    def _here(self) -> Steps:
+        """A node that runs again may put another time in its prompt, so its calls replay by their order alone."""
+        if own_node() is None:
+            note_plain_graph()
+            return self
+        join_lane()
+        return self._by_order
+
+    @cached_property
+    def _by_order(self) -> Steps:
+        return Steps(self._name, "replay")
 
 
 def _ask(messages: object, request: object, send: Callable[[], Any]) -> Any:
@@ -67,32 +110,28 @@ async def _astream(messages: object, request: object, send: Callable[[], Any]) -
             yield chunk
 
 
+def _require_no_fresh_start(name: str) -> None:
+    """LangGraph's tasks have no lanes, so a changed prompt shows only as a record that nobody has asked for."""
+    if is_in_a_plain_graph():
+        require_nothing_skipped(name)
+
+
 class RecordedModel(_Model):  # type: ignore[misc, valid-type]
     """`invoke` and `batch` pass through `generate`, in the caller's own thread or task, which gives them its order."""
 
     __slots__ = ()
 
-    def generate(self, messages: Any, stop: Any = None, callbacks: Any = None, **kwargs: Any) -> LLMResult:
-        send = partial(super().generate, messages, stop, callbacks, **kwargs)
-        return _result(self._steps.ask(messages, _request(self, stop, kwargs), lambda: _stored(send())))
+    def generate(self, *args: Any, **kwargs: Any) -> Any:
+        return self._steps.generate(self, super().generate, *args, **kwargs)
 
-    async def agenerate(self, messages: Any, stop: Any = None, callbacks: Any = None, **kwargs: Any) -> LLMResult:
-        generate = super().agenerate
+    async def agenerate(self, *args: Any, **kwargs: Any) -> Any:
+        return await self._steps.agenerate(self, super().agenerate, *args, **kwargs)
 
-        async def send() -> dict[str, Any]:
-            return _stored(await generate(messages, stop, callbacks, **kwargs))
+    def stream(self, *args: Any, **kwargs: Any) -> Any:
+        return self._steps.stream(self, super().stream, *args, **kwargs)
 
-        return _result(await self._steps.aask(messages, _request(self, stop, kwargs), send))
-
-    def stream(self, input: Any, config: Any = None, *, stop: Any = None, **kwargs: Any) -> Iterator[Any]:
-        send = partial(super().stream, input, config, stop=stop, **kwargs)
-        yield from self._chunks(input, stop, kwargs, send, is_async=False)
-
-    async def astream(self, input: Any, config: Any = None, *, stop: Any = None, **kwargs: Any) -> AsyncIterator[Any]:
-        send = partial(super().astream, input, config, stop=stop, **kwargs)
-        async with aclosing(self._chunks(input, stop, kwargs, send, is_async=True)) as chunks:
-            async for chunk in chunks:
-                yield chunk
+    def astream(self, *args: Any, **kwargs: Any) -> Any:
+        return self._steps.astream(self, super().astream, *args, **kwargs)
 
     def stream_events(self, *args: Any, **kwargs: Any) -> Any:
         _refuse_protocol_stream(kwargs)
@@ -102,11 +141,23 @@ class RecordedModel(_Model):  # type: ignore[misc, valid-type]
         _refuse_protocol_stream(kwargs)
         return super().astream_events(*args, **kwargs)
 
-    def _chunks(self, input: Any, stop: Any, kwargs: dict[str, Any], send: Callable[[], Any], is_async: bool) -> Any:
-        if not self._should_stream(async_api=is_async, **kwargs | {"stream": True}):
-            return send()  # LangChain falls back on `invoke`, which is recorded.
-        step = self._steps.astream if is_async else self._steps.stream
-        return step(self._convert_input(input).to_messages(), _request(self, stop, kwargs), send)
+
+def in_a_node(method: str) -> Callable[..., Any]:
+    """Stands in for that method of `BaseChatModel`. A plain model then makes the records that a wrapped one would."""
+    record = getattr(Steps("model", None), method)
+
+    def call(original: Callable[..., Any], model: BaseChatModel, *args: Any, **kwargs: Any) -> Any:
+        if own_node() is None:
+            return original(model, *args, **kwargs)
+        return record(model, partial(original, model), *args, **kwargs)
+
+    return call
+
+
+def events_in_a_node(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if own_node():
+        _refuse_protocol_stream(kwargs)
+    return original(*args, **kwargs)
 
 
 def _refuse_protocol_stream(kwargs: dict[str, Any]) -> None:
@@ -139,7 +190,9 @@ def _named(value: Any) -> Any:
 
 
 def _stored(result: Any) -> dict[str, Any]:
+    where = current()
     return {
+        "step": where and where.step_id,
         "messages": [[each.message for each in choices] for choices in result.generations],
         "info": [[each.generation_info for each in choices] for choices in result.generations],
         "output": result.llm_output,
@@ -147,6 +200,8 @@ def _stored(result: Any) -> dict[str, Any]:
 
 
 def _result(stored: dict[str, Any]) -> LLMResult:
+    if stored.get("step") and current():
+        note_reply(stored["step"], (message for choices in stored["messages"] for message in choices))
     generations: Any = [
         [ChatGeneration(message=message, generation_info=info) for message, info in zip(*choices, strict=True)]
         for choices in zip(stored["messages"], stored["info"], strict=True)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import lru_cache
 from hashlib import sha256
 from inspect import Parameter, Signature, signature
@@ -22,35 +23,65 @@ from langgraph.types import Command
 from pydantic_core import to_jsonable_python
 
 from durable import UsageError, describe
-from durable.tools import Toolbox, ToolResult, warn_outside_run
+from durable.tools import ToolResult, first_value, stop_on_refusal, warn_outside_run
+from durable_langchain._context import NODE, OPTIONS, Options, holding, namespace, suggesting_durable_graph
 from durable_langchain._copies import mixed, recast
+from durable_langchain._parsing import has_fresh_defaults
+from durable_langchain._state_writes import StateWrites
+from durable_langchain._unsupported import note_plain_graph
+from durable_langchain._values import allow_schema
 
 T = TypeVar("T", bound=BaseTool)
 _Tool = BaseTool if TYPE_CHECKING else object
+INSIDE: ContextVar[tuple[str, str] | None] = ContextVar("durable_langchain_inside", default=None)
+"""The name of the tool whose recorded call is running, and the namespace of the node that made the call."""
 
 
-def durable_tool(tool: T, *decorators: Callable[[Any], Any]) -> T:
-    """A copy of a tool that records each call. It is still an instance of the tool's class.
-
-    Args:
-        tool: The tool. If it is undecorated, and no `decorators` are given, it becomes a step.
-        decorators: Such as `approval_gate(...)` and `side_effect(...)`, for a tool whose source cannot be decorated.
-    """
-    if not isinstance(tool, BaseTool):
-        raise UsageError(f"durable_tool takes a LangChain tool, not a {type(tool).__name__}. Apply @tool first.")
-    return recorded(tool, Toolbox({tool.name: decorators} if decorators else None))
-
-
-def recorded(tool: T, toolbox: Toolbox) -> T:
+def recorded(tool: T, options: Options) -> T:
     if isinstance(tool, RecordedTool):
         raise UsageError(f"The tool {tool.name!r} is durable already. Give all its decorators in one place.")
-    for method in ("invoke", "ainvoke", "run", "arun") if toolbox.protects(tool.name) else ():
-        if not getattr(type(tool), method).__module__.startswith("langchain_core."):
+    require_reachable(tool, options)
+    return mixed(tool, RecordedTool, _original=tool, _options=options)
+
+
+def require_reachable(tool: BaseTool, options: Options) -> None:
+    cls = type(vars(tool).get("_original", tool))
+    for method in ("invoke", "ainvoke", "run", "arun") if options.toolbox.protects(tool.name) else ():
+        if not getattr(cls, method).__module__.startswith("langchain_core."):
             raise UsageError(
                 f"The tool {tool.name!r} has its own {method}(), which could go around a gate or a key. "
                 "Call it from a decorated function, and make that the tool."
             )
-    return mixed(tool, RecordedTool, _original=tool, _toolbox=toolbox)
+
+
+def naming(name: str) -> Options | None:
+    """The nearest graph or agent that has given this tool a rule."""
+    return next((each for each in OPTIONS.get() if name in each.named), None)
+
+
+def options_for(name: str, own: Options) -> Options:
+    """The tool's own, unless they say nothing of it and those of a graph or an agent around it do."""
+    if name in own.named:
+        return own
+    around = OPTIONS.get() if NODE.get() and own.effects is None else ()
+    return naming(name) or next((each for each in around if each.effects is not None), own)
+
+
+def is_recording(tool: BaseTool) -> bool:
+    return "_is_recording" in vars(tool)
+
+
+def is_handoff(tool: BaseTool) -> bool:
+    """Whether it is that of `langgraph-supervisor` or `langgraph-swarm`, which only builds a `Command`."""
+    return _package_of(tool) in ("langgraph_supervisor", "langgraph_swarm")
+
+
+def starts_a_sub_agent(tool: BaseTool | None) -> bool:
+    return tool is not None and tool.name == "task" and _package_of(tool) == "deepagents"
+
+
+def _package_of(tool: BaseTool) -> str:
+    return (getattr(getattr(tool, "func", None), "__module__", None) or "").partition(".")[0]
 
 
 def position(config: RunnableConfig | None) -> str:
@@ -94,46 +125,65 @@ class RecordedTool(_Tool):  # type: ignore[misc, valid-type]
     __slots__ = ()
 
     def run(self, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
-        call = _Call(self, kwargs)
-        return call.finish(call.tool.run(tool_input, *args, **kwargs))
+        call = ToolCall(self, self.name, options_for(self.name, self._options), tool_input, kwargs)
+        return call.finish(call.tool.run(tool_input, *args, **call.keywords))
 
     async def arun(self, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
-        call = _Call(self, kwargs)
-        return call.finish(await call.tool.arun(tool_input, *args, **kwargs))
+        call = ToolCall(self, self.name, options_for(self.name, self._options), tool_input, kwargs)
+        return call.finish(await call.tool.arun(tool_input, *args, **call.keywords))
 
 
-class _Call:
+class ToolCall:
     """One call, with a copy of the tool whose `_run` and `_arun` go through the toolbox to the original's."""
 
-    def __init__(self, tool: RecordedTool, options: dict[str, Any]) -> None:
+    def __init__(self, tool: BaseTool, name: str, options: Options, given: Any, keywords: dict[str, Any]) -> None:
         warn_outside_run("durable_langchain")
-        self.original = original = tool._original
-        self.id, self.config = options.get("tool_call_id"), options.get("config")
+        note_plain_graph()
+        self.original = original = vars(tool).get("_original", tool)
+        self.name, self.options, self.given = name, options, given
+        self.state_writes = StateWrites(keywords.get("config"))
+        self.id, self.config = keywords.get("tool_call_id"), self.state_writes.config
+        self.keywords = keywords | {"config": self.config}
         self.result = ToolResult()
 
         @_like(original._run)
         def run(*args: Any, **kwargs: Any) -> Any:
             arguments, send, where = self._prepare(original._run, "func", args, kwargs)
-            self.result = tool._toolbox.call(original.name, arguments, lambda given: self._kept(send(given)), **where)
-            return self._response()
+
+            def kept(given: dict[str, Any]) -> Any:
+                with holding(INSIDE, (name, namespace())):
+                    return self._kept(send(given), where["function"])
+
+            with suggesting_durable_graph():
+                self.result = options.toolbox.call(name, arguments, kept, **where)
+            return send(arguments) if self._is_made_afresh else self._response()
 
         @_like(original._arun)
         async def arun(*args: Any, **kwargs: Any) -> Any:
             arguments, send, where = self._prepare(original._arun, "coroutine", args, kwargs)
 
             async def kept(given: dict[str, Any]) -> Any:
-                return self._kept(await send(given))
+                with holding(INSIDE, (name, namespace())):
+                    return self._kept(await send(given), where["function"])
 
-            self.result = await tool._toolbox.acall(original.name, arguments, kept, **where)
-            return self._response()
+            with suggesting_durable_graph():
+                self.result = await options.toolbox.acall(name, arguments, kept, **where)
+            return await send(arguments) if self._is_made_afresh else self._response()
 
         # Without an async form, LangChain calls `_run` in a thread, and the lane has to be opened there.
         has_async = getattr(original, "coroutine", type(original)._arun is not BaseTool._arun)
         methods = {"_run": run, "_arun": arun} if has_async else {"_run": run}
-        self.tool = recast(tool, type(original), _injected_args_keys=original._injected_args_keys, **methods)
+        self.tool = recast(
+            tool, type(original), _is_recording=True, _injected_args_keys=original._injected_args_keys, **methods
+        )
 
     def finish(self, output: Any) -> Any:
-        return told(output, self.result, self.original.name, self.id)
+        return told(output, self.result, self.name, self.id)
+
+    @property
+    def _is_made_afresh(self) -> bool:
+        """A handoff carries the history. A recorded copy would have other ids than a replay's, and so double it."""
+        return is_handoff(self.original) and not (self.result.denial or self.result.amendments)
 
     def _prepare(
         self, method: Callable[..., Any], field: str, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -150,21 +200,34 @@ class _Call:
             return method(*(given[name] for name in positional), **kwargs | {name: given[name] for name in named})
 
         function = getattr(self.original, field, None) or method
-        _require_call_id_ignored(self.original, function)
-        arguments = positional | named
-        return arguments, send, {"lane": lane_of(self.id, self.config, arguments), "function": function}
+        with stop_on_refusal():
+            _require_call_id_ignored(self.original, function)
+        arguments = self._with_first_defaults(positional | named)
+        delegates = is_handoff(self.original) or starts_a_sub_agent(self.original)
+        lane = lane_of(self.id, self.config, arguments)
+        return arguments, send, {"lane": lane, "function": function, "delegates": delegates}
 
-    def _kept(self, response: Any) -> Any:
+    def _with_first_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        schema = self.original.args_schema
+        if not (isinstance(schema, type) and has_fresh_defaults(schema)):
+            return arguments
+        allow_schema(schema)
+        given = _without_injected(self.original, self.given) if isinstance(self.given, dict) else {"": self.given}
+        return arguments | first_value(f"arguments of {self.name}", lane_of(self.id, self.config, given), arguments)
+
+    def _kept(self, response: Any, function: object) -> Any:
         """A tool may return any object, of which the model gets only text. So that is what is recorded."""
-        if self.id is None:
-            return response
-        if self._has_artifact and isinstance(response, tuple) and response:
-            return _as_content(response[0]), *response[1:]
-        return _as_content(response)
+        if self.id is not None and self._has_artifact and isinstance(response, tuple) and response:
+            response = _as_content(response[0]), *response[1:]
+        elif self.id is not None:
+            response = _as_content(response)
+        # An effect's key gives its result to other runs, which have another state.
+        is_for_this_run = not (describe(function) or self.options.toolbox.protects(self.name))
+        return self.state_writes.kept_with(response, may_refer=is_for_this_run or is_handoff(self.original))
 
     def _response(self) -> Any:
         """A denial, like a result that an operator has settled, comes without the artifact that may be expected."""
-        response = self.finish(None) if self.result.denial else self.result.value
+        response = self.finish(None) if self.result.denial else self.state_writes.restored(self.result.value)
         return (response, None) if self._has_artifact and not isinstance(response, tuple) else response
 
     @property

@@ -47,14 +47,20 @@ def _rebuilt(cls: type[messages.BaseMessage], fields: dict[str, Any]) -> message
     return cls.model_construct(**fields)  # Validators ran on the first run, and some of them rewrite tool calls.
 
 
+def _stored_send(send: Send) -> list[Any]:
+    return [send.node, send.arg, send.timeout] if send.timeout else [send.node, send.arg]
+
+
+def _rebuilt_send(data: list[Any]) -> Send:
+    return Send(data[0], data[1], timeout=data[2] if len(data) > 2 else None)
+
+
 for _package in ("langchain", "langchain_core", "langgraph"):
     durable.register(_package)
 for _name in (*_MESSAGES, *(f"{name}Chunk" for name in _MESSAGES)):
     _cls = getattr(messages, _name)
     durable.register(_cls, encode=_stored, decode=partial(_rebuilt, _cls), digest=sent, name=f"langchain.{_name}")
-durable.register(
-    Send, encode=lambda send: [send.node, send.arg], decode=lambda data: Send(*data), name="langgraph.Send"
-)
+durable.register(Send, encode=_stored_send, decode=_rebuilt_send, name="langgraph.Send")
 # What `message.text` and `StrOutputParser` give is a subclass of `str`, and workflows often return it.
 durable.register(TextAccessor, encode=lambda text: "".join(text), decode=TextAccessor, name="langchain.Text")
 # It is injected, and differs on every replay, so a decorated tool that takes it must not be identified by it.

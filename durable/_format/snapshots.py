@@ -38,6 +38,15 @@ class Snapshot:
         except Exception:  # An item was replaced by one that refuses to be compared, such as an array.
             return True
 
+    def changed(self) -> list[Any]:
+        """The containers that are known to have changed."""
+        if not self.may_have_changed():
+            return []
+        return [each for each, copy in zip(self._containers, self._copies, strict=True) if _differs(each, copy)]
+
+    def holds(self, container: object) -> bool:
+        return id(container) in self._seen
+
     def add(self, value: Any) -> Snapshot:
         pending = [value]
         while pending:
@@ -71,8 +80,20 @@ class _OfAList(Snapshot):
         self._items, self._list, self._copy = items, value, list(value)
 
     def may_have_changed(self) -> bool:
-        same = len(self._list) == len(self._copy) and all(map(is_, self._list, self._copy))
-        return not same or self._items.may_have_changed()
+        return not self._has_the_same_items() or self._items.may_have_changed()
+
+    def changed(self) -> list[Any]:
+        return self._items.changed() + ([] if self._has_the_same_items() else [self._list])
+
+    def _has_the_same_items(self) -> bool:
+        return len(self._list) == len(self._copy) and all(map(is_, self._list, self._copy))
+
+
+def _differs(container: Any, copy: Any) -> bool:
+    try:
+        return bool(container != copy)
+    except Exception:
+        return True
 
 
 class Snapshots:

@@ -57,6 +57,11 @@ def left_behind(name: str, unasked: Past | None) -> str:
     )
 
 
+def skipped(name: str, unasked: Past) -> str:
+    """Why a step that starts a conversation may not go ahead after a stall."""
+    return f"it now calls {name}, and has not asked for {_recorded(unasked)} again"
+
+
 def never_asked(unasked: Past | None) -> str:
     """Why a run may not succeed."""
     return f"it finished, and no thread or task has asked for {_recorded(unasked)} again. {_CAUSES}"

@@ -1,0 +1,61 @@
+"""What a tool does to a graph's state: by the `Command` that it returns, or directly, as deepagents' file tools do.
+
+A replayed tool does not run, so its record must hold both.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from langgraph.types import Command
+
+import durable
+from durable_langchain._context import NODE
+from durable_langchain._private import SEND
+from durable_langchain._updates import Sources, Writes
+
+
+@dataclass
+class _WithWrites:
+    packed: list[list[Any]]
+    """The direct writes, and last the tool's result."""
+
+
+class StateWrites:
+    """Those of one call. The tool must be given `config`."""
+
+    def __init__(self, config: Any) -> None:
+        configurable = (config or {}).get("configurable", {})
+        self._send = configurable.get(SEND)
+        self.config = config | {"configurable": configurable | {SEND: self._write}} if self._send else config
+        self._writes: Writes = []
+        self._live: list[Any] = []
+
+    def kept_with(self, result: Any, *, may_refer: bool) -> Any:
+        """What to record for a tool that has run. With `may_refer` it leaves out what the node's state holds."""
+        self._live = [result]
+        node = NODE.get() if may_refer else None
+        if not (self._writes or (node and isinstance(result, Command))):
+            return result
+        return _WithWrites((node.sources if node else Sources({})).pack([*self._writes, ("", result)]))
+
+    def restored(self, recorded: Any) -> Any:
+        """The tool's result. If the tool has not run, its writes are made again."""
+        if not isinstance(recorded, _WithWrites):
+            return recorded
+        if self._live:
+            return self._live[0]
+        node = NODE.get()
+        *writes, (_, result) = (node.sources if node else Sources({})).unpack(recorded.packed)
+        if self._send:
+            self._send(writes)
+        return result
+
+    def _write(self, writes: Writes) -> None:
+        writes = list(writes)
+        self._writes += writes
+        self._send(writes)
+
+
+durable.register(_WithWrites, encode=lambda kept: kept.packed, decode=_WithWrites, name="langgraph.WithWrites")

@@ -1,0 +1,67 @@
+"""What a framework makes of a model's reply after the reply has been recorded.
+
+Parsing runs again on each replay. It may fill in a fresh id, and it may fail, and then it would fail for ever.
+"""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+from durable._engine import context
+from durable._engine.calls import Call
+from durable._format import identity
+from durable._format.records import Failed, Returned
+from durable._replay.failures import Given
+from durable._scheduler.drivers import SYNC
+
+T = TypeVar("T")
+
+
+def first_value(name: str, source: object, value: T) -> T:
+    """`value` or, on a replay, the value that was first given here. It needs no lane, and never diverges a run.
+
+    Args:
+        name: What its record is called.
+        source: What the value was made from. A replay must give the same.
+        value: Such as parsed arguments, in which a schema has filled in the time.
+    """
+    frame = context.running()
+    if frame is None:
+        return value
+    call = Call(SYNC, frame, name, "value", {"source": identity.digest(source)})
+    attempt = call.attempt
+    if call.past and isinstance(call.past.outcome, Returned):
+        attempt.scheduler.order.skip(call.past.position)
+        recorded: T = call.decode(call.past.outcome.value)
+        return recorded
+    if attempt.lease and not attempt.stops.fault:
+        call.optional = True  # It has no place in its lane, so a run that passed here without one can still add it.
+        attempt.scheduler.order.skip(call.post(call.record(Returned, value=call.encode(value, "value"))))
+        attempt.writer.send()
+    return value
+
+
+class Reply:
+    """The result that a step has just given its caller, live or replayed. Make it only inside a run.
+
+    Args:
+        step_id: What `durable.current().step_id` was in that step's body.
+    """
+
+    def __init__(self, step_id: str) -> None:
+        self.step_id = step_id
+        self._frame = frame = context.required("Reply")
+        self._position = frame.attempt.scheduler.order.handed_out
+        self._effects_before = len(frame.attempt.touched)
+
+    def reject(self, error: BaseException) -> None:
+        """The reply is the cause of `error`. If that ends the run, the next attempt asks for another.
+
+        A reply that an effect has followed stands, since another could lead to that effect in another form.
+        """
+        frame, attempt = self._frame, self._frame.attempt
+        if attempt.closed or len(attempt.touched) > self._effects_before:
+            return
+        ref = (frame.lane.id, self.step_id)
+        failure = Failed(at=attempt.now(), id=self.step_id, name="", scope=frame.lane.id, supersedes=[ref])
+        frame.trail.append(Given(ref, frame.lane, False, error, failure, self._position))
