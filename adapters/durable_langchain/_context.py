@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeVar
+from typing import Any, Literal, NoReturn, TypeVar
 
 from langchain_core.runnables.config import var_child_runnable_config
 
@@ -15,6 +15,7 @@ from durable.tools import Reply, Rules, Toolbox, advice_on_divergence, stop_on_r
 from durable_langchain._updates import Sources
 
 T = TypeVar("T")
+OnDrift = Literal["raise", "replay"] | None
 _USE_DURABLE_GRAPH = (
     "If the code is unchanged, a node may use the clock or a fresh id. Wrap the compiled graph or agent in "
     "durable_langchain.durable_graph(...), which records each node."
@@ -31,9 +32,12 @@ class Node:
 
 
 class Options:
-    """The `tools=` and `effects=` of one middleware, graph or tool."""
+    """The options of one middleware, graph or tool."""
 
-    def __init__(self, tools: Rules | None = None, effects: bool | None = None) -> None:
+    def __init__(self, tools: Rules | None = None, effects: bool | None = None, on_drift: OnDrift = None) -> None:
+        if on_drift not in (None, "raise", "replay"):
+            raise UsageError(f'on_drift= is "raise" or "replay", and not {on_drift!r:.80}.')
+        self.on_drift = on_drift
         self.toolbox = Toolbox(tools, effects=effects)
         self.named = frozenset(tools or ())
         self.effects = effects

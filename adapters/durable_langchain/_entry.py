@@ -11,11 +11,11 @@ from langgraph.pregel import Pregel
 
 from durable import UsageError
 from durable.tools import Rules
-from durable_langchain._context import Options
+from durable_langchain._context import OnDrift, Options
 from durable_langchain._copies import mixed
 from durable_langchain._graphs import MARK, own_options
 from durable_langchain._hooks import install
-from durable_langchain._models import OnDrift, RecordedModel, Steps
+from durable_langchain._models import RecordedModel, Steps
 from durable_langchain._offered import tools_in
 from durable_langchain._tools import recorded, require_reachable
 from durable_langchain._unsupported import unsupported
@@ -25,13 +25,14 @@ M = TypeVar("M", bound=BaseChatModel)
 T = TypeVar("T", bound=BaseTool)
 
 
-def durable_graph(graph: G, *, tools: Rules | None = None, effects: bool | None = None) -> G:
+def durable_graph(graph: G, *, tools: Rules | None = None, effects: bool | None = None, on_drift: OnDrift = None) -> G:
     """A copy of a compiled graph that records each node, and the subgraphs, chat models and tools that a node calls.
 
     Args:
         graph: What `compile()`, `create_agent` or `create_deep_agent` returned.
         tools: Decorators by tool name, as for `DurableMiddleware`. They hold in every subgraph and sub-agent.
         effects: `True` makes each undecorated tool an effect. `False` lets one that was killed in mid-call run again.
+        on_drift: With `"replay"`, a resumed run goes on from its recorded input even if it is given another.
     """
     if not isinstance(graph, Pregel):
         advice = " Call its compile() first." if hasattr(graph, "compile") else ""
@@ -40,7 +41,7 @@ def durable_graph(graph: G, *, tools: Rules | None = None, effects: bool | None 
         raise UsageError("This graph is durable already. Wrap it once.")
     if problem := unsupported(graph, {}):
         raise UsageError(problem)
-    options = Options(tools, effects)
+    options = Options(tools, effects, on_drift)
     if options.named or effects:
         offered = tools_in(graph)
         options.toolbox.require_tools({tool.name: None for tool in offered})

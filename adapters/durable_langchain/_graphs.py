@@ -43,10 +43,10 @@ async def _aopen(input: object) -> str | None:
     return _open(input)
 
 
-_outermost = durable_step(name="graph")
-_inner = durable_step(name="graph", on_drift="replay")  # The node that calls it may use the clock.
-_OPEN = {False: _outermost(_open), True: _inner(_open)}
-_AOPEN = {False: _outermost(_aopen), True: _inner(_aopen)}
+_strict, _drifting = durable_step(name="graph"), durable_step(name="graph", on_drift="replay")
+_OPEN = {False: _strict(_open), True: _drifting(_open)}
+_AOPEN = {False: _strict(_aopen), True: _drifting(_aopen)}
+"""By whether the input may differ from the recorded one, which then stands."""
 
 
 def stream(original: Callable[..., Any], graph: Graph, input: Any, config: Any = None, **options: Any) -> Any:
@@ -56,7 +56,7 @@ def stream(original: Callable[..., Any], graph: Graph, input: Any, config: Any =
         if current() is None:
             return (yield from original(graph, input, config, **options))
         with _opening(graph, input, config, options):
-            graph_id = _OPEN[NODE.get() is not None](input)
+            graph_id = _OPEN[_may_drift(graph)](input)
         with _addressing_by_name():
             yield from original(_with_recorded_nodes(graph, graph_id, input), input, config, **options)
 
@@ -68,7 +68,7 @@ def astream(original: Callable[..., Any], graph: Graph, input: Any, config: Any 
         ready = graph
         if current() is not None:
             with _opening(graph, input, config, options):
-                graph_id = await _AOPEN[NODE.get() is not None](input)
+                graph_id = await _AOPEN[_may_drift(graph)](input)
             ready = _with_recorded_nodes(graph, graph_id, input)
         with _addressing_by_name():
             async with aclosing(original(ready, input, config, **options)) as chunks:
@@ -88,6 +88,12 @@ def _is_durable(graph: Graph) -> bool:
         warn_outside_run("durable_langchain")
         return True
     return NODE.get() is not None
+
+
+def _may_drift(graph: Graph) -> bool:
+    """A node may use the clock for the input of a graph that it calls."""
+    own = own_options(graph)
+    return NODE.get() is not None or (own is not None and own.on_drift == "replay")
 
 
 @contextmanager

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.tools import BaseTool
 from langgraph.config import get_config
 
 from durable import UsageError, iteration, scope
 from durable.tools import Rules, stop_on_refusal, warn_outside_run
-from durable_langchain._context import OPTIONS, Options, holding, namespace, own_node, suggesting_durable_graph
+from durable_langchain._context import OPTIONS, OnDrift, Options, holding, namespace, own_node, suggesting_durable_graph
 from durable_langchain._hooks import install
-from durable_langchain._models import OnDrift, RecordedModel, Steps
+from durable_langchain._models import RecordedModel, Steps
 from durable_langchain._routes import ASKED, Asked
 from durable_langchain._siblings import among_siblings
 from durable_langchain._tools import INSIDE, RecordedTool, lane_of, options_for, recorded, starts_a_sub_agent, told
@@ -132,7 +134,11 @@ class DurableMiddleware(AgentMiddleware[Any, Any, Any]):
 
 
 def _answer(request: ToolCallRequest, result: Any) -> Any:
-    return told(result.value, result, request.tool_call["name"], request.tool_call["id"])
+    value, name, call_id = result.value, request.tool_call["name"], request.tool_call["id"]
+    parts = value if isinstance(value, list) and value else [value]
+    if not all(isinstance(part, ToolOutputMixin) for part in parts):  # An operator has settled the call.
+        value = ToolMessage(value if isinstance(value, str) else json.dumps(value), name=name, tool_call_id=call_id)
+    return told(value, result, name, call_id)
 
 
 def _model_lane() -> ExitStack:

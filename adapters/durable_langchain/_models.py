@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.outputs import ChatGeneration, LLMResult
 
 from durable import UsageError, current, durable_step
 from durable.tools import join_lane, require_nothing_skipped, warn_outside_run
-from durable_langchain._context import is_in_a_plain_graph, own_node, suggesting_durable_graph
+from durable_langchain._context import OnDrift, is_in_a_plain_graph, own_node, suggesting_durable_graph
 from durable_langchain._parsing import note_reply
 from durable_langchain._unsupported import note_plain_graph
 from durable_langchain._values import allow_schema
 
-OnDrift = Literal["raise", "replay"] | None
 Send = Callable[..., Any]
 """The model's own method."""
 _FOR_TRACING = ("callbacks", "tags", "metadata", "run_name", "run_id", "ls_structured_output_format")

@@ -49,7 +49,7 @@ class GraphRun:
 
 
 def recorded_node(node: Any, run: GraphRun) -> Any:
-    """A copy of a `PregelNode`. LangGraph's sequence stays around it, since streams and traces get their events there."""
+    """A copy of a `PregelNode`. It is still one of LangGraph's sequences, where streams get their events."""
     made = copy(node)
     if node.node is not None:
         vars(made)["node"] = RunnableSeq(_Recorded(node, run), _NOTHING_MORE, trace_policy=node.trace_policy)

@@ -1,4 +1,4 @@
-"""The state of one run of a graph: what its nodes' updates may refer to, and which changes in place a replay repeats."""
+"""The state of one run of a graph: what an update may refer to, and which changes in place a replay repeats."""
 
 from __future__ import annotations
 

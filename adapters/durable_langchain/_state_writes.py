@@ -58,4 +58,9 @@ class StateWrites:
         self._send(writes)
 
 
+def result_in(recorded: object) -> object:
+    """The tool's own result, less whatever part of it refers to the state."""
+    return recorded.packed[-1][1] if isinstance(recorded, _WithWrites) else recorded
+
+
 durable.register(_WithWrites, encode=lambda kept: kept.packed, decode=_WithWrites, name="langgraph.WithWrites")

@@ -27,7 +27,7 @@ from durable.tools import ToolResult, first_value, stop_on_refusal, warn_outside
 from durable_langchain._context import NODE, OPTIONS, Options, holding, namespace, suggesting_durable_graph
 from durable_langchain._copies import mixed, recast
 from durable_langchain._parsing import has_fresh_defaults
-from durable_langchain._state_writes import StateWrites
+from durable_langchain._state_writes import StateWrites, result_in
 from durable_langchain._unsupported import note_plain_graph
 from durable_langchain._values import allow_schema
 
@@ -205,7 +205,7 @@ class ToolCall:
         arguments = self._with_first_defaults(positional | named)
         delegates = is_handoff(self.original) or starts_a_sub_agent(self.original)
         lane = lane_of(self.id, self.config, arguments)
-        return arguments, send, {"lane": lane, "function": function, "delegates": delegates}
+        return arguments, send, {"lane": lane, "function": function, "delegates": delegates, "is_failure": _is_failure}
 
     def _with_first_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
         schema = self.original.args_schema
@@ -233,6 +233,14 @@ class ToolCall:
     @property
     def _has_artifact(self) -> bool:
         return bool(self.original.response_format == "content_and_artifact")
+
+
+def _is_failure(recorded: object) -> object:
+    response = result_in(recorded)
+    content = response[0] if isinstance(response, tuple) and response else response
+    if isinstance(content, dict):
+        return content.get("error")
+    return any(message.status == "error" for message in _tool_messages(content))
 
 
 def _without_injected(tool: BaseTool, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
+from langchain_core.messages import BaseMessage
 from langgraph.types import Command, Overwrite, Send
 
 import durable
@@ -31,6 +32,8 @@ class _Slice:
     start: int
     stop: int
     rest: str = ""
+    first_id: str | None = None
+    """That of its first message. An accepted change to the graph's input may have moved it."""
 
 
 @dataclass
@@ -108,7 +111,7 @@ class _Packer:
             if type(last) is _Slice and not last.rest and self._continues(last, item):
                 last.stop += 1
             elif (found := self._places.get(id(item))) and self._may_share(item):
-                packed.append(_Slice(found[0], found[1], found[1] + 1))
+                packed.append(_Slice(found[0], found[1], found[1] + 1, first_id=_id_of(item)))
             else:
                 packed.append(self.pack(item))
         return packed
@@ -161,9 +164,18 @@ def _unpack(stored: Any, fields: dict[str, Any]) -> Any:
 
 def _sliced(part: _Slice, fields: dict[str, Any], kind: type) -> Any:
     source: Any = fields.get(part.field)
-    if type(source) is not kind or len(source) < part.stop:
+    if type(source) is not kind:
         _refuse_missing(part.field)
-    return source[part.start : part.stop]
+    start, length = part.start, part.stop - part.start
+    if part.first_id and [part.first_id] != list(map(_id_of, source[start : start + 1])):
+        start = next((place for place, item in enumerate(source) if _id_of(item) == part.first_id), start)
+    if len(source) < start + length:
+        _refuse_missing(part.field)
+    return source[start : start + length]
+
+
+def _id_of(item: object) -> str | None:
+    return item.id if isinstance(item, BaseMessage) else None
 
 
 def _refuse_missing(field: str) -> NoReturn:

@@ -32,7 +32,7 @@ def join_lane() -> None:
 
 
 def in_the_lane(function: Callable[[], T]) -> T:
-    """Call `function` as the owner of the lane, in a thread that the real owner has started and does nothing but await."""
+    """Call `function` as the owner of the lane, in a thread that the real owner does nothing but await."""
     frame = context.running()
     if frame is None:
         return function()
