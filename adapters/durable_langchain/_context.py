@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Literal, NoReturn, TypeVar
+from typing import Any, Literal, NamedTuple, NoReturn, TypeVar
 
 from langchain_core.runnables.config import var_child_runnable_config
 
@@ -43,6 +43,18 @@ class Options:
         self.effects = effects
 
 
+class Asked(NamedTuple):
+    """The tool call that `DurableMiddleware` is handling."""
+
+    name: str
+    id: str | None
+    namespace: str
+    starts_a_sub_agent: bool
+
+
+ASKED: ContextVar[Asked | None] = ContextVar("durable_langchain_asked", default=None)
+INSIDE: ContextVar[tuple[str, str] | None] = ContextVar("durable_langchain_inside", default=None)
+"""The name of the tool whose recorded call is running, and the namespace of the node that made the call."""
 NODE: ContextVar[Node | None] = ContextVar("durable_langchain_node", default=None)
 OPTIONS: ContextVar[tuple[Options, ...]] = ContextVar("durable_langchain_options", default=())
 """Those of the graphs and agents around the calling code, the nearest first."""
@@ -62,6 +74,33 @@ def own_node() -> Node | None:
     node = NODE.get()
     where = current() if node else None
     return node if node and where and where.step_id == node.step_id else None
+
+
+def naming(name: str) -> Options | None:
+    """The nearest graph or agent that has given this tool a rule."""
+    return next((each for each in OPTIONS.get() if name in each.named), None)
+
+
+def options_for(name: str, own: Options) -> Options:
+    """The tool's own, unless they say nothing of it and those of a graph or an agent around it do."""
+    if name in own.named:
+        return own
+    if (named := naming(name)) and INSIDE.get() != (name, namespace()):
+        return named
+    around = OPTIONS.get() if NODE.get() and own.effects is None else ()
+    return next((each for each in around if each.effects is not None and name not in each.named), own)
+
+
+def answers_the_asked_call(call_id: str | None) -> bool:
+    asked = ASKED.get()
+    return asked is not None and (asked.id, asked.namespace) == (call_id, namespace())
+
+
+def ruling_name(name: str, call_id: str | None) -> str:
+    """A tool that later middleware has put in the place of another comes under that one's rule, if it has none."""
+    asked = ASKED.get()
+    is_stand_in = asked is not None and asked.name != name and answers_the_asked_call(call_id)
+    return asked.name if asked and is_stand_in and naming(asked.name) and not naming(name) else name
 
 
 def configured(key: str) -> Any:

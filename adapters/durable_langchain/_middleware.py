@@ -15,12 +15,23 @@ from langgraph.config import get_config
 
 from durable import UsageError, iteration, scope
 from durable.tools import Rules, stop_on_refusal, warn_outside_run
-from durable_langchain._context import OPTIONS, OnDrift, Options, holding, namespace, own_node, suggesting_durable_graph
+from durable_langchain._context import (
+    ASKED,
+    INSIDE,
+    OPTIONS,
+    Asked,
+    OnDrift,
+    Options,
+    holding,
+    namespace,
+    options_for,
+    own_node,
+    suggesting_durable_graph,
+)
 from durable_langchain._hooks import install
 from durable_langchain._models import RecordedModel, Steps
-from durable_langchain._routes import ASKED, Asked
 from durable_langchain._siblings import among_siblings
-from durable_langchain._tools import INSIDE, RecordedTool, lane_of, options_for, recorded, starts_a_sub_agent, told
+from durable_langchain._tools import RecordedTool, lane_of, recorded, starts_a_sub_agent, told
 from durable_langchain._unsupported import note_plain_graph
 from durable_langchain._values import allow_schema
 

@@ -6,26 +6,25 @@ A rule that was given by name must hold on each of them. So each call that no wr
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
 from langchain_core.tools import BaseTool
 
 from durable import current
-from durable_langchain._context import NODE, OPTIONS, namespace, own_node, refuse
-from durable_langchain._tools import INSIDE, ToolCall, is_recording, naming, options_for
-
-
-class Asked(NamedTuple):
-    """The call that `DurableMiddleware` is handling."""
-
-    name: str
-    id: str | None
-    namespace: str
-    starts_a_sub_agent: bool
-
-
-ASKED: ContextVar[Asked | None] = ContextVar("durable_langchain_asked", default=None)
+from durable_langchain._context import (
+    ASKED,
+    INSIDE,
+    NODE,
+    OPTIONS,
+    answers_the_asked_call,
+    namespace,
+    naming,
+    options_for,
+    own_node,
+    refuse,
+    ruling_name,
+)
+from durable_langchain._tools import ToolCall, is_recording
 
 
 def run(original: Callable[..., Any], tool: BaseTool, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
@@ -45,10 +44,8 @@ def _recorded_call(tool: BaseTool, given: Any, keywords: dict[str, Any]) -> Tool
     around = OPTIONS.get()
     if not around or is_recording(tool):
         return None
-    name, asked, here = tool.name, ASKED.get(), namespace()
-    is_stand_in = asked is not None and (asked.id, asked.namespace) == (keywords.get("tool_call_id"), here)
-    if asked and is_stand_in and not naming(name) and naming(asked.name):
-        name = asked.name
+    call_id = keywords.get("tool_call_id")
+    name, asked, here = ruling_name(tool.name, call_id), ASKED.get(), namespace()
     if INSIDE.get() == (name, here):
         return None  # Its rule has been applied, around a function that now calls the tool itself.
     if asked and asked.namespace != here and NODE.get() is None and current():
@@ -58,6 +55,7 @@ def _recorded_call(tool: BaseTool, given: Any, keywords: dict[str, Any]) -> Tool
                 "are not recorded, so a resume could repeat them. Wrap the outer agent in durable_graph(...)."
             )
         return None
-    if naming(name) or own_node() or (is_stand_in and around[0].effects and INSIDE.get() != ("", here)):
+    is_swapped_in = answers_the_asked_call(call_id) and (INSIDE.get() or ("", ""))[1] != here
+    if naming(name) or own_node() or (is_swapped_in and around[0].effects):
         return ToolCall(tool, name, options_for(name, around[0]), given, keywords)
     return None

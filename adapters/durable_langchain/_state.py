@@ -81,7 +81,8 @@ def sources_in(given: object) -> Sources:
     """Those of a graph's own input. A chat that calls the graph for each turn passes it the turns before."""
     fields = given if isinstance(given, dict) else {"": given}
     lists = {name: value for name, value in fields.items() if type(value) is list}
-    return Sources(_copies(lists), may_share=lambda item: _on_record.get(id(item)) is item)
+    known = {id(item) for items in lists.values() for item in items if id(item) in _on_record}
+    return Sources(_copies(lists), may_share=lambda item: id(item) in known)
 
 
 def _copies(fields: Mapping[str, Any]) -> dict[str, Any]:

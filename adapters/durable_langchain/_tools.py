@@ -9,7 +9,6 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from contextvars import ContextVar
 from functools import lru_cache
 from hashlib import sha256
 from inspect import Parameter, Signature, signature
@@ -24,7 +23,15 @@ from pydantic_core import to_jsonable_python
 
 from durable import UsageError, describe
 from durable.tools import ToolResult, first_value, stop_on_refusal, warn_outside_run
-from durable_langchain._context import NODE, OPTIONS, Options, holding, namespace, suggesting_durable_graph
+from durable_langchain._context import (
+    INSIDE,
+    Options,
+    holding,
+    namespace,
+    options_for,
+    ruling_name,
+    suggesting_durable_graph,
+)
 from durable_langchain._copies import mixed, recast
 from durable_langchain._parsing import has_fresh_defaults
 from durable_langchain._state_writes import StateWrites, result_in
@@ -33,8 +40,6 @@ from durable_langchain._values import allow_schema
 
 T = TypeVar("T", bound=BaseTool)
 _Tool = BaseTool if TYPE_CHECKING else object
-INSIDE: ContextVar[tuple[str, str] | None] = ContextVar("durable_langchain_inside", default=None)
-"""The name of the tool whose recorded call is running, and the namespace of the node that made the call."""
 
 
 def recorded(tool: T, options: Options) -> T:
@@ -52,19 +57,6 @@ def require_reachable(tool: BaseTool, options: Options) -> None:
                 f"The tool {tool.name!r} has its own {method}(), which could go around a gate or a key. "
                 "Call it from a decorated function, and make that the tool."
             )
-
-
-def naming(name: str) -> Options | None:
-    """The nearest graph or agent that has given this tool a rule."""
-    return next((each for each in OPTIONS.get() if name in each.named), None)
-
-
-def options_for(name: str, own: Options) -> Options:
-    """The tool's own, unless they say nothing of it and those of a graph or an agent around it do."""
-    if name in own.named:
-        return own
-    around = OPTIONS.get() if NODE.get() and own.effects is None else ()
-    return naming(name) or next((each for each in around if each.effects is not None), own)
 
 
 def is_recording(tool: BaseTool) -> bool:
@@ -125,12 +117,16 @@ class RecordedTool(_Tool):  # type: ignore[misc, valid-type]
     __slots__ = ()
 
     def run(self, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
-        call = ToolCall(self, self.name, options_for(self.name, self._options), tool_input, kwargs)
+        call = self._recorded_call(tool_input, kwargs)
         return call.finish(call.tool.run(tool_input, *args, **call.keywords))
 
     async def arun(self, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
-        call = ToolCall(self, self.name, options_for(self.name, self._options), tool_input, kwargs)
+        call = self._recorded_call(tool_input, kwargs)
         return call.finish(await call.tool.arun(tool_input, *args, **call.keywords))
+
+    def _recorded_call(self, given: Any, keywords: dict[str, Any]) -> ToolCall:
+        name = self.name if self._options.named else ruling_name(self.name, keywords.get("tool_call_id"))
+        return ToolCall(self, name, options_for(name, self._options), given, keywords)
 
 
 class ToolCall:

@@ -1,7 +1,7 @@
 """A node's update, stored without what the state already holds.
 
 A subgraph, a handoff and a `Send` each carry the whole history, so storing them as they are would be quadratic in the
-turns. Their parts are mostly the very objects that are in the state. A replay has rebuilt that state by the time that
+turns. Most of their parts are in the state already. A replay has rebuilt that state by the time that
 it reads the update, so such a part is stored as its place there.
 """
 
@@ -87,7 +87,7 @@ class _Packer:
         self._fields = fields
         self._may_share = may_share or (lambda item: True)
         self._unindexed = list(fields)
-        self._places: dict[int, tuple[str, int]] = {}
+        self._places: dict[int | str, tuple[str, int]] = {}
 
     def add(self, field: str, value: object) -> None:
         if type(value) in (list, dict, str):
@@ -108,29 +108,29 @@ class _Packer:
         packed: list[Any] = []
         for item in value:
             last = packed[-1] if packed else None
-            if type(last) is _Slice and not last.rest and self._continues(last, item):
+            if type(last) is _Slice and not last.rest and self._is_at(last.field, last.stop, item):
                 last.stop += 1
-            elif (found := self._places.get(id(item))) and self._may_share(item):
+            elif (found := self._places.get(_id_of(item) or id(item))) and self._is_at(*found, item):
                 packed.append(_Slice(found[0], found[1], found[1] + 1, first_id=_id_of(item)))
             else:
                 packed.append(self.pack(item))
         return packed
 
-    def _continues(self, part: _Slice, item: object) -> bool:
-        source = self._fields[part.field]
-        return type(source) is list and part.stop < len(source) and source[part.stop] is item and self._may_share(item)
+    def _is_at(self, field: str, place: int, item: object) -> bool:
+        source = self._fields[field]
+        return type(source) is list and place < len(source) and _is_same(source[place], item) and self._may_share(item)
 
     def _index(self) -> None:
         for field in self._unindexed:
             for place, item in enumerate(self._fields[field] if type(self._fields[field]) is list else ()):
-                self._places.setdefault(id(item), (field, place))
+                self._places.setdefault(_id_of(item) or id(item), (field, place))
         self._unindexed.clear()
 
     def _edit(self, value: dict[Any, Any]) -> _Edit | None:
         for field, source in self._fields.items():
             if type(source) is not dict:
                 continue
-            changed = {key: item for key, item in value.items() if key not in source or source[key] is not item}
+            changed = {key: item for key, item in value.items() if key not in source or not _is_same(source[key], item)}
             kept = [key for key in source if key in value]
             # The edit must give the keys in the same order, since a prompt may show them.
             if len(changed) <= len(value) / 2 and kept == list(value)[: len(kept)]:
@@ -172,6 +172,19 @@ def _sliced(part: _Slice, fields: dict[str, Any], kind: type) -> Any:
     if len(source) < start + length:
         _refuse_missing(part.field)
     return source[start : start + length]
+
+
+def _is_same(known: Any, item: Any) -> bool:
+    """`ToolNode` gives a deep copy of a tool's command. `==` alone would take 1 for True, or ask an array."""
+    if known is item or type(known) is not type(item):
+        return known is item
+    if type(item) is dict:
+        return list(known) == list(item) and all(map(_is_same, known.values(), item.values()))
+    if type(item) is list:
+        return len(known) == len(item) and all(map(_is_same, known, item))
+    if isinstance(item, BaseMessage):
+        return _is_same(vars(known), vars(item)) and _is_same(known.model_extra, item.model_extra)
+    return type(item) in (str, int) and bool(known == item)
 
 
 def _id_of(item: object) -> str | None:

@@ -11,7 +11,9 @@ from durable._engine import context
 from durable._engine.calls import Call
 from durable._format import identity
 from durable._format.records import Failed, Returned
+from durable._model.calls import Past
 from durable._replay.failures import Given
+from durable._scheduler import host
 from durable._scheduler.drivers import SYNC
 
 T = TypeVar("T")
@@ -51,17 +53,20 @@ class Reply:
     def __init__(self, step_id: str) -> None:
         self.step_id = step_id
         self._frame = frame = context.required("Reply")
-        self._position = frame.attempt.scheduler.order.handed_out
-        self._effects_before = len(frame.attempt.touched)
+        self._ref = (frame.lane.id, step_id)
+        past = frame.attempt.history.past(self._ref)
+        self._position = past.position if past else frame.attempt.history.outcomes
 
     def reject(self, error: BaseException) -> None:
         """The reply is the cause of `error`. If that ends the run, the next attempt asks for another.
 
-        A reply that an effect has followed stands, since another could lead to that effect in another form.
+        A reply that an effect or a tool has followed stands, since another could lead to that in another form.
         """
         frame, attempt = self._frame, self._frame.attempt
-        if attempt.closed or len(attempt.touched) > self._effects_before:
+        if attempt.closed or any(map(self._may_rest_on_it, attempt.history.within(frame.lane.id))):
             return
-        ref = (frame.lane.id, self.step_id)
-        failure = Failed(at=attempt.now(), id=self.step_id, name="", scope=frame.lane.id, supersedes=[ref])
-        frame.trail.append(Given(ref, frame.lane, False, error, failure, self._position))
+        failure = Failed(at=attempt.now(), id=self.step_id, name="", scope=frame.lane.id, supersedes=[self._ref])
+        frame.trail.append(Given(self._ref, frame.lane, False, error, failure, self._position, host.monotonic()))
+
+    def _may_rest_on_it(self, past: Past) -> bool:
+        return past.recorded_after >= self._position and (past.is_guarded or past.latest.kind == "tool")
