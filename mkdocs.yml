@@ -43,6 +43,7 @@ nav:
       - concepts.md
       - guarantees.md
   - Guides:
+      - values.md
       - concurrency.md
       - approvals.md
       - recovery.md
@@ -60,6 +61,7 @@ nav:
   - Frameworks:
       - tools.md
       - langchain.md
+      - langgraph.md
       - praisonai.md
   - Operating:
       - stores.md

@@ -26,6 +26,7 @@ _USE_DURABLE_GRAPH = (
 class Node:
     """A node of a durable graph that is running live."""
 
+    run_id: str
     step_id: str | None
     sources: Sources
     last_reply: Reply | None = None
@@ -69,11 +70,18 @@ def holding(variable: ContextVar[T], value: T) -> Iterator[None]:
         variable.reset(token)
 
 
+def enclosing_node() -> Node | None:
+    """A child workflow is in no node of its parent, since it may be resumed on its own."""
+    node = NODE.get()
+    where = current() if node else None
+    return node if node and where and where.run_id == node.run_id else None
+
+
 def own_node() -> Node | None:
     """The node whose own code is calling. The code of a step or a tool that it calls is not its own."""
     node = NODE.get()
     where = current() if node else None
-    return node if node and where and where.step_id == node.step_id else None
+    return node if node and where and (where.run_id, where.step_id) == (node.run_id, node.step_id) else None
 
 
 def naming(name: str) -> Options | None:
@@ -87,7 +95,7 @@ def options_for(name: str, own: Options) -> Options:
         return own
     if (named := naming(name)) and INSIDE.get() != (name, namespace()):
         return named
-    around = OPTIONS.get() if NODE.get() and own.effects is None else ()
+    around = OPTIONS.get() if enclosing_node() and own.effects is None else ()
     return next((each for each in around if each.effects is not None and name not in each.named), own)
 
 
@@ -114,7 +122,7 @@ def namespace() -> str:
 
 
 def is_in_a_plain_graph() -> bool:
-    return bool(namespace()) and NODE.get() is None
+    return bool(namespace()) and enclosing_node() is None
 
 
 def suggesting_durable_graph() -> AbstractContextManager[None]:

@@ -18,7 +18,7 @@ from langgraph.types import Command
 
 from durable import current, durable_step
 from durable.tools import advice_on_divergence, join_lane, require_nothing_skipped, warn_outside_run
-from durable_langchain._context import NODE, OPTIONS, Options, refuse
+from durable_langchain._context import OPTIONS, Options, enclosing_node, refuse
 from durable_langchain._nodes import GraphRun, recorded_node
 from durable_langchain._private import CHECKPOINTER, without_task_ids
 from durable_langchain._state import State, sources_in
@@ -87,13 +87,13 @@ def _is_durable(graph: Graph) -> bool:
     if own_options(graph):
         warn_outside_run("durable_langchain")
         return True
-    return NODE.get() is not None
+    return enclosing_node() is not None
 
 
 def _may_drift(graph: Graph) -> bool:
     """A node may use the clock for the input of a graph that it calls."""
     own = own_options(graph)
-    return NODE.get() is not None or (own is not None and own.on_drift == "replay")
+    return enclosing_node() is not None or (own is not None and own.on_drift == "replay")
 
 
 @contextmanager
@@ -109,7 +109,7 @@ def _opening(graph: Graph, input: Any, config: Any, options: dict[str, Any]) -> 
 
 
 def _with_recorded_nodes(graph: Graph, graph_id: Any, input: object) -> Graph:
-    own, outer = own_options(graph), NODE.get()
+    own, outer = own_options(graph), enclosing_node()
     options = (own, *OPTIONS.get()) if own else OPTIONS.get()
     run = GraphRun(graph_id, State(graph), options, outer.sources if outer else sources_in(input))
     made = copy(graph)

@@ -34,7 +34,7 @@ class Steps:
         self._stream, self._astream = streamed(_stream), streamed(_astream)
 
     def generate(
-        self, model: BaseChatModel, own: Send, messages: Any, stop: Any = None, callbacks: Any = None, **kwargs: Any
+        self, model: BaseChatModel, own: Send, /, messages: Any, stop: Any = None, callbacks: Any = None, **kwargs: Any
     ) -> LLMResult:
         def send() -> dict[str, Any]:
             _require_no_fresh_start(self._name)
@@ -44,7 +44,7 @@ class Steps:
             return _result(self._here().ask(messages, _request(model, stop, kwargs), send))
 
     async def agenerate(
-        self, model: BaseChatModel, own: Send, messages: Any, stop: Any = None, callbacks: Any = None, **kwargs: Any
+        self, model: BaseChatModel, own: Send, /, messages: Any, stop: Any = None, callbacks: Any = None, **kwargs: Any
     ) -> LLMResult:
         async def send() -> dict[str, Any]:
             _require_no_fresh_start(self._name)
@@ -53,11 +53,11 @@ class Steps:
         with suggesting_durable_graph():
             return _result(await self._here().aask(messages, _request(model, stop, kwargs), send))
 
-    def stream(self, model: BaseChatModel, own: Send, *args: Any, **kwargs: Any) -> Iterator[Any]:
+    def stream(self, model: BaseChatModel, own: Send, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
         with suggesting_durable_graph():
             yield from self._chunks(False, model, own, *args, **kwargs)
 
-    async def astream(self, model: BaseChatModel, own: Send, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+    async def astream(self, model: BaseChatModel, own: Send, /, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         with suggesting_durable_graph():
             async with aclosing(self._chunks(True, model, own, *args, **kwargs)) as chunks:
                 async for chunk in chunks:
@@ -145,7 +145,7 @@ def in_a_node(method: str) -> Callable[..., Any]:
     """Stands in for that method of `BaseChatModel`. A plain model then makes the records that a wrapped one would."""
     record = getattr(Steps("model", None), method)
 
-    def call(original: Callable[..., Any], model: BaseChatModel, *args: Any, **kwargs: Any) -> Any:
+    def call(original: Callable[..., Any], model: BaseChatModel, /, *args: Any, **kwargs: Any) -> Any:
         if own_node() is None:
             return original(model, *args, **kwargs)
         return record(model, partial(original, model), *args, **kwargs)

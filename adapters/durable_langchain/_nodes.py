@@ -147,7 +147,8 @@ class _Task:
     def _running(self) -> Iterator[None]:
         self._has_run = True
         where = current()
-        node = Node(where and where.step_id, self._sources)
+        assert where
+        node = Node(where.run_id, where.step_id, self._sources)
         try:
             with (
                 holding(NODE, node),

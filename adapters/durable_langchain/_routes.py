@@ -14,9 +14,9 @@ from durable import current
 from durable_langchain._context import (
     ASKED,
     INSIDE,
-    NODE,
     OPTIONS,
     answers_the_asked_call,
+    enclosing_node,
     namespace,
     naming,
     options_for,
@@ -48,7 +48,7 @@ def _recorded_call(tool: BaseTool, given: Any, keywords: dict[str, Any]) -> Tool
     name, asked, here = ruling_name(tool.name, call_id), ASKED.get(), namespace()
     if INSIDE.get() == (name, here):
         return None  # Its rule has been applied, around a function that now calls the tool itself.
-    if asked and asked.namespace != here and NODE.get() is None and current():
+    if asked and asked.namespace != here and enclosing_node() is None and current():
         if naming(name) or asked.starts_a_sub_agent:
             refuse(
                 f"The tool {name!r} was not run. It was called by an agent inside the tool {asked.name!r}, whose steps "

@@ -11,7 +11,7 @@ from typing import Any
 from langgraph.types import Command
 
 import durable
-from durable_langchain._context import NODE
+from durable_langchain._context import enclosing_node
 from durable_langchain._private import SEND
 from durable_langchain._updates import Sources, Writes
 
@@ -35,7 +35,7 @@ class StateWrites:
     def kept_with(self, result: Any, *, may_refer: bool) -> Any:
         """What to record for a tool that has run. With `may_refer` it leaves out what the node's state holds."""
         self._live = [result]
-        node = NODE.get() if may_refer else None
+        node = enclosing_node() if may_refer else None
         if not (self._writes or (node and isinstance(result, Command))):
             return result
         return _WithWrites((node.sources if node else Sources({})).pack([*self._writes, ("", result)]))
@@ -46,7 +46,7 @@ class StateWrites:
             return recorded
         if self._live:
             return self._live[0]
-        node = NODE.get()
+        node = enclosing_node()
         *writes, (_, result) = (node.sources if node else Sources({})).unpack(recorded.packed)
         if self._send:
             self._send(writes)

@@ -11,7 +11,7 @@ from langgraph.pregel import Pregel
 from langgraph.store.base import PutOp
 
 from durable import current
-from durable_langchain._context import NODE, OPTIONS, configured, refuse
+from durable_langchain._context import OPTIONS, configured, enclosing_node, refuse
 from durable_langchain._private import RUNTIME
 
 _INSTEAD_OF_A_PAUSE = (
@@ -49,7 +49,7 @@ def note_plain_graph() -> None:
 def interrupt(original: Callable[..., None], error: BaseException, *args: Any, **kwargs: Any) -> None:
     """Stands in for `GraphInterrupt.__init__`. `interrupt` itself is imported by name, and so cannot be reached."""
     runtime = configured(RUNTIME)
-    if runtime and current() and (NODE.get() or OPTIONS.get() or runtime.stream_writer in _with_records):
+    if runtime and current() and (enclosing_node() or OPTIONS.get() or runtime.stream_writer in _with_records):
         refuse(
             "LangGraph's interrupt(), which HumanInTheLoopMiddleware and interrupt_on= use too, cannot pause a run. "
             + _INSTEAD_OF_A_PAUSE
@@ -60,7 +60,7 @@ def interrupt(original: Callable[..., None], error: BaseException, *args: Any, *
 def in_memory_batch(original: Callable[..., Any], store: object, ops: Iterable[object]) -> Any:
     """Stands in for `InMemoryStore.batch` and `abatch`."""
     ops = list(ops)
-    if NODE.get() and current() and any(isinstance(op, PutOp) for op in ops):
+    if enclosing_node() and any(isinstance(op, PutOp) for op in ops):
         refuse(
             "A node of a durable graph wrote to an InMemoryStore. A finished node is not run again, so after a crash "
             "the graph would go on without that write. Give it a store that persists, such as SqliteStore."

@@ -5,7 +5,7 @@ import operator
 import random
 import time
 import uuid
-from contextlib import suppress
+from contextlib import nullcontext
 from typing import Annotated, TypedDict
 
 import pytest
@@ -157,7 +157,7 @@ def test_a_run_from_before_the_line_diverges_before_any_effect_and_a_patch_carri
         with pytest.raises(ApprovalPending) as pending:
             ask_in(journal, agent, mode)
         journal.approve(pending.value.approval_id)
-    with pytest.raises(Diverged, match="durable.patched"):
+    with pytest.raises(Diverged, match=r"durable\.patched"):
         ask_in(journal, durable_graph(agent), mode)
     assert (sent, len(server.requests)) == (["a"], 2)
 
@@ -331,9 +331,30 @@ def test_a_retry_policy_repeats_no_keyless_effect_of_its_node(journal, mode, tim
             raise errors.pop()
 
     graph = StateGraph(State).add_node(node, retry_policy=RetryPolicy(initial_interval=0, jitter=False))
-    with pytest.raises(OutcomeUnknown) if times_out else suppress():
+    with pytest.raises(OutcomeUnknown) if times_out else nullcontext():
         ask_in(journal, durable_graph(graph.add_edge(START, "node").compile()), mode)
     assert sent == [1]
+
+
+def test_a_child_workflow_of_a_node_can_be_resumed_on_its_own(journal):
+    @durable.workflow(id="child", journal=journal)
+    def child(messages: list):
+        return len(durable_graph(line(wait)).invoke({"messages": messages})["messages"])
+
+    graph = durable_graph(line(seed, lambda state: {"items": [child(state["messages"])]}))
+    with pytest.raises(Waiting):
+        ask_in(journal, graph)
+    [child_id] = {run.id for run in journal.runs()} - {"r"}
+    journal.signal(child_id, "go")
+    assert journal.resume(child_id) == 10
+    assert ask_in(journal, graph)["items"] == [10]
+
+
+def test_a_node_may_bind_another_model_name(journal, server, mode):
+    model = chat(server.openai_url).bind(model="other")
+    graph = line(lambda state: {"items": [model.invoke("Hi."), *model.stream("Hi.")]})
+    ask_in(journal, durable_graph(graph), mode)
+    assert [body["model"] for body in server.bodies] == ["other", "other"]
 
 
 def test_a_batch_needs_no_scopes(journal):
