@@ -74,7 +74,7 @@ def durable_tool(tool: T, *decorators: Callable[[Any], Any]) -> T:
     """A copy of a tool that records each call. It is still an instance of the tool's class.
 
     Args:
-        tool: The tool. If it is undecorated, and no `decorators` are given, it becomes a step.
+        tool: The tool. If it is undecorated, and no `decorators` are given, it is not run again after a kill.
         decorators: Such as `approval_gate(...)` and `side_effect(...)`, for a tool whose source cannot be decorated.
     """
     if not isinstance(tool, BaseTool):

@@ -111,9 +111,9 @@ wrappers: list[Wrapper] = []
 
 
 def wrapped(
-    proceed: Proceed, around: Callable[[Wrapper, Proceed], Awaitable[Any]], innermost: Iterable[Wrapper] = ()
+    proceed: Proceed, around: Callable[[Wrapper, Proceed], Awaitable[Any]], outermost: Iterable[Wrapper] = ()
 ) -> Awaitable[Any]:
-    for wrapper in reversed([*wrappers, *innermost]):
+    for wrapper in reversed([*outermost, *wrappers]):
         proceed = partial(around, wrapper, proceed)
     return proceed()
 

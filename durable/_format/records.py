@@ -167,6 +167,8 @@ class Started(CallRecord, tag="started", kw_only=True):
     deadline: float | None = None
     once: str = ""
     """For an undecorated tool, the key to settle if it is cut short."""
+    reenter: bool = False
+    """That tool has begun a call of its own, or has stopped with nothing in doubt, so it may run again."""
 
     def durability(self) -> Durability:
         return Durability.HOST if self.once else Durability.PROCESS

@@ -4,8 +4,7 @@
     started, with `once`                    nothing: it is unfinished
     returned or raised, in that attempt     it ended
     cancelled                               nothing more, since it was cut in mid-call
-    started, with a `key`                   nothing more: that key now holds the question
-    started, with neither                   it may be re-entered
+    started, with `reenter`                 it may be re-entered
     any record of a call inside it          it may be re-entered
 
 This is kept apart from a call's `Past`, since voiding a call does not take back what the tool did.
@@ -35,7 +34,7 @@ class UnfinishedTools:
 
     def _clears(self, record: CallRecord) -> bool:
         if isinstance(record, Started):
-            return not record.key
+            return record.reenter
         was_cut = isinstance(record, Failed) and record.how != "raised"
         # A later attempt can fail the call without running it, which says nothing of the first.
         return record.id in self._of_this_attempt and not was_cut

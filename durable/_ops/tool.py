@@ -13,9 +13,10 @@ tool that ends leaves no key behind, and its arguments are not stored.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from durable._declare.boundary import Boundary, Options
 from durable._declare.invocation import Invocation
@@ -27,9 +28,12 @@ from durable._format import identity
 from durable._format.records import Claimed, Started, Stopped
 from durable._journal.keys import Key
 from durable._ops import body, effect, step
+from durable._ops.terms import Terms
 from durable._ops.unknown import Asker
 from durable._scheduler.drivers import SYNC, AsyncDriver, drive
 from durable._scheduler.stops import Stop
+
+T = TypeVar("T")
 
 
 def once(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -49,23 +53,55 @@ def once(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 async def _run(call: Call, invocation: Invocation) -> Result:
-    attempt = call.attempt
+    if settled := await _settlement(call, invocation):
+        return settled
+    return await _watched(call, partial(body.run_step, call, invocation))
+
+
+@contextmanager
+def once_if_unasked(frame: Frame) -> Iterator[None]:
+    """The same for a tool in this frame that has only a gate, which must not leave it less safe than having none.
+
+    A call that a person approved needs none of this, since the gate asks again after a kill.
+    """
+
+    class Unasked(seams.Wrapper):
+        async def body(self, call: Call, invocation: Invocation, proceed: seams.Proceed) -> Any:
+            boundary = invocation.boundary
+            has_only_a_gate = boundary.gate and not (boundary.effect or boundary.options.repeatable or boundary.streams)
+            if not (call.frame is frame and has_only_a_gate) or (call.started and call.started.approval):
+                return await proceed()
+            settled = await _settlement(call, invocation)
+            return settled.value if settled else await _watched(call, proceed)
+
+    with seams.installed(frame.attempt.wrappers, Unasked()):
+        yield
+
+
+async def _settlement(call: Call, invocation: Invocation) -> Result | None:
+    """What a person has said that it returned, or nothing if it may run. Until they have said, this suspends."""
     live.require_whole(call)
-    if unfinished := attempt.history.tools.starts.get(call.id):
+    if unfinished := call.attempt.history.tools.starts.get(call.id):
         key = await _unknown_key(call, invocation, unfinished)
         if await effect.has_outcome(call, Asker(f"The tool {call}", None, None), key):
             assert key.outcome
+            await call.ask(key.stream.flush)  # The run must not rest on a settlement that could still be lost.
             return Result(call.decode(key.outcome.value), key.outcome.value)
+    return None
+
+
+async def _watched(call: Call, run: Callable[[], Awaitable[T]]) -> T:
+    attempt = call.attempt
     if attempt.history.scopes.get(call.id):  # It has recorded calls of its own, which say how far it got.
-        await call.start()
-        return await body.run_step(call, invocation)
+        await call.start(**_from_its_gate(call))
+        return await run()
 
     watch = _Running(call)
     try:
         with seams.installed(attempt.admissions, watch.admit):
             # Each start has a key of its own, so that an earlier settlement never answers for a later kill.
-            await call.start(once=f"{attempt.run_id}/{call.id}/{attempt.stream.position}")
-            return await body.run_step(call, invocation)
+            await call.start(once=f"{attempt.run_id}/{call.id}/{attempt.stream.position}", **_from_its_gate(call))
+            return await run()
     except BaseException as error:
         if isinstance(error, NotRecordable) and watch.is_unfinished:
             raise attempt.halt(error) from error  # It has done its work. As a failure, it would be tried again.
@@ -75,6 +111,11 @@ async def _run(call: Call, invocation: Invocation) -> Result:
         raise
     finally:
         watch.close()
+
+
+def _from_its_gate(call: Call) -> dict[str, Any]:
+    """A call's latest start replaces its others, so each must repeat what a gate has recorded."""
+    return {name: getattr(call.started, name) for name in ("digest", "values", "grant")} if call.started else {}
 
 
 def _has_ended_with_no_outcome(call: Call, error: BaseException) -> bool:
@@ -104,7 +145,7 @@ class _Running:
     def allow_reentry(self) -> None:
         with self._tool.attempt.scheduler.lock:
             if self.is_unfinished:
-                self._tool.post(self._tool.record(Started))
+                self._tool.post(self._tool.record(Started, reenter=True, **_from_its_gate(self._tool)))
 
     def close(self) -> None:
         """A thread that the tool left behind must not record a start after the outcome."""
@@ -115,10 +156,9 @@ class _Running:
 async def _unknown_key(call: Call, invocation: Invocation, unfinished: Started) -> Key:
     attempt = call.attempt
     assert attempt.lease
-    arguments = invocation.boundary.parameters.visible(invocation.values, call.digests)
     digest, values = identity.combined(call.digests), call.encode({}, "arguments")
     with suppress(NotRecordable):  # They are only for the person who settles it.
-        values = call.encode(arguments, "arguments")
+        values = Terms.asked_for(call, invocation).stored
     if not (call.started and call.started.key == unfinished.once):
         await call.start(key=unfinished.once, digest=digest, values=values)
     claim = Claimed(

@@ -97,14 +97,34 @@ def test_it_stays_unknown_however_often_the_run_is_resumed(journal, mode):
 @both_modes
 @pytest.mark.parametrize(
     "options",
-    [{"toolbox": Toolbox(effects=False)}, {"toolbox": Toolbox({"send": durable_step()})}, {"delegates": True}],
-    ids=["effects=False", "a step", "a handoff"],
+    [
+        {"toolbox": Toolbox(effects=False)},
+        {"toolbox": Toolbox({"send": durable_step()})},
+        {"delegates": True},
+        {"toolbox": Toolbox({"send": [approval_gate(when=lambda: False), durable_step()]})},
+    ],
+    ids=["effects=False", "a step", "a handoff", "a gated step"],
 )
 def test_one_that_is_safe_to_repeat_runs_again(journal, mode, options):
     body = killed_once([])
     with pytest.raises(Killed):
         attempt(mode, journal, body, **options)
     assert (attempt(mode, journal, body, **options), journal.effects()) == ("Sent.", [])
+
+
+@both_modes
+@pytest.mark.parametrize("where", ["by name", "on the tool"])
+@pytest.mark.parametrize("landed", [True, False])
+def test_a_gate_that_asks_nobody_leaves_it_as_safe_as_with_none(journal, mode, where, landed):
+    gate, body = approval_gate(when=lambda: False), killed_once(ran := [])
+    body = gate(body) if where == "on the tool" else body
+    options = {"function": body} if where == "on the tool" else {"toolbox": Toolbox({"send": gate})}
+    for error in (Killed, OutcomeUnknown, OutcomeUnknown):
+        with pytest.raises(error):
+            attempt(mode, journal, body, **options)
+    [effect] = journal.effects(unknown=True)
+    journal.settle(effect.key, done=landed, result="It went." if landed else None)
+    assert (attempt(mode, journal, body, **options), ran) == (("It went.", [1]) if landed else ("Sent.", [1, 1]))
 
 
 @both_modes
@@ -260,7 +280,8 @@ def test_a_fork_from_inside_it_starts_it_afresh(journal, mode):
     assert attempt(mode, journal, lambda: durable_step(name="look")(lambda: "New.")(), run_id="fork") == "New."
 
 
-def test_crash_test_settles_it_with_what_it_saw(tmp_path):
+@pytest.mark.parametrize("rules", [None, {"send": approval_gate(when=lambda: False)}], ids=["undecorated", "gated"])
+def test_crash_test_settles_it_with_what_it_saw(tmp_path, rules):
     def send(_):
         with log.open("a") as file:
             file.write("sent\n")
@@ -268,7 +289,7 @@ def test_crash_test_settles_it_with_what_it_saw(tmp_path):
 
     def flow():
         with durable.Journal().run("r"):
-            return Toolbox().call("send", {}, send, lane="1").value
+            return Toolbox(rules).call("send", {}, send, lane="1").value
 
     def check(result):
         assert (result, log.read_text()) == ("Sent.", "sent\n")

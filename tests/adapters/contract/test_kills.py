@@ -18,10 +18,10 @@ def die():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def killed(agent, journal, tools, **options):
+def killed(agent, journal, functions, **options):
     def attempt():
         with Journal(journal.url).run("r"):
-            agent.ask(tools, **options)
+            agent.ask(functions, **options)
 
     child = multiprocessing.get_context("fork").Process(target=attempt)
     child.start()
