@@ -36,7 +36,7 @@ _ADVICE = (
 def _open(input: object) -> str | None:
     require_nothing_skipped()
     where = current()
-    return where and where.step_id
+    return where.step_id if where else None
 
 
 async def _aopen(input: object) -> str | None:
@@ -54,7 +54,8 @@ def stream(original: Callable[..., Any], graph: Graph, input: Any, config: Any =
 
     def recorded() -> Iterator[Any]:
         if current() is None:
-            return (yield from original(graph, input, config, **options))
+            yield from original(graph, input, config, **options)
+            return
         with _opening(graph, input, config, options):
             graph_id = _OPEN[_may_drift(graph)](input)
         with _addressing_by_name():

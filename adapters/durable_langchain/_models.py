@@ -67,7 +67,8 @@ class Steps:
         self, is_async: bool, model: BaseChatModel, own: Send, /, input: Any, config: Any = None, **kwargs: Any
     ) -> Any:
         stop = kwargs.pop("stop", None)
-        if not model._should_stream(async_api=is_async, **kwargs | {"stream": True}):
+        streaming: dict[str, Any] = kwargs | {"stream": True}
+        if not model._should_stream(async_api=is_async, **streaming):
             return own(input, config, stop=stop, **kwargs)  # LangChain falls back on `invoke`, which is recorded.
 
         def send() -> Any:

@@ -155,7 +155,7 @@ def _unpack(stored: Any, fields: dict[str, Any]) -> Any:
         return {key: item for key, item in source.items() if key not in removed} | _unpack(stored.changed, fields)
     if type(stored) is not list:
         return _with_parts(stored, lambda part: _unpack(part, fields))
-    items = []
+    items: list[Any] = []
     for part in stored:
         is_items = type(part) is _Slice and type(fields.get(part.field)) is list
         items += _sliced(part, fields, list) if is_items else [_unpack(part, fields)]
@@ -164,7 +164,8 @@ def _unpack(stored: Any, fields: dict[str, Any]) -> Any:
 
 def _sliced(part: _Slice, fields: dict[str, Any], kind: type) -> Any:
     source: Any = fields.get(part.field)
-    if type(source) is not kind:
+    is_as_it_was = type(source) is kind
+    if not is_as_it_was:
         _refuse_missing(part.field)
     start, length = part.start, part.stop - part.start
     if part.first_id and [part.first_id] != list(map(_id_of, source[start : start + 1])):
