@@ -57,7 +57,7 @@ class State:
         return has_only_grown and self._watch.is_changed_only_in(name, written)
 
     def give_ids(self, writes: Writes) -> None:
-        """A reducer gives a message a fresh id, by which later updates replace or remove it. So that comes first."""
+        """Later updates name a message by its id. One that a reducer gave it would be new on each replay."""
         ensure_message_ids(self._channels, writes)
         for name, value in writes:
             for message in _messages(value):

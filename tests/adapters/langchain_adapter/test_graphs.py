@@ -242,7 +242,10 @@ def test_a_message_keeps_the_id_by_which_a_later_node_removed_it(journal, mode, 
     def remove(state: schema):
         return {"messages": [RemoveMessage(each.id) for each in dict(state)["messages"][:2]]}
 
-    graph = durable_graph(line(lambda _: {"messages": [AIMessage("a"), AIMessage("b")]}, remove, wait, state=schema))
+    def speak(state: schema):
+        return {"messages": [AIMessage("a", id=None), AIMessage("b")]}
+
+    graph = durable_graph(line(speak, remove, wait, state=schema))
     assert [each.text for each in across_a_wait(journal, lambda: ask(graph, mode))["messages"]] == ["b"]
 
 
@@ -339,7 +342,7 @@ def test_a_retry_policy_repeats_no_keyless_effect_of_its_node(journal, mode, tim
 def test_a_child_workflow_of_a_node_can_be_resumed_on_its_own(journal):
     @durable.workflow(id="child", journal=journal)
     def child(messages: list):
-        return len(durable_graph(line(wait)).invoke({"messages": messages})["messages"])
+        return len(durable_graph(line(wait)).invoke({"total": messages})["total"])
 
     graph = durable_graph(line(seed, lambda state: {"items": [child(state["messages"])]}))
     with pytest.raises(Waiting):
