@@ -66,7 +66,8 @@ class Reply:
         if attempt.closed or any(map(self._may_rest_on_it, attempt.history.within(frame.lane.id))):
             return
         failure = Failed(at=attempt.now(), id=self.step_id, name="", scope=frame.lane.id, supersedes=[self._ref])
-        frame.trail.append(Given(self._ref, frame.lane, False, error, failure, self._position, host.monotonic()))
+        given = Given(self._ref, frame.lane, False, error, failure, self._position, host.monotonic(), cut_after=None)
+        frame.trail.append(given)
 
     def _may_rest_on_it(self, past: Past) -> bool:
         return past.recorded_after >= self._position and (past.is_guarded or past.latest.kind == "tool")
