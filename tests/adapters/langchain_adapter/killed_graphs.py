@@ -9,6 +9,7 @@ from itertools import count
 from pathlib import Path
 
 from durable_langchain import durable_graph
+from langchain_core.callbacks import manager
 
 from durable import ApprovalPending, Journal, OutcomeUnknown
 from durable._scheduler import scheduler
@@ -40,6 +41,7 @@ def to_the_end(journal, call):
 
 
 def child(model, job):
+    manager._executor.cache_clear()  # The threads of LangChain's pool for callbacks do not survive a fork.
     killed.boundaries, killed.kill_at = count(1), job["kill_at"]
     try:
         journal = Journal(killed.Store(f"sqlite:///{os.getcwd()}/journal.db", namespace="default", create=True))
