@@ -63,6 +63,7 @@ nav:
   - Frameworks:
       - tools.md
       - langchain.md
+      - langgraph.md
       - praisonai.md
   - Operating:
       - stores.md

@@ -79,7 +79,8 @@ def main(**sizes):
     logging.disable(logging.WARNING)  # PraisonAI warns at each turn that one tool is called often.
     litellm.completion = partial(reply, litellm.ModelResponse)  # Before the first `durable_agent`, which wraps it.
     pairs = {f"`durable_agent`, {route}": (partial(bare, route), partial(durable, route)) for route in MODELS}
-    report(pairs | {YARDSTICK: (langchain_turns.bare, langchain_turns.checkpointer)}, **sizes)
+    yardstick = [partial(each, langchain_turns.agent) for each in (langchain_turns.bare, langchain_turns.checkpointer)]
+    report(pairs | {YARDSTICK: yardstick}, **sizes)
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ RIGS = {
         ("stream", "astream", "astream_events"),
         is_released=True,
     ),
+    "langgraph": Rig(("langchain", "langchain_openai"), ("invoke", "ainvoke"), ("stream", "astream", "astream_events")),
     "praisonai": Rig(
         ("praisonaiagents", "litellm"),
         ("openai chat", "openai achat", "litellm stream"),
