@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from durable._format.snapshots import IMMUTABLE, Snapshot, Snapshots
+from durable._format.snapshots import Snapshot, Snapshots, is_immutable
 
 
 class StateWatch:
@@ -17,9 +17,7 @@ class StateWatch:
     def start(self, fields: Mapping[str, object]) -> None:
         """Count changes from now on. Nothing else may use the watch meanwhile."""
         self._fields = {
-            name: self._snapshots.take(value, name)
-            for name, value in fields.items()
-            if not isinstance(value, IMMUTABLE)
+            name: self._snapshots.take(value, name) for name, value in fields.items() if not is_immutable(type(value))
         }
 
     def changed(self) -> list[str]:
