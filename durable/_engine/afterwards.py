@@ -14,8 +14,7 @@ from durable._scheduler.drivers import Driver
 
 def let_go(attempt: Attempt, ended: Ended | None) -> None:
     """Release the run, and then look once more at what it waits for, or at the signals that it leaves."""
-    assert attempt.lease
-    attempt.lease.release()
+    attempt.release_unless_sending()
     try:
         if ended and run_tags.at_end(ended) == run_tags.DUE:
             wake_index.put_to_rest(attempt.backend, attempt.run_id, flushed=attempt.stream.position)

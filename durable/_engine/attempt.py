@@ -20,9 +20,10 @@ from durable._model.calls import Past
 from durable._model.history import History
 from durable._replay.lanes import Lane
 from durable._scheduler import host
-from durable._scheduler.drivers import Driver
+from durable._scheduler.drivers import AsyncDriver, Driver
 from durable._scheduler.scheduler import Scheduler
 from durable._scheduler.stops import Stop
+from durable._scheduler.tickets import Bystander, Ticket
 from durable.store import Lease
 
 T = TypeVar("T")
@@ -56,6 +57,8 @@ class Attempt:
         self.wrappers: list[Any] = []
         """The same for wrappers. These go around bodies only, outside the process's."""
         self.closed = False
+        self.senders: list[Ticket] = []
+        """The effects that were still running when it closed."""
         self._is_writing_its_end = False
         self._pinned: set[str] = set()
         self._states: dict[object, Any] = {}
@@ -76,8 +79,16 @@ class Attempt:
             self._is_writing_its_end = True
 
     def close(self) -> None:
-        self.closed = True
+        """Call it from the run's own task or thread. No key is claimed after this, so no sender can be missed."""
         self.writer.close()
+        closer = Bystander(AsyncDriver(), None, self.stops)  # It does not wait, so it holds up no task of its loop.
+        self.senders = [call for call in list(self.scheduler.room.live) if _is_sending(call, closer)]
+        self.closed = True
+
+    def release_unless_sending(self) -> None:
+        """Letting go says that every sender has stopped, and `reconcile` may then free its key. So the last does it."""
+        if self.lease and not any(call in self.scheduler.room.live for call in self.senders):
+            self.lease.release()
 
     # Records
 
@@ -126,3 +137,8 @@ class Attempt:
                 if (key.open and is_ours) or (is_fixed and key.state in ("done", "undone")):
                     return True
         return False
+
+
+def _is_sending(call: Ticket, closer: Ticket) -> bool:
+    has_lost_its_task = not isinstance(call.who, int) and call.who.done()  # A Ctrl-C kept it from leaving.
+    return call.kind == "effect" and not has_lost_its_task and call.can_go_on(closer)

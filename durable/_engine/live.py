@@ -150,6 +150,8 @@ async def run(call: Call, rule: Callable[[], Awaitable[Result]], invocation: Inv
     finally:
         call.inner = None  # Frame and call refer to each other, which would keep the arguments alive.
         attempt.scheduler.leave(call)
+        if attempt.senders:
+            attempt.release_unless_sending()
 
 
 def _through_the_seams(

@@ -114,7 +114,9 @@ class Session:
                 attempt.stops.stop()
             if context.forget(attempt):
                 self._hand_back()
-        self._opening.abandon()
+            attempt.release_unless_sending()
+        else:
+            self._opening.abandon()
         self._tell(seams.Ending(self.root, error, self.stopped_by))
         self._opening = None
 
