@@ -6,9 +6,10 @@ to which its sender has searched. So a second sender either finds the signal, or
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from heapq import merge
 
-from msgspec import Raw
+from msgspec import Raw, json
 
 from durable._errors import AlreadyDecided
 from durable._format import codec
@@ -16,9 +17,11 @@ from durable._format.records import Closed, Pointer, Signalled
 from durable._journal import names, runs, signal_index
 from durable._journal.backend import Backend
 from durable._journal.stream import Stream, log, records_in
+from durable._model.history import History
 
 _LONGEST_PAGE = 1024
 _NAMED_IN_THE_LOG = 10
+_LISTED = "\0"
 
 
 def send(backend: Backend, run_id: str, name: str, payload: Raw, *, signal_id: str | None, by: str) -> str:
@@ -81,11 +84,31 @@ def was_sent(backend: Backend, run_id: str, name: str, payload: Raw, signal_id: 
     return True
 
 
+def as_recorded(ids: Sequence[str]) -> str:
+    """The `signal` field of a call that received these. One id stands for itself, and several are a marked list."""
+    if len(ids) == 1 and not ids[0].startswith(_LISTED):
+        return ids[0]
+    return _LISTED + json.encode(ids).decode() if ids else ""
+
+
+def received_by_call(history: History) -> dict[str, list[tuple[str, str]]]:
+    """The name and id of each signal that each call has got."""
+    return {call: [(name, each) for each in _ids_in(field)] for call, (name, field) in history.received.items()}
+
+
+def received(backend: Backend, run_id: str) -> set[tuple[str, str]]:
+    return {signal for got in received_by_call(runs.load(backend, run_id)[1]).values() for signal in got}
+
+
+def _ids_in(field: str) -> list[str]:
+    return json.decode(field[1:], type=list[str]) if field.startswith(f'{_LISTED}["') else [field]
+
+
 def unreceived(backend: Backend, run_id: str) -> list[tuple[str, Signalled]]:
     """The signals that no wait of the run has received, each with its name, the earliest first."""
     prefix = names.signals_of(run_id)
     sent_names = [entry.stream.removeprefix(prefix) for entry in backend.store.streams(prefix)]
-    seen = set(runs.load(backend, run_id)[1].received.values()) if sent_names else set()
+    seen = received(backend, run_id) if sent_names else set()
     by_name: list[list[tuple[str, Signalled]]] = []
     for name in sent_names:
         by_name.append([])

@@ -150,7 +150,7 @@ class Runs(Operator):
         return signal_id
 
     def _require_received(self, summary: Summary, name: str, signal_id: str) -> None:
-        if (name, signal_id) not in runs.load(self._backend, summary.id)[1].received.values():
+        if (name, signal_id) not in signals.received(self._backend, summary.id):
             raise _never_received(summary, name)
 
     def cancel(self, run_id: str, reason: str = "", *, by: str | None = None) -> RunInfo:

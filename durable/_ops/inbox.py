@@ -9,7 +9,7 @@ from durable._engine.attempt import Attempt
 from durable._engine.calls import Call
 from durable._errors import JournalCorrupt
 from durable._format.records import Closed, Signalled
-from durable._journal import names
+from durable._journal import names, signals
 
 
 @dataclass
@@ -25,8 +25,8 @@ class _Tray:
 class Inbox:
     def __init__(self) -> None:
         self._trays: dict[str, _Tray] = {}
-        self._received: dict[str, tuple[str, str]] | None = None
-        """The name and id of the signal that each wait has got."""
+        self._received: dict[str, list[tuple[str, str]]] | None = None
+        """The name and id of each signal that each call has got."""
         self._holders: Counter[tuple[str, str]] = Counter()
 
     @staticmethod
@@ -34,8 +34,8 @@ class Inbox:
         inbox = attempt.state(Inbox)
         with attempt.scheduler.lock:
             if inbox._received is None:
-                inbox._received = dict(attempt.history.received)
-                inbox._holders.update(inbox._received.values())
+                inbox._received = signals.received_by_call(attempt.history)
+                inbox._holders.update(signal for got in inbox._received.values() for signal in got)
         return inbox
 
     def has_any(self, name: str) -> bool:
@@ -47,10 +47,10 @@ class Inbox:
     def lines_read(self, name: str) -> int:
         return self._tray(name).lines_read
 
-    async def collect(self, call: Call) -> None:
-        """Read what has been sent, unless something is waiting already."""
+    async def collect(self, call: Call, *, to_the_end: bool = False) -> None:
+        """Read what has been sent. One signal that is waiting already is enough, unless the call wants them all."""
         attempt = call.attempt
-        while not (tray := self._tray(call.name)).waiting:
+        while not (tray := self._tray(call.name)).waiting or to_the_end:
             stream = attempt.backend.stream(names.signals_of(attempt.run_id) + call.name)
             stream.position = tray.lines_read
             records = await call.ask(stream.records)
@@ -76,17 +76,24 @@ class Inbox:
             waiting = self._tray(call.name).waiting
             if not waiting or (deadline is not None and waiting[0].at > deadline):
                 return None
-            signal = waiting.popleft()
-            assert self._received is not None
-            self._received[call.id] = (call.name, signal.id)
-            self._holders[call.name, signal.id] += 1
-            return signal
+            return self._take(call, 1)[0]
+
+    def take_all(self, call: Call) -> list[Signalled]:
+        with call.attempt.scheduler.lock:
+            return self._take(call, len(self._tray(call.name).waiting))
+
+    def _take(self, call: Call, count: int) -> list[Signalled]:
+        taken = [self._tray(call.name).waiting.popleft() for _ in range(count)]
+        assert self._received is not None
+        self._received[call.id] = [(call.name, signal.id) for signal in taken]
+        self._holders.update(self._received[call.id])
+        return taken
 
     def give_back(self, call: Call) -> None:
-        """The wait was cancelled before its caller saw the signal, so the next wait must get it."""
+        """The call was cancelled before its caller saw its signals, so the next call must get them."""
         with call.attempt.scheduler.lock:
-            if self._received and (signal := self._received.pop(call.id, None)):
-                self._holders[signal] -= 1
+            if self._received and (got := self._received.pop(call.id, None)):
+                self._holders.subtract(got)
                 self._trays.pop(call.name, None)
                 call.attempt.scheduler.unpark(lambda parked: parked.wait.on == "signal")
 

@@ -9,7 +9,7 @@ import asyncio
 import inspect
 import sys
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -68,35 +68,19 @@ def close_signals(name: str) -> Any:
     """
     names.checked(name, "name of a signal")
     frame = context.required("durable.close_signals")
-    take_one = _one_call(frame, name, "signal", None, _receive_after_closing, "close")
-
-    async def take_all(io: Driver) -> list[Any]:
-        payloads = []
-        while one := await take_one(io.fresh()):  # A call for each, so that each is on record as received.
-            payloads += one
-        return payloads
-
-    return _perform(frame, _is_called_from_async_def(), name, take_all)
+    return _wait(frame, _is_called_from_async_def(), name, "signal", None, _close_and_receive, purpose="close")
 
 
-def _wait(frame: Frame, is_awaited: bool, name: str, kind: str, length: float | None, rule: Rule) -> Any:
-    return _perform(frame, is_awaited, name, _one_call(frame, name, kind, length, rule, kind))
-
-
-def _perform(frame: Frame, is_awaited: bool, name: str, wait: Callable[[Driver], Coroutine[Any, Any, Any]]) -> Any:
-    return _Unawaited.of(frame.attempt).expect(name, wait) if is_awaited else drive(wait(SYNC))
-
-
-def _one_call(
-    frame: Frame, name: str, kind: str, length: float | None, rule: Rule, purpose: str
-) -> Callable[[Driver], Coroutine[Any, Any, Any]]:
+def _wait(
+    frame: Frame, is_awaited: bool, name: str, kind: str, length: float | None, rule: Rule, *, purpose: str = ""
+) -> Any:
     live.require_may_suspend(frame, f"The wait for {name}")
 
     async def wait(io: Driver) -> Any:
         inside = context.active(name) or frame
         # The deadline is on record, so an edited duration need not diverge. Out of order, it tells waits apart.
-        digests = {"wait": purpose} | ({} if inside.in_lane(caller()) else {"seconds": identity.digest(length)})
-        call = Call(io, inside, name, kind, digests)
+        duration = {} if inside.in_lane(caller()) else {"seconds": identity.digest(length)}
+        call = Call(io, inside, name, kind, {"wait": purpose or kind} | duration)
         try:
             if call.past and call.past.outcome:
                 value = await outcomes.replay(call, call.past)
@@ -109,7 +93,7 @@ def _one_call(
                 Inbox.of(call.attempt).give_back(call)
             raise
 
-    return wait
+    return _Unawaited.of(frame.attempt).expect(name, wait) if is_awaited else drive(wait(SYNC))
 
 
 async def _with_deadline(call: Call, length: float | None, rule: Rule) -> Result:
@@ -139,7 +123,7 @@ async def _receive(call: Call, deadline: float | None) -> Result:
         await inbox.collect(call)
         call.io.deliver()
         if signal := inbox.take(call, deadline):
-            return Result(call.decode(signal.payload, "signal"), signal.payload, signal.id)
+            return Result(call.decode(signal.payload, "signal"), signal.payload, signals.as_recorded([signal.id]))
         if is_overdue or inbox.has_any(call.name):
             raise TimeoutError(f"Run {run_id!r} got no signal {call.name!r} in time.")
         if inbox.is_closed(call.name):
@@ -150,16 +134,17 @@ async def _receive(call: Call, deadline: float | None) -> Result:
         await call.park(error, Wait("signal", call.name, deadline, passed=inbox.lines_read(call.name)))
 
 
-async def _receive_after_closing(call: Call, deadline: None) -> Result:
-    """A list of the next payload, or an empty one when none is left."""
+async def _close_and_receive(call: Call, deadline: None) -> Result:
+    """One record receives them all, so that a cancellation leaves the caller with all of them or none."""
     attempt, inbox = call.attempt, Inbox.of(call.attempt)
     if not inbox.is_closed(call.name):
         await call.ask(signals.close, attempt.backend, attempt.run_id, call.name)
-    await inbox.collect(call)
+    await inbox.collect(call, to_the_end=True)
     call.io.deliver()
-    if signal := inbox.take(call, None):
-        return Result([call.decode(signal.payload, "signal")], Raw(b"[%s]" % bytes(signal.payload)), signal.id)
-    return Result([], Raw(b"[]"))
+    taken = inbox.take_all(call)
+    payloads = [call.decode(signal.payload, "signal") for signal in taken]
+    stored = Raw(b"[%s]" % b",".join(bytes(signal.payload) for signal in taken))
+    return Result(payloads, stored, signals.as_recorded([signal.id for signal in taken]))
 
 
 # A forgotten `await`

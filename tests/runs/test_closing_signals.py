@@ -1,3 +1,5 @@
+import asyncio
+import itertools
 import random
 import re
 import threading
@@ -10,6 +12,7 @@ import pytest
 
 import durable
 from durable import AlreadyDecided, UsageError, Waiting
+from durable._journal.stream import Stream
 from tests.support.modes import both_modes
 from tests.support.world import until
 
@@ -85,6 +88,44 @@ def test_a_signal_that_races_with_the_close_is_either_given_or_refused(journal, 
     monkeypatch.setattr(journal._backend.store, "length", length_and_then_the_other)
     first()
     assert given == accepted == ([] if overtaken == "the signal" else ["hello"])
+
+
+@pytest.mark.parametrize("closes_again", [False, True])
+def test_a_close_that_is_cancelled_at_any_write_loses_no_signal(journal, monkeypatch, caplog, closes_again):
+    ids = ['\0["a"]', "b\nc", "d"]
+
+    def cancel_at_the_nth(stream, *args):
+        if closing and next(writes) == nth:
+            closing[0].cancel()
+        return post(stream, *args)
+
+    async def close():
+        return await durable.close_signals("message")
+
+    @durable.workflow(id="chat:{nth}", journal=journal)
+    async def chat(nth):
+        closing.append(asyncio.create_task(close()))
+        await asyncio.wait(closing)
+        task = closing.pop()
+        got = [] if task.cancelled() else task.result()
+        return task.cancelled(), got + (await close() if closes_again else [])
+
+    post, closing = Stream.post, []
+    monkeypatch.setattr(Stream, "post", cancel_at_the_nth)
+    for nth in itertools.count():
+        writes, run_id = itertools.count(), journal.submit(chat, nth)
+        for each in ids:
+            journal.signal(run_id, "message", each, id=each)
+        caplog.clear()
+        was_cancelled, got = asyncio.run(chat(nth))
+        if was_cancelled and not closes_again:
+            assert got == [] and all(repr(each) in caplog.text for each in ids)
+        else:
+            assert got == ids and not caplog.text
+            assert [journal.signal(run_id, "message", each, id=each) for each in ids] == ids
+        if not was_cancelled:
+            break
+    assert nth > 1
 
 
 def test_the_documented_hand_over_gives_each_message_once_and_in_order_through_kills(world):
