@@ -13,6 +13,7 @@ An empty shape allows anything. Every claim holds its effect's shape, so a class
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import typing
 from collections import abc
@@ -138,10 +139,50 @@ def _fit_named(value: Any, name: str) -> Any:
         return value
     try:
         if hasattr(cls, "model_validate"):
-            return cls.model_validate(value)
-        return cls(value) if issubclass(cls, PurePath) else msgspec.convert(value, cls)
+            built = cls.model_validate(value)
+        else:
+            built = cls(value) if issubclass(cls, PurePath) else msgspec.convert(value, cls)
     except Exception as error:
         raise _Mismatch(f"As a {cls.__name__}: {' '.join(str(error).split()):.300}") from None
+    _require_none_dropped(value, built)
+    return built
+
+
+def _require_none_dropped(given: Any, built: Any) -> None:
+    """Both libraries skip a field that they do not know, so a misspelt one would be settled as its default."""
+    if getattr(built, "__pydantic_root_model__", False):
+        _require_none_dropped(given, built.root)
+    elif isinstance(given, list | tuple) and isinstance(built, list | tuple):
+        for pair in zip(given, built, strict=False):
+            _require_none_dropped(*pair)
+    elif isinstance(given, dict) and (parts := _parts_by_name(given, built)) is not None:
+        for name, item in given.items():
+            if name not in parts:
+                raise _Mismatch(f"{type(built).__name__} has no field {name!r:.80}. Correct it, or leave it out")
+            _require_none_dropped(item, parts[name])
+
+
+def _parts_by_name(given: dict[Any, Any], built: Any) -> dict[Any, Any] | None:
+    """What `built` holds, under the names that its JSON uses, if those are known."""
+    if isinstance(built, dict):  # Keys that were converted, such as numbers, keep their order.
+        is_converted = len(built) == len(given) and built.keys() != given.keys()
+        return dict(zip(given, built.values(), strict=True)) if is_converted else built
+    if isinstance(built, msgspec.Struct):
+        tag = {built.__struct_config__.tag_field: None}
+        return tag | {field.encode_name: getattr(built, field.name) for field in msgspec.structs.fields(built)}
+    if fields := getattr(type(built), "__pydantic_fields__", None) or getattr(type(built), "model_fields", None):
+        aliases = {field.validation_alias or name: name for name, field in fields.items() if _has_one_name(field)}
+        if len(aliases) < len(fields):
+            return None
+        names = {name: name for name in fields if name in getattr(built, "model_fields_set", fields)} | aliases
+        extra = getattr(built, "model_extra", None) or {}
+        return extra | {alias: getattr(built, name) for alias, name in names.items()}
+    declared = dataclasses.fields(built) if dataclasses.is_dataclass(built) else getattr(built, "__attrs_attrs__", None)
+    return None if declared is None else {field.name: getattr(built, field.name, None) for field in declared}
+
+
+def _has_one_name(field: Any) -> bool:
+    return isinstance(field.validation_alias, str | None)
 
 
 def _fit_parts(value: Any, kind: str, parts: list[Any]) -> Any:

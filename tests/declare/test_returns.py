@@ -9,8 +9,9 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, NewType, NotRequired, Protocol, TypedDict
 
+import msgspec
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from durable import Journal, UsageError, side_effect
 from tests.support.modes import both_modes
@@ -24,6 +25,24 @@ class Receipt:
 
 class Charge(BaseModel):
     amount: Decimal
+
+
+@dataclass
+class Batch:
+    receipts: list[Receipt]
+    by_number: dict[int, Receipt] | None = None
+
+
+class Aliased(BaseModel):
+    charge_id: str = Field("", alias="chargeId")
+
+
+class Open(BaseModel, extra="allow"):
+    pass
+
+
+class Renamed(msgspec.Struct, rename="camel", tag=True):
+    charge_id: str = ""
 
 
 class State(enum.Enum):
@@ -41,6 +60,7 @@ class Named(Protocol):
 
 REFUSED = object()
 RECEIPT = Receipt("a", date(2026, 1, 2))
+PAID = {"id": "a", "paid": "2026-01-02"}
 CASES = [
     (str, "a", "a"),
     (str, 1, REFUSED),
@@ -82,6 +102,16 @@ CASES = [
     (Receipt, "a", REFUSED),
     (Charge, {"amount": "5"}, Charge(amount=5)),
     (Charge, RECEIPT, REFUSED),
+    (Receipt, PAID | {"fee": 1}, REFUSED),
+    (Batch, {"receipts": [PAID], "by_number": {1: PAID}}, Batch([RECEIPT], {1: RECEIPT})),
+    (Batch, {"receipts": [PAID | {"fee": 1}]}, REFUSED),
+    (Batch, {"receipts": [], "by_number": {1: PAID | {"fee": 1}}}, REFUSED),
+    (Charge, {"amount": "5", "fee": 1}, REFUSED),
+    (Aliased, {"chargeId": "a"}, Aliased(chargeId="a")),
+    (Aliased, {"charge_id": "a"}, REFUSED),
+    (Open, {"fee": 1}, Open(fee=1)),
+    (Renamed, {"type": "Renamed", "chargeId": "a"}, Renamed("a")),
+    (Renamed, {"charge_id": "a"}, REFUSED),
     *[(vague, [1], [1]) for vague in (Any, object, int | Any, Named, "OnlyForTypeCheckers")],
 ]
 
