@@ -56,6 +56,7 @@ class FileStore(Store):
         self._leases = LocalLeases(os.path.join(self._root, "durable.leases"), namespace)
         self._files: dict[str, _File] = {}
         self._linked: set[str] = set()  # Folders whose own entries are known to be flushed.
+        self._seen: set[str] = set()  # Folders in which a stream has been opened. The store never removes one.
         self._has_all_markers = False
         self._missing_markers: list[tuple[str, str, str]] | None = None
         with self._guarded():
@@ -72,7 +73,7 @@ class FileStore(Store):
             try:
                 descriptor, status = file_lines.lock(file.path, _WRITE if append.position else _WRITE | os.O_CREAT)
             except FileNotFoundError:
-                self._require_journal()
+                self._require_journal(file.path)
                 if append.position:
                     return False
                 remember(self._base, self._namespace)
@@ -80,6 +81,7 @@ class FileStore(Store):
                 self._linked.clear()
                 descriptor, status = file_lines.lock(file.path, _WRITE | os.O_CREAT)
             try:
+                self._seen.add(os.path.dirname(file.path))
                 count = file.count = file_lines.recount(descriptor, status, file.count)
                 if count.lines != append.position:
                     return False
@@ -295,8 +297,10 @@ class FileStore(Store):
             found = file_lines.lock(path, flags)
         except FileNotFoundError:
             found = None
-            self._require_journal()
+            self._require_journal(path)
         try:
+            if found:
+                self._seen.add(os.path.dirname(path))
             yield found
         finally:
             if found:
@@ -338,10 +342,15 @@ class FileStore(Store):
             privacy.make_private(self._root)
         privacy.make_private(os.path.join(self._root, _MARK))
 
-    def _require_journal(self) -> None:
+    def _require_journal(self, missing_file: str = "") -> None:
         """A journal that was removed under us must not pass for an empty one, which would re-arm every key."""
         if not os.path.exists(os.path.join(self._root, _MARK)):
             raise StoreError(f"The journal at {self._root} has gone. Put it back, or mount its disk, then retry.")
+        folder = os.path.dirname(missing_file)
+        if folder not in self._seen:
+            folder = self._folder
+        if self._seen and not os.path.isdir(folder):
+            raise StoreError(f"The journal's folder {folder} has gone. Put it back, then retry.")
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:

@@ -113,6 +113,20 @@ def test_a_lost_long_name_is_reported_and_not_passed_over(store, tmp_path):
         store.streams()
 
 
+@pytest.mark.parametrize("removed", [["default.streams", "default.tags"], ["default.streams"], ["default.streams/key"]])
+def test_streams_that_are_removed_do_not_pass_for_unused_ones(store, url, tmp_path, removed):
+    fill(store, "key/a", [b"claimed"])
+    with opened(url) as reader:
+        assert reader.read("key/a") == [b"claimed"]
+        for folder in removed:
+            shutil.rmtree(tmp_path / "journal" / folder)
+        for each in (store, reader):
+            with pytest.raises(StoreError, match="has gone"):
+                each.read("key/a")
+            with pytest.raises(StoreError, match="has gone"):
+                each.append(Append("key/a", 0, b"again"))
+
+
 def test_a_journal_that_is_removed_does_not_pass_for_an_empty_one(store, tmp_path):
     fill(store, "key/a", [b"claimed"])
     shutil.rmtree(tmp_path / "journal")
