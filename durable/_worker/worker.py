@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from concurrent.futures import Future
 from typing import Self
 
@@ -46,7 +47,7 @@ class Worker:
         dispatcher = self._dispatcher = Dispatcher(self._backend, self._settings, loop)
         ended: Future[None] = Future()
         ended.set_running_or_notify_cancel()
-        self._ended = ended
+        self._ended, self._process = ended, os.getpid()
 
         def serve() -> None:
             try:
@@ -63,7 +64,11 @@ class Worker:
     def _stop(self) -> Future[None]:
         dispatcher, self._dispatcher = self._dispatcher, None
         assert dispatcher
-        dispatcher.stop()
+        if self._process == os.getpid():
+            dispatcher.stop()
+        else:  # A forked child is leaving its parent's `with`. It has no thread to wait for, and nothing to drain.
+            self._ended = Future()
+            self._ended.set_result(None)
         return self._ended
 
 

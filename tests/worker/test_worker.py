@@ -253,3 +253,29 @@ def test_an_async_hook_that_was_missed_runs_on_the_workers_loop(journal):
             assert await asyncio.wait_for(told, 20) is asyncio.get_running_loop()
 
     asyncio.run(main())
+
+
+def test_a_forked_child_leaves_its_parents_worker_alone_and_can_have_its_own(world):
+    world.write(
+        """
+        import os, signal
+
+        @workflow(id="job:{name}", journal=journal)
+        async def job(name):
+            did(name)
+
+        def fork_inside_a_worker():
+            with journal.worker():
+                journal.result(journal.submit(job, "before"), timeout=60)
+                if child := os.fork():
+                    status = os.waitpid(child, 0)[1]
+                    journal.result(journal.submit(job, "after"), timeout=60)
+                    return status
+                signal.alarm(20)
+            with journal.worker():
+                journal.result(journal.submit(job, "child"), timeout=60)
+            os._exit(0)
+        """
+    )
+    assert world.call("fork_inside_a_worker()").value == 0
+    assert world.did == ["before", "child", "after"]
