@@ -94,13 +94,13 @@ def points(request, monkeypatch):
     gc.enable()
 
 
-def in_another_thread(function):
+def in_another_thread(function, failure="It hung or failed."):
     """A lock that its own thread can take again is held all the same."""
     results = []
     thread = threading.Thread(target=lambda: results.append(function()), daemon=True)
     thread.start()
     thread.join(20)
-    assert results, "It hung or failed."
+    assert results, failure
     return results[0]
 
 
@@ -121,11 +121,13 @@ def require_nothing_held(journal, url, names, where, files=()):
 
 
 def require_unlocked(path, where):
-    with suppress(FileNotFoundError), open(path) as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            pytest.fail(f"{path} is locked after {where}")
+    """The store's threads may still be finishing a read or a write. A lock that has leaked is never given up."""
+
+    def lock():
+        with suppress(FileNotFoundError), open(path) as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+
+    in_another_thread(lock, f"{path} is locked after {where}")
 
 
 SHAPES = {
