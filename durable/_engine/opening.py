@@ -14,7 +14,7 @@ from durable._engine.attempt import Attempt
 from durable._engine.plan import Plan
 from durable._errors import AlreadyDecided, Diverged, DurableError, RunBusy, UsageError
 from durable._format import identity
-from durable._format.records import Began, CancelAsked, Ended, Input, Record, Wait
+from durable._format.records import Began, CancelAsked, Ended, Input, Record, Returned, Started, Wait
 from durable._interrupts import holding
 from durable._journal import names, run_tags, runs, wake_index
 from durable._journal.backend import Backend
@@ -156,10 +156,11 @@ def _record_beginning(plan: Plan, stream: Stream, history: History, lease: Lease
         if not closing:
             stream.flush()
         raise runs.cancelled(run_id, history.run.cancel)
+    progressed = plan.recovering and history.run.crashes > 0 and _has_progressed_below(backend, history)
     if plan.recovering:
         if not (stream.position and runs.can_move(backend, run_id, history.run.status, history.run.ended)):
             raise NotDue
-        if history.run.crashes >= RECOVERY_LIMIT:
+        if history.run.crashes >= RECOVERY_LIMIT and not progressed:
             detail = f"Set aside after {RECOVERY_LIMIT} recoveries that died. Fix the cause, then: durable resume"
             aside = Ended(at=now, attempt=history.run.attempts, status="interrupted", detail=detail, set_aside=True)
             if not append_all(stream, [(aside, _tag(history, run_tags.SET_ASIDE))]):
@@ -167,7 +168,12 @@ def _record_beginning(plan: Plan, stream: Stream, history: History, lease: Lease
             raise SetAside(detail)
     records = _first_records(plan, stream, history)
     began = Began(
-        at=now, attempt=history.run.attempts + 1, holder=lease.holder, recovered=plan.recovering, trace=plan.trace
+        at=now,
+        attempt=history.run.attempts + 1,
+        holder=lease.holder,
+        recovered=plan.recovering,
+        trace=plan.trace,
+        progressed=progressed,
     )
     is_new = not stream.position
     if not append_all(stream, [*records, *closing, (began, None if records and is_new else _tag(history, "running"))]):
@@ -175,6 +181,20 @@ def _record_beginning(plan: Plan, stream: Stream, history: History, lease: Lease
     if not is_new:
         wake_index.alert_watchers(backend, run_id)
     return True
+
+
+def _has_progressed_below(backend: Backend, history: History) -> bool:
+    """Whether a call has returned in any run below this one since its last attempt began. Its own lines do not say."""
+    since = history.run.began.at if history.run.began else 0.0
+    pending, seen = list(history.children), set(history.children)
+    while pending:
+        for record in backend.stream(names.RUN + pending.pop()).walk():
+            if type(record) is Returned and record.at > since:
+                return True
+            if isinstance(record, Started) and record.child and record.child not in seen:
+                seen.add(record.child)
+                pending.append(record.child)
+    return False
 
 
 def _orphaned(backend: Backend, history: History) -> bool:

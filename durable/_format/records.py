@@ -80,6 +80,8 @@ class Began(Record, tag="began", kw_only=True):
     holder: str
     recovered: bool = False
     trace: str = ""
+    progressed: bool = False
+    """The attempt before it died, but a call had returned in a run below this one."""
 
     def durability(self) -> Durability:
         return Durability.HOST if self.recovered else Durability.PROCESS

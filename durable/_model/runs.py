@@ -53,7 +53,8 @@ def after(run: RunState, record: Record) -> RunState:
         case Input():
             return replace(run, input=record)
         case Began():
-            crashes = run.crashes + 1 if record.recovered else 0
+            before = 0 if record.progressed else run.crashes
+            crashes = before + 1 if record.recovered else 0
             return replace(run, began=record, ended=None, attempts=record.attempt, crashes=crashes)
         case Output():
             return replace(run, output=record)

@@ -279,3 +279,31 @@ def test_a_forked_child_leaves_its_parents_worker_alone_and_can_have_its_own(wor
     )
     assert world.call("fork_inside_a_worker()").value == 0
     assert world.did == ["before", "child", "after"]
+
+
+@pytest.mark.parametrize("progress", [True, False])
+def test_a_run_is_set_aside_only_if_the_runs_below_it_made_no_progress_either(journal, progress):
+    @durable_step
+    def step(number):
+        nonlocal deaths
+        if deaths and number == (8 - deaths if progress else 0):
+            deaths -= 1
+            raise SystemExit
+
+    @workflow(id="grandchild")
+    def grandchild():
+        for number in range(8):
+            step(number)
+
+    @workflow(id="child")
+    def child():
+        grandchild()
+
+    @workflow(id="parent")
+    def parent():
+        child()
+
+    deaths = 8
+    journal.submit(parent)
+    outcomes = [report.outcome for _ in range(9 if progress else 6) for report in journal.recover("parent")]
+    assert outcomes == (["error"] * 8 + ["succeeded"] if progress else ["error"] * 5 + ["set aside"])
