@@ -209,3 +209,26 @@ def test_a_stream_that_was_cancelled_just_before_a_kill_starts_again(world):
     assert world.call("flow()").killed
     assert world.call("flow()").value == ["one", "two"]
     assert world.did == ["talk", "talk"]
+
+
+def test_a_cancellation_that_comes_while_a_stream_is_being_closed_is_not_lost(rig, monkeypatch):
+    monkeypatch.setattr(rig.journal._backend.store, "append_at_once", lambda append: None)  # So that the close waits.
+
+    @durable.durable_step
+    async def talk():
+        yield "one"
+        yield "two"
+
+    async def listen():
+        stream = talk()
+        await anext(stream)
+        asyncio.current_task().cancel()
+        await stream.aclose()
+        await rig.act("went on")
+
+    async def body():
+        [ending] = await asyncio.gather(listen(), return_exceptions=True)
+        return type(ending)
+
+    assert rig.run(body) is asyncio.CancelledError
+    assert rig.did == []

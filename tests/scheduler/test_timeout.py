@@ -177,3 +177,43 @@ def test_a_replay_that_gets_further_before_its_timeout_leaves_later_calls_their_
     rig.interrupt_after(slow)
     assert [rig.run(lambda: body(0))] == first
     assert rig.did == ["notify"]
+
+
+def test_a_call_that_a_timeout_turned_away_takes_no_id_from_the_one_after_it(rig, clock):
+    async def body(connecting):
+        try:
+            async with durable.timeout("1h"):
+                await asyncio.sleep(connecting)
+                clock.skipped += 7200
+                await rig.step("ask")
+        except TimeoutError:
+            await rig.step("ask")
+
+    rig.interrupt_after(lambda: body(0))
+    rig.run(lambda: body(60))
+    assert rig.ran == ["ask"]
+
+
+def test_a_block_that_timed_out_is_cut_again_before_it_fails(rig):
+    @durable.side_effect(key="flight", undo=lambda: rig.did.append("undone"))
+    async def book():
+        pass
+
+    async def body():
+        try:
+            async with durable.timeout(0.5):
+                try:
+                    async with durable.compensating():
+                        await book()
+                        await asyncio.sleep(connecting)
+                        await rig.act("never")
+                except TimeoutError:
+                    await rig.act("only if the block's own code times out")
+        except TimeoutError:
+            return await rig.act("apologise")
+
+    connecting = 60
+    rig.interrupt_after(body)
+    connecting = 0
+    assert rig.run(body) == "apologise"
+    assert rig.did == ["undone", "apologise"]

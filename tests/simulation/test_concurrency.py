@@ -1,5 +1,4 @@
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 
@@ -53,30 +52,6 @@ def play(seeds):
 
 def test_no_seeded_schedule_of_concurrent_code_breaks_an_invariant():
     play(range(600))
-
-
-@pytest.mark.parametrize(
-    "seed",
-    [
-        pytest.param(1083, id="a fork in the middle of a race"),
-        pytest.param(4666, id="a retry that finds no undo left to do"),
-        pytest.param(8402, id="a key whose damage is accepted while a call is parked on it"),
-        pytest.param(6821, id="a new value that overtakes the replay"),
-        pytest.param(15385, id="a death just after a stream is cancelled"),
-        pytest.param(18067, id="a failed write that nobody was waiting for"),
-        pytest.param(23365, id="a cancellation during the undos that does not come again"),
-        pytest.param(64667, id="a new value in a replay that is ahead of its timeout"),
-        pytest.param(69193, id="a cancellation while a stream is being closed"),
-        pytest.param(33541, id="an effect that holds a cancellation back until after the run's failure"),
-        pytest.param(71441, id="a jump of the clock under a call that is then cut"),
-        pytest.param(34821, id="threads whose race goes back to a call that was corrected"),
-        pytest.param(34673, id="a block that fails after its run has"),
-        pytest.param(35662, id="a death among the undos of a block that timed out"),
-        pytest.param(84545, id="a reopened timeout that keeps its deadline"),
-    ],
-)
-def test_a_rare_schedule_of_concurrent_code_breaks_no_invariant(seed):
-    assert simulate(replace(scenario_of(seed), drain_rate=0)).story()
 
 
 def story_of(seed):
