@@ -107,7 +107,7 @@ async def attempt(io: Driver, prepared: Prepared) -> Report | None:
     except CancelledError:
         if not (session.stopped_by and session.root and session.root.attempt.stops.has_cut_bodies):
             raise
-        return _logged(session.plan, _verdict(session.stopped_by), session.stopped_by, is_ours=True)
+        return _report(session.plan, session.stopped_by, is_ours=True)
     return Report(id=session.plan.run_id, outcome="succeeded")
 
 
@@ -117,10 +117,6 @@ def _report(plan: Plan, error: BaseException, *, is_ours: bool) -> Report | None
     if is_ours and isinstance(error, NeedsCaller):
         opening.close_bracket(plan.backend, plan.run_id)
     outcome = _verdict(error) if is_ours or isinstance(error, SystemExit) else "failed"
-    return _logged(plan, outcome, error, is_ours=is_ours)
-
-
-def _logged(plan: Plan, outcome: Verdict, error: BaseException, *, is_ours: bool) -> Report:
     level = logging.INFO if outcome in ("suspended", "cancelled") else logging.WARNING
     log.log(level, "Run %r: %s", plan.run_id, describe(error))
     return Report(id=plan.run_id, outcome=outcome, detail=str(error) if is_ours else describe(error))

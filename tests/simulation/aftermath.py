@@ -35,7 +35,7 @@ def require_all_found(world, journal):
     can_move = [run for run in every if runs.can_move(backend, run.id, run.status, run.ended)]
     found = [info.id for info in journal.ready()]
     for run in can_move:
-        is_half_forked = run.opened.forked_from and not any(disk.tags[f"run/{run.id}"])
+        is_half_forked = "~" in run.id and not any(disk.tags[f"run/{run.id}"])
         if run.id not in found and not (is_half_forked or is_woken_by_a_torn_line(disk)):
             raise Violation(5, f"run {run.id} can move, and the index does not lead to it")
     return found

@@ -31,7 +31,7 @@ class Excuses:
 
     def may_be_another_call(self, slot):
         """An item that goes to another worker is in another scope, where its steps have no record."""
-        return "a delay decided who got an item" in self.reasons.get(root_of(slot), ())
+        return bool({"a delay decided who got an item", "threads raced"} & self.reasons.get(root_of(slot), set()))
 
     def add(self, slot, reason):
         if reason not in self.reasons[root_of(slot)]:
