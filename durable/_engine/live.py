@@ -38,7 +38,7 @@ class Result(Struct, frozen=True):
 
     value: Any = None
     raw: Raw = NULL
-    signal: str = ""
+    signal: str | list[str] = ""
 
 
 class Unrecorded(BaseException):

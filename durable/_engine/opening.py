@@ -161,7 +161,7 @@ def _record_beginning(plan: Plan, stream: Stream, history: History, lease: Lease
         if not (stream.position and runs.can_move(backend, run_id, history.run.status, history.run.ended)):
             raise NotDue
         if history.run.crashes >= RECOVERY_LIMIT and not progressed:
-            detail = f"Set aside after {RECOVERY_LIMIT} recoveries that died. Fix the cause, then: durable resume"
+            detail = f"Set aside after {RECOVERY_LIMIT} recoveries that died. Fix the cause, then: durable retry"
             aside = Ended(at=now, attempt=history.run.attempts, status="interrupted", detail=detail, set_aside=True)
             if not append_all(stream, [(aside, _tag(history, run_tags.SET_ASIDE))]):
                 return False

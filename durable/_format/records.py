@@ -209,7 +209,8 @@ class Outcome(CallRecord, kw_only=True):
 
 class Returned(Outcome, tag="returned", kw_only=True):
     value: Raw = NULL
-    signal: str = ""
+    signal: str | list[str] = ""
+    """The id of the signal that it received or, for a close, those of all."""
 
 
 class Failed(Outcome, tag="failed", kw_only=True):

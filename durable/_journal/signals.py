@@ -6,10 +6,9 @@ to which its sender has searched. So a second sender either finds the signal, or
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from heapq import merge
 
-from msgspec import Raw, json
+from msgspec import Raw
 
 from durable._errors import AlreadyDecided
 from durable._format import codec
@@ -21,7 +20,6 @@ from durable._model.history import History
 
 _LONGEST_PAGE = 1024
 _NAMED_IN_THE_LOG = 10
-_LISTED = "\0"
 
 
 def send(backend: Backend, run_id: str, name: str, payload: Raw, *, signal_id: str | None, by: str) -> str:
@@ -84,24 +82,13 @@ def was_sent(backend: Backend, run_id: str, name: str, payload: Raw, signal_id: 
     return True
 
 
-def as_recorded(ids: Sequence[str]) -> str:
-    """The `signal` field of a call that received these. One id stands for itself, and several are a marked list."""
-    if len(ids) == 1 and not ids[0].startswith(_LISTED):
-        return ids[0]
-    return _LISTED + json.encode(ids).decode() if ids else ""
-
-
 def received_by_call(history: History) -> dict[str, list[tuple[str, str]]]:
     """The name and id of each signal that each call has got."""
-    return {call: [(name, each) for each in _ids_in(field)] for call, (name, field) in history.received.items()}
+    return {call: [(name, each) for each in ids] for call, (name, ids) in history.received.items()}
 
 
 def received(backend: Backend, run_id: str) -> set[tuple[str, str]]:
     return {signal for got in received_by_call(runs.load(backend, run_id)[1]).values() for signal in got}
-
-
-def _ids_in(field: str) -> list[str]:
-    return json.decode(field[1:], type=list[str]) if field.startswith(f'{_LISTED}["') else [field]
 
 
 def unreceived(backend: Backend, run_id: str) -> list[tuple[str, Signalled]]:

@@ -65,8 +65,8 @@ class History:
         self.unanswered: dict[str, Unanswered] = {}
         self.tools = UnfinishedTools()
         self.children: dict[str, Started] = {}
-        self.received: dict[str, tuple[str, str]] = {}
-        """The name and id of the signal that each wait got."""
+        self.received: dict[str, tuple[str, list[str]]] = {}
+        """The name and ids of the signals that each call got."""
         self.has_identical_calls = False
         self.has_branches = False
         self.has_reopened = False
@@ -200,6 +200,8 @@ class History:
         if scope is None:
             scope = self.scopes[record.scope] = {}
         call = self.last_call = record.id
+        if self._seen_since_loss is not None and self.run.ended:  # The lost line began another attempt.
+            self.run = replace(self.run, ended=None)
         if self.tools.starts or type(record) is Started:
             self.tools.apply(record)
         known = scope.get(call)
@@ -288,7 +290,8 @@ class History:
         if isinstance(record, Returned):
             self.abandoned.pop(record.id, None)  # A child that was cut has been carried on to its end.
         if isinstance(record, Returned) and record.signal:
-            self.received[record.id] = (record.name, record.signal)
+            ids = [record.signal] if isinstance(record.signal, str) else record.signal
+            self.received[record.id] = (record.name, ids)
         elif isinstance(record, Outcome):
             self.received.pop(record.id, None)
 

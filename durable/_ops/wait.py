@@ -123,7 +123,7 @@ async def _receive(call: Call, deadline: float | None) -> Result:
         await inbox.collect(call)
         call.io.deliver()
         if signal := inbox.take(call, deadline):
-            return Result(call.decode(signal.payload, "signal"), signal.payload, signals.as_recorded([signal.id]))
+            return Result(call.decode(signal.payload, "signal"), signal.payload, signal.id)
         if is_overdue or inbox.has_any(call.name):
             raise TimeoutError(f"Run {run_id!r} got no signal {call.name!r} in time.")
         if inbox.is_closed(call.name):
@@ -144,7 +144,7 @@ async def _close_and_receive(call: Call, deadline: None) -> Result:
     taken = inbox.take_all(call)
     payloads = [call.decode(signal.payload, "signal") for signal in taken]
     stored = Raw(b"[%s]" % b",".join(bytes(signal.payload) for signal in taken))
-    return Result(payloads, stored, signals.as_recorded([signal.id for signal in taken]))
+    return Result(payloads, stored, [signal.id for signal in taken])
 
 
 # A forgotten `await`

@@ -21,7 +21,7 @@ class Excuses:
         self.world = world
         self.reasons = defaultdict(set)
         self.with_identical_calls = set()
-        self._delays, self._attempts = Counter(), Counter()
+        self._delays, self._attempts, self._delayed_until = Counter(), Counter(), {}
         self._timeouts, self._scope_names = defaultdict(set), defaultdict(set)
 
     def cover(self, run, detail):
@@ -53,10 +53,12 @@ class Excuses:
             raise
         finally:
             self._delays[actor] -= 1
+            self._delayed_until[actor] = self.world.scheduler.now
 
     def native_timeout_fired(self, slot):
         """A delay in another branch holds a replay up, and a native timer does not wait for that."""
-        if self._delays[self.world.scheduler.actor] and self._attempts[root_of(slot)] > 1:
+        actor, now = self.world.scheduler.actor, self.world.scheduler.now
+        if (self._delays[actor] or self._delayed_until.get(actor) == now) and self._attempts[root_of(slot)] > 1:
             self.add(slot, "a native timeout fell in another branch's delay")
 
     def cancelled_as_it_fired(self, slot):
