@@ -10,9 +10,11 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
+import wrapt
 from praisonaiagents import Agent
 
 import durable
+from durable.tools import is_stop
 from durable_praisonai import _cover, _endings, _history
 
 Seed = Callable[[], AbstractContextManager[None]]
@@ -38,6 +40,32 @@ def delegate(name: str, lane: str, run: Callable[[dict[str, Any]], Any], argumen
             return run(arguments)
     finally:
         _DELEGATING.reset(token)
+
+
+async def in_parallel(parallel_handoffs: Callable[..., Any], source: Any, *args: Any, **options: Any) -> Any:
+    """PraisonAI turns whatever a handoff raises into a failed result. An outage or a suspension must get out."""
+    if durable.current() is None:
+        return await parallel_handoffs(source, *args, **options)
+    watched = _WatchedSource(source)
+    with _endings.framework():
+        results = await parallel_handoffs(watched, *args, **options)
+        if watched._self_escaping:
+            raise watched._self_escaping[0]
+    return results
+
+
+class _WatchedSource(wrapt.ObjectProxy):  # type: ignore[type-arg]
+    def __init__(self, source: Any) -> None:
+        super().__init__(source)
+        self._self_escaping: list[BaseException] = []
+
+    async def handoff_to_async(self, *args: Any, **options: Any) -> Any:
+        try:
+            return await self.__wrapped__.handoff_to_async(*args, **options)
+        except BaseException as error:
+            if isinstance(error, _endings.Ending) or is_stop(error):
+                self._self_escaping.append(error)
+            raise
 
 
 def record_callback(execute: Callable[..., None], handoff: object, args: Any, options: Any) -> None:

@@ -5,8 +5,10 @@ The wrappers are process-wide, and pass through whatever no durable agent, team 
 
 from __future__ import annotations
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial, update_wrapper
 from importlib import import_module
+from types import FunctionType
 from typing import Any
 
 import wrapt
@@ -55,10 +57,11 @@ _WRAPPED: list[tuple[Any, str, Any]] = [
     (Task, "store_in_memory", _memory.write_once),
     (_AGENTS, "_prepare_task_prompt", _memory.record_prompt),
 ]
-_CALLED: list[tuple[type, str]] = [
+_CALLED: list[tuple[Any, str]] = [
     (Agent, "chat_history _iter_active_named_tools _get_tool_display_name _is_plugin_tool_active"),
     (Agent, "_normalize_mcp_result"),
     (Handoff, "_restore_seed"),
+    (_HANDOFF, "parallel_handoffs"),
 ]
 
 
@@ -92,3 +95,17 @@ def install() -> None:
     for owner, names, wrapper in _WRAPPED:
         for name in names.split():
             wrapt.wrap_function_wrapper(owner, name, wrapper)
+    _wrap_in_place(_HANDOFF.parallel_handoffs, _handoffs.in_parallel)
+
+
+def _wrap_in_place(function: Any, wrapper: Callable[..., Any]) -> None:
+    """For an async function that programs have already imported by name. `wrapper` is given the original first."""
+    original = FunctionType(function.__code__, function.__globals__, argdefs=function.__defaults__)
+    update_wrapper(original, function)
+
+    async def forward(*args: Any, _wrapper: Callable[..., Any], **options: Any) -> Any:
+        return await _wrapper(*args, **options)
+
+    function.__code__, function.__defaults__ = forward.__code__, None
+    function.__kwdefaults__ = {"_wrapper": partial(wrapper, original)}
+    function.__wrapped__ = original

@@ -15,7 +15,7 @@ from tests.support.model_server import Reply, ToolCall, calls, turns
 
 # isort: split
 from durable_praisonai import durable_agent
-from praisonaiagents import Agent, AgentFlow, ImageAgent, Task, handoff
+from praisonaiagents import Agent, AgentFlow, ImageAgent, Task, handoff, parallel_handoffs
 from praisonaiagents.config.feature_configs import MultiAgentHooksConfig, ToolConfig
 from praisonaiagents.tools.retry import RetryPolicy
 from praisonaiagents.tools.subagent_tool import create_subagent_tool
@@ -278,3 +278,35 @@ def test_show_names_the_agent_behind_each_call(journal, tmp_path, shop, capsys, 
     with pytest.raises(SystemExit):
         main()
     assert any(" refund " in line and "agent payer" in line for line in capsys.readouterr().out.splitlines())
+
+
+@pytest.mark.parametrize("wrapped", ["source", "targets"])
+@pytest.mark.parametrize("down", ["You are first", "You are"])
+def test_an_outage_under_parallel_handoffs_ends_the_run_and_only_it_is_asked_again(journal, server, wrapped, down):
+    def attempt():
+        source, targets = agent("source"), [agent("first"), agent("second")]
+        for each in [source] if wrapped == "source" else targets:
+            durable_agent(each)
+        return asyncio.run(parallel_handoffs(source, targets=[(target, "Read.") for target in targets]))
+
+    server.script = down_for(down)
+    with pytest.raises(openai.AuthenticationError), journal.run("r"):
+        attempt()
+    server.script = shapes.script
+    server.requests.clear()
+    with journal.run("r"):
+        assert [result.success for result in attempt()] == [True, True]
+    assert len(server.requests) == (2 if down == "You are" else 1)
+
+
+def test_parallel_handoffs_gives_no_results_while_a_target_waits_for_approval(journal, shop):
+    seen = []
+
+    def attempt():
+        tools = [shop.send_email, shop.refund]
+        source = durable_agent(agent("source", tools), tools=gated())
+        targets = [(agent("payer", tools), "Refund A1."), (agent("reader"), "Read.")]
+        seen.extend(result.success for result in asyncio.run(parallel_handoffs(source, targets)))
+
+    see_through(journal, attempt)
+    assert (seen, shop.done) == ([True, True], ["email A1@example.com", "refund A1"])
