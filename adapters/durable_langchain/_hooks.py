@@ -34,6 +34,8 @@ def install() -> None:
     _stand_in(BaseTool, "arun", _routes.arun)
     for parser in (PydanticOutputParser, PydanticToolsParser):
         _stand_in(parser, "parse_result", _parsing.parse_result)
+        _stand_in(parser, "_transform", _parsing.transform)
+        _stand_in(parser, "_atransform", _parsing.atransform)
     _stand_in(GraphInterrupt, "__init__", _unsupported.interrupt)
     for name in ("batch", "abatch"):
         _stand_in(InMemoryStore, name, _unsupported.in_memory_batch)

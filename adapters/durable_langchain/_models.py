@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from langchain_core.outputs import ChatGeneration, LLMResult
 from durable import UsageError, current, durable_step
 from durable.tools import join_lane, require_nothing_skipped, warn_outside_run
 from durable_langchain._context import OnDrift, is_in_a_plain_graph, own_node, suggesting_durable_graph
-from durable_langchain._parsing import note_reply
+from durable_langchain._parsing import note_chunk, note_reply
 from durable_langchain._unsupported import note_plain_graph
 from durable_langchain._values import allow_schema
 
@@ -54,14 +54,14 @@ class Steps:
             return _result(await self._here().aask(messages, _request(model, stop, kwargs), send))
 
     def stream(self, model: BaseChatModel, own: Send, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
-        with suggesting_durable_graph():
-            yield from self._chunks(False, model, own, *args, **kwargs)
+        with suggesting_durable_graph(), closing(self._chunks(False, model, own, *args, **kwargs)) as chunks:
+            yield from map(note_chunk, chunks)
 
     async def astream(self, model: BaseChatModel, own: Send, /, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         with suggesting_durable_graph():
             async with aclosing(self._chunks(True, model, own, *args, **kwargs)) as chunks:
                 async for chunk in chunks:
-                    yield chunk
+                    yield note_chunk(chunk)
 
     def _chunks(
         self, is_async: bool, model: BaseChatModel, own: Send, /, input: Any, config: Any = None, **kwargs: Any

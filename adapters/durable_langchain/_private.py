@@ -29,6 +29,8 @@ for _name in ("_run", "_arun", "_filter_injected_args", "_injected_args_keys"):
     _required("langchain_core.tools", f"BaseTool.{_name}")
 for _name in ("_should_stream", "_convert_input"):
     _required("langchain_core.language_models", f"BaseChatModel.{_name}")
+for _name in ("_transform", "_atransform"):
+    _required("langchain_core.output_parsers", f"BaseCumulativeTransformOutputParser.{_name}")
 for _name in ("node", "flat_writers"):
     _required("langgraph.pregel._read", f"PregelNode.{_name}")
 

@@ -35,6 +35,20 @@ CHAINS = {
 }
 
 
+async def _last(stream):
+    return [each async for each in stream][-1]
+
+
+WAYS = {
+    "invoke": lambda runnable: runnable.invoke("Go."),
+    "ainvoke": lambda runnable: asyncio.run(runnable.ainvoke("Go.")),
+    "stream": lambda runnable: list(runnable.stream("Go."))[-1],
+    "astream": lambda runnable: asyncio.run(_last(runnable.astream("Go."))),
+    "node": lambda runnable: runnable.invoke("Go."),
+    "node stream": lambda runnable: list(runnable.stream("Go."))[-1],
+}
+
+
 @pytest.fixture(autouse=True)
 def _short_wait(monkeypatch):
     monkeypatch.setattr(scheduler, "QUIET", 0.1)
@@ -53,16 +67,16 @@ def answering(*stars):
 def extracting(server, chain, way, then=lambda ticket: None):
     """A function that gets a ticket and passes it to `then`."""
     model = chat(server.openai_url)
-    runnable = CHAINS[chain](model if way == "node" else durable_model(model))
+    runnable = CHAINS[chain](model if "node" in way else durable_model(model))
 
     def extract(state=None):
-        then(asyncio.run(runnable.ainvoke("Go.")) if way == "ainvoke" else runnable.invoke("Go."))
+        then(WAYS[way](runnable))
 
     graph = durable_graph(StateGraph(MessagesState).add_node(extract).add_edge(START, "extract").compile())
-    return (lambda: ask(graph)) if way == "node" else extract
+    return (lambda: ask(graph)) if "node" in way else extract
 
 
-@pytest.mark.parametrize("way", ["invoke", "ainvoke", "node"])
+@pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("chain", CHAINS)
 def test_structured_output_replays_the_defaults_that_it_first_had(journal, server, chain, way):
     server.script, filed = answering(4), []
