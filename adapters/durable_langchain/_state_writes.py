@@ -5,12 +5,15 @@ A replayed tool does not run, so its record must hold both.
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from langgraph.types import Command
 
 import durable
+from durable.tools import recording_as
 from durable_langchain._context import enclosing_node
 from durable_langchain._private import SEND
 from durable_langchain._updates import Sources, Writes
@@ -30,26 +33,32 @@ class StateWrites:
         self._send = configurable.get(SEND)
         self.config = config | {"configurable": configurable | {SEND: self._write}} if self._send else config
         self._writes: Writes = []
-        self._live: list[Any] = []
+        self._result: list[Any] = []
+        """It holds the tool's result once the state has been given the tool's writes."""
 
     def kept_with(self, result: Any, *, may_refer: bool) -> Any:
         """What to record for a tool that has run. With `may_refer` it leaves out what the node's state holds."""
-        self._live = [result]
+        self._result = [result]
         node = enclosing_node() if may_refer else None
         if not (self._writes or (node and isinstance(result, Command))):
             return result
         return _WithWrites((node.sources if node else Sources({})).pack([*self._writes, ("", result)]))
 
+    def kept_by(self, function: object) -> AbstractContextManager[None]:
+        """Around a tool that may carry the kit's decorators. Its own record is then the one that a replay meets."""
+        return recording_as(function, partial(self.kept_with, may_refer=False))
+
     def restored(self, recorded: Any) -> Any:
         """The tool's result. If the tool has not run, its writes are made again."""
         if not isinstance(recorded, _WithWrites):
             return recorded
-        if self._live:
-            return self._live[0]
+        if self._result:
+            return self._result[0]
         node = enclosing_node()
         *writes, (_, result) = (node.sources if node else Sources({})).unpack(recorded.packed)
         if self._send:
-            self._send(writes)
+            self._write(writes)
+        self._result = [result]
         return result
 
     def _write(self, writes: Writes) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from hashlib import sha256
-from inspect import Parameter, Signature, signature
+from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Any, TypeVar, get_type_hints
 
 from langchain_core.messages import ToolMessage
@@ -22,7 +22,7 @@ from langgraph.types import Command
 from pydantic_core import to_jsonable_python
 
 from durable import UsageError, describe
-from durable.tools import ToolResult, first_value, stop_on_refusal, warn_outside_run
+from durable.tools import ToolResult, first_value, signature, stop_on_refusal, warn_outside_run
 from durable_langchain._context import (
     INSIDE,
     Options,
@@ -147,7 +147,7 @@ class ToolCall:
             arguments, send, where = self._prepare(original._run, "func", args, kwargs)
 
             def kept(given: dict[str, Any]) -> Any:
-                with holding(INSIDE, (name, namespace())):
+                with holding(INSIDE, (name, namespace())), self.state_writes.kept_by(where["function"]):
                     return self._kept(send(given), where["function"])
 
             with suggesting_durable_graph():
@@ -159,7 +159,7 @@ class ToolCall:
             arguments, send, where = self._prepare(original._arun, "coroutine", args, kwargs)
 
             async def kept(given: dict[str, Any]) -> Any:
-                with holding(INSIDE, (name, namespace())):
+                with holding(INSIDE, (name, namespace())), self.state_writes.kept_by(where["function"]):
                     return self._kept(await send(given), where["function"])
 
             with suggesting_durable_graph():
@@ -213,6 +213,7 @@ class ToolCall:
 
     def _kept(self, response: Any, function: object) -> Any:
         """A tool may return any object, of which the model gets only text. So that is what is recorded."""
+        response = self.state_writes.restored(response)  # A decorated tool's own record may hold writes.
         if self.id is not None and self._has_artifact and isinstance(response, tuple) and response:
             response = _as_content(response[0]), *response[1:]
         elif self.id is not None:

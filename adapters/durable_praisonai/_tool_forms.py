@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
 from collections.abc import Collection
 from types import FunctionType, NoneType
 from typing import Any
+
+from durable.tools import signature
 
 
 def names(tool: object) -> list[str]:
@@ -26,7 +27,7 @@ def mcp_names(tools: Any) -> set[str]:
 def defaults(function: Any, injected: Collection[str]) -> dict[str, Any]:
     """What the model may leave out, and a gate or a key by name must still see."""
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signature(function).parameters.values()
     except (TypeError, ValueError):
         return {}
     plain = (str, int, float, bool, list, tuple, dict, NoneType)
@@ -39,7 +40,7 @@ def cannot_take(function: object, arguments: dict[str, Any]) -> bool:
     if type(function) is not FunctionType or hasattr(function, "__signature__"):
         return False
     try:
-        inspect.signature(function, follow_wrapped=False).bind(**arguments)
+        signature(function, follow_wrapped=False).bind(**arguments)
     except TypeError:
         return True
     return False

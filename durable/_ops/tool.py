@@ -177,6 +177,19 @@ async def _unknown_key(call: Call, invocation: Invocation, unfinished: Started) 
 
 
 @contextmanager
+def converting_results(frame: Frame, convert: Callable[[Any], Any]) -> Iterator[None]:
+    """Have each call in this frame record and return what `convert` makes of its body's result."""
+
+    class Converted(seams.Wrapper):
+        async def body(self, call: Call, invocation: Invocation, proceed: seams.Proceed) -> Any:
+            value = await proceed()
+            return convert(value) if call.frame is frame and not invocation.boundary.streams else value
+
+    with seams.installed(frame.attempt.wrappers, Converted()):
+        yield
+
+
+@contextmanager
 def failing_by_value(frame: Frame, require_success: Callable[[Any], None]) -> Iterator[None]:
     """Let `require_success` raise for what a step in this frame returns, so that the step is recorded as failed.
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import warnings
 
 from durable import current
+from durable._declare.signatures import signature
 from durable.tools._agents import agent_scope
 from durable.tools._changes import StateWatch
 from durable.tools._parsing import Reply, first_value
 from durable.tools._replays import advice_on_divergence, in_the_lane, join_lane, require_nothing_skipped
-from durable.tools._results import ReturnedError, ToolResult
+from durable.tools._results import ReturnedError, ToolResult, recording_as
 from durable.tools._siblings import Siblings
 from durable.tools._stops import is_stop, stop_on_refusal
 from durable.tools._toolbox import Rules, Toolbox
@@ -28,7 +29,9 @@ __all__ = [
     "in_the_lane",
     "is_stop",
     "join_lane",
+    "recording_as",
     "require_nothing_skipped",
+    "signature",
     "stop_on_refusal",
     "warn_outside_run",
 ]

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from durable import Amendment, ApprovalDenied
+from durable import Amendment, ApprovalDenied, UsageError, describe
+from durable._declare.proxy import Proxy
+from durable._engine import context
+from durable._ops import tool
 
 
 class ReturnedError(Exception):
@@ -45,6 +50,28 @@ class ToolResult:
         if self.denial or not self.amendments:
             return self.note or self.value
         return f"{self.value}\n\n{self.note}"
+
+
+def recording_as(function: object, convert: Callable[[Any], Any]) -> AbstractContextManager[None]:
+    """Around a call of a tool. If it carries the kit's decorators, it records and returns `convert(result)`.
+
+    That keeps what else the tool did, such as writing to a framework's state, in the same record as its result.
+    """
+    frame, found = context.running(), describe(function)
+    if frame is None or found is None:
+        return nullcontext()
+    is_outermost = type(getattr(function, "__func__", function)) is Proxy
+
+    def converted(result: object) -> object:
+        record = convert(result)
+        if record is not result and not is_outermost:
+            raise UsageError(
+                f"The tool {found.name!r} wrote to its agent's state directly, which a replay could not repeat. "
+                "Put the kit's decorators above its other decorators, or have it return the change."
+            )
+        return record
+
+    return tool.converting_results(frame, converted)
 
 
 def _shown(value: object) -> object:

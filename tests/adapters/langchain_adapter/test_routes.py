@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+from functools import wraps
+from typing import Annotated
 
 import pytest
 from durable_langchain import durable_graph, durable_tool
@@ -11,7 +13,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 
-from durable import ApprovalPending, UsageError, approval_gate, side_effect
+from durable import ApprovalPending, UsageError, approval_gate, durable_step, side_effect
 from durable._scheduler import scheduler
 from tests.adapters.langchain_adapter.agents import agent_on, ask_in, chat, said
 from tests.support.model_server import ToolCall, calls, turns
@@ -165,3 +167,61 @@ def test_a_missing_private_hook_fails_the_import_and_names_the_versions_that_wor
     errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     assert "ImportError: durable_langchain needs langchain_core.tools.BaseTool._filter_injected_args" in errors
     assert "'langchain-core==1.9.*'" in errors
+
+
+def filing(decorate, mode, saved, result="Saved."):
+    """A graph whose one node has a tool write a file to the state, and then waits for an approval."""
+    deepagents = pytest.importorskip("deepagents")
+
+    def save() -> str:
+        saved.append(deepagents.backends.StateBackend().write("/a.md", "found"))
+        return result
+
+    async def asave() -> str:
+        return save()
+
+    class Files(MessagesState):
+        files: Annotated[list, lambda old, new: [*old, *new]]
+
+    made = tool("save", description="Save.")(decorate(asave if mode == "ainvoke" else save))
+    confirm = approval_gate()(side_effect(name="confirm")(lambda answer: None))
+
+    def node(state):
+        answer = made.invoke({})
+        confirm(answer)
+        return {"messages": [str(answer)]}
+
+    async def anode(state):
+        answer = await made.ainvoke({})
+        confirm(answer)
+        return {"messages": [str(answer)]}
+
+    return StateGraph(Files).add_node("node", anode if mode == "ainvoke" else node).add_edge(START, "node").compile()
+
+
+@pytest.mark.parametrize(
+    ("decorate", "rules", "result"),
+    [
+        (durable_step(name="save"), None, "Saved."),
+        (durable_step(name="save"), None, {"error": "Half saved."}),
+        (side_effect(name="save", key="save"), None, "Saved."),
+        (side_effect(name="save"), {"save": durable_step()}, "Saved."),
+    ],
+)
+def test_a_tool_that_is_decorated_in_its_source_replays_its_direct_writes(journal, paid, mode, decorate, rules, result):
+    graph = durable_graph(filing(decorate, mode, paid, result), tools=rules)
+    with pytest.raises(ApprovalPending) as pending:
+        ask_in(journal, graph, mode)
+    journal.approve(pending.value.approval_id)
+    state = ask_in(journal, graph, mode)
+    assert (state["files"], state["messages"][-1].text, len(paid)) == (["/a.md"], str(result), 1)
+
+
+def test_those_writes_are_refused_where_another_decorator_would_be_given_their_record(journal, paid):
+    def decorate(function):
+        step = durable_step(function)
+        return wraps(step)(lambda: f"{step()}!")
+
+    for _ in range(2):
+        with pytest.raises(UsageError, match="above its other decorators"):
+            ask_in(journal, durable_graph(filing(decorate, "invoke", paid)))
