@@ -129,6 +129,16 @@ def suggesting_durable_graph() -> AbstractContextManager[None]:
     return advice_on_divergence(_USE_DURABLE_GRAPH) if is_in_a_plain_graph() else nullcontext()
 
 
+def explaining_drift(tool: str) -> AbstractContextManager[None]:
+    """Around a tool's call. Its lane is named after its arguments, so a change in them shows only as another scope."""
+    if own_node() is None:
+        return suggesting_durable_graph()
+    return advice_on_divergence(
+        f"If the code is unchanged, the node may have given the tool {tool!r} other arguments this time. Take them "
+        "from the state, a model's reply, durable.now() or durable.uuid4()."
+    )
+
+
 def refuse(problem: str) -> NoReturn:
     """Stop the run with `UsageError`, in a way that no retry policy and no model gets to see."""
     with stop_on_refusal():

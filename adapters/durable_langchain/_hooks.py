@@ -12,6 +12,7 @@ from functools import cache, wraps
 from inspect import iscoroutinefunction
 from typing import Any
 
+from langchain.agents.middleware import ModelRetryMiddleware
 from langchain_core.language_models import BaseChatModel
 from langchain_core.output_parsers import PydanticOutputParser, PydanticToolsParser
 from langchain_core.tools import BaseTool
@@ -19,7 +20,7 @@ from langgraph.errors import GraphInterrupt
 from langgraph.pregel import Pregel
 from langgraph.store.memory import InMemoryStore
 
-from durable_langchain import _graphs, _models, _parsing, _routes, _unsupported
+from durable_langchain import _graphs, _models, _outages, _parsing, _routes, _unsupported
 
 
 @cache
@@ -36,6 +37,7 @@ def install() -> None:
         _stand_in(parser, "parse_result", _parsing.parse_result)
         _stand_in(parser, "_transform", _parsing.transform)
         _stand_in(parser, "_atransform", _parsing.atransform)
+    _stand_in(ModelRetryMiddleware, "_handle_failure", _outages.handle_failure)
     _stand_in(GraphInterrupt, "__init__", _unsupported.interrupt)
     for name in ("batch", "abatch"):
         _stand_in(InMemoryStore, name, _unsupported.in_memory_batch)

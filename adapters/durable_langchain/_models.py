@@ -13,6 +13,7 @@ from langchain_core.outputs import ChatGeneration, LLMResult
 from durable import UsageError, current, durable_step
 from durable.tools import join_lane, require_nothing_skipped, warn_outside_run
 from durable_langchain._context import OnDrift, is_in_a_plain_graph, own_node, suggesting_durable_graph
+from durable_langchain._outages import marking_outages
 from durable_langchain._parsing import note_chunk, note_reply
 from durable_langchain._unsupported import note_plain_graph
 from durable_langchain._values import allow_schema
@@ -93,11 +94,13 @@ class Steps:
 
 
 def _ask(messages: object, request: object, send: Callable[[], Any]) -> Any:
-    return send()
+    with marking_outages():
+        return send()
 
 
 async def _aask(messages: object, request: object, send: Callable[[], Any]) -> Any:
-    return await send()
+    with marking_outages():
+        return await send()
 
 
 def _stream(messages: object, request: object, send: Callable[[], Any]) -> Iterator[Any]:

@@ -33,6 +33,7 @@ for _name in ("_transform", "_atransform"):
     _required("langchain_core.output_parsers", f"BaseCumulativeTransformOutputParser.{_name}")
 for _name in ("node", "flat_writers"):
     _required("langgraph.pregel._read", f"PregelNode.{_name}")
+_required("langchain.agents.middleware", "ModelRetryMiddleware._handle_failure")
 
 SEND: str = _required("langgraph._internal._constants", "CONFIG_KEY_SEND")
 """In a node's config, what takes its writes: pairs of a channel and a value."""

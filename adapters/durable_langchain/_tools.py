@@ -26,11 +26,11 @@ from durable.tools import ToolResult, first_value, signature, stop_on_refusal, w
 from durable_langchain._context import (
     INSIDE,
     Options,
+    explaining_drift,
     holding,
     namespace,
     options_for,
     ruling_name,
-    suggesting_durable_graph,
 )
 from durable_langchain._copies import mixed, recast
 from durable_langchain._parsing import has_fresh_defaults
@@ -150,7 +150,7 @@ class ToolCall:
                 with holding(INSIDE, (name, namespace())), self.state_writes.kept_by(where["function"]):
                     return self._kept(send(given), where["function"])
 
-            with suggesting_durable_graph():
+            with explaining_drift(name):
                 self.result = options.toolbox.call(name, arguments, kept, **where)
             return send(arguments) if self._is_made_afresh else self._response()
 
@@ -162,7 +162,7 @@ class ToolCall:
                 with holding(INSIDE, (name, namespace())), self.state_writes.kept_by(where["function"]):
                     return self._kept(await send(given), where["function"])
 
-            with suggesting_durable_graph():
+            with explaining_drift(name):
                 self.result = await options.toolbox.acall(name, arguments, kept, **where)
             return await send(arguments) if self._is_made_afresh else self._response()
 

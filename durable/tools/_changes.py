@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 from durable._format.snapshots import Snapshot, Snapshots, is_immutable
 
@@ -14,7 +15,7 @@ class StateWatch:
         self._snapshots = Snapshots()
         self._fields: dict[str, Snapshot] = {}
 
-    def start(self, fields: Mapping[str, object]) -> None:
+    def start(self, fields: Mapping[str, Any]) -> None:
         """Count changes from now on. Nothing else may use the watch meanwhile."""
         self._fields = {
             name: self._snapshots.take(value, name) for name, value in fields.items() if not is_immutable(type(value))

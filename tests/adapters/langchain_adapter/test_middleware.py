@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from durable_langchain import DurableMiddleware, durable_model
+from durable_langchain import DurableMiddleware, durable_graph, durable_model
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelRetryMiddleware
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
@@ -61,6 +61,33 @@ def test_a_429_that_the_framework_retried_replays_with_no_request(journal, serve
     agent = agent_on(server, before=[ModelRetryMiddleware(initial_delay=0, retry_on=(Exception,))])
     assert [ask_in(journal, agent, mode)["messages"][-1].content for _ in range(2)] == ["Done.", "Done."]
     assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize("mode", ["invoke", "ainvoke", "stream"])
+@pytest.mark.parametrize("bare", [False, True])
+def test_an_outage_that_outlasts_the_frameworks_retries_fails_the_run(journal, server, mode, bare):
+    server.script = lambda request: Reply("Down.", status=503)
+    agent = agent_on(server, before=[ModelRetryMiddleware(initial_delay=0)], bare=bare)
+    agent = durable_graph(agent) if bare else agent
+    with pytest.raises(Exception, match="503"):
+        ask_in(journal, agent, mode)
+    server.script = turns("Done.")
+    assert ask_in(journal, agent, mode)["messages"][-1].content == "Done."
+
+
+def test_a_replay_meets_that_outage_again_where_the_program_caught_it(journal, server, mode):
+    server.script = lambda request: Reply("Down.", status=503)
+    agent = agent_on(server, before=[ModelRetryMiddleware(initial_delay=0)])
+    for _ in range(2):
+        with journal.run("r"), pytest.raises(Exception, match="503"):
+            ask(agent, mode)
+    assert len(server.requests) == 3
+
+
+def test_a_function_for_on_failure_still_answers_in_the_models_place(journal, server, mode):
+    server.script = lambda request: Reply("Down.", status=503)
+    agent = agent_on(server, before=[ModelRetryMiddleware(initial_delay=0, on_failure=lambda error: "Sorry.")])
+    assert ask_in(journal, agent, mode)["messages"][-1].content == "Sorry."
 
 
 def test_a_run_replays_in_any_other_mode(journal, server):

@@ -13,7 +13,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 
-from durable import ApprovalPending, UsageError, approval_gate, durable_step, side_effect
+from durable import ApprovalPending, Diverged, UsageError, approval_gate, durable_step, side_effect
 from durable._scheduler import scheduler
 from tests.adapters.langchain_adapter.agents import agent_on, ask_in, chat, said
 from tests.support.model_server import ToolCall, calls, turns
@@ -225,3 +225,16 @@ def test_those_writes_are_refused_where_another_decorator_would_be_given_their_r
     for _ in range(2):
         with pytest.raises(UsageError, match="above its other decorators"):
             ask_in(journal, durable_graph(filing(decorate, "invoke", paid)))
+
+
+def test_a_node_that_gives_a_tool_other_arguments_on_a_resume_is_told_why_it_diverged(journal, paid):
+    pay, orders = paying(paid), iter("78")
+    confirm = approval_gate()(side_effect(name="confirm")(lambda answer: None))
+    nodes = StateGraph(MessagesState).add_node("node", lambda state: confirm(pay.invoke({"order": next(orders)})))
+    graph = durable_graph(nodes.add_edge(START, "node").compile())
+    with pytest.raises(ApprovalPending):
+        ask_in(journal, graph)
+    journal.approve(journal.approvals()[0].id)
+    with pytest.raises(Diverged, match="the tool 'pay' other arguments"):
+        ask_in(journal, graph)
+    assert len(paid) == 1
