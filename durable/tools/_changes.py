@@ -18,7 +18,9 @@ class StateWatch:
     def start(self, fields: Mapping[str, Any]) -> None:
         """Count changes from now on. Nothing else may use the watch meanwhile."""
         self._fields = {
-            name: self._snapshots.take(value, name) for name, value in fields.items() if not is_immutable(type(value))
+            name: self._snapshots.take(value, name)
+            for name, value in fields.items()
+            if not is_immutable(value.__class__)
         }
 
     def changed(self) -> list[str]:
