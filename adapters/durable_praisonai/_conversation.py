@@ -53,8 +53,10 @@ class Conversation:
 
     @contextmanager
     def held(self, prompt: object) -> Iterator[None]:
-        with _endings.framework(), self._opened(opening_step(False, self.on_drift)(self, prompt)):
-            yield
+        with _endings.framework():
+            self._require_no_fresh_start()
+            with self._opened(opening_step(False, self.on_drift)(self, prompt)):
+                yield
 
     @asynccontextmanager
     async def aheld(self, prompt: object) -> AsyncIterator[None]:
@@ -83,6 +85,14 @@ class Conversation:
             self.require_answer()
         if outer and self.agent and outer.agent is self.agent:
             outer.unanswered.clear()  # A stream that fails falls back on `chat`.
+
+    def _require_no_fresh_start(self) -> None:
+        """A stream that fails falls back on `chat`, which starts over. The model would ask again for tools that ran."""
+        failed = active()
+        if not (failed and self.agent and failed.agent is self.agent and failed._calls and failed.unanswered):
+            return
+        if is_outage(error := failed.unanswered[-1]):
+            raise error
 
     def _has_handoffs(self) -> bool:
         tools = self.agent and self.agent.tools

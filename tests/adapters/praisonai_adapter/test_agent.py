@@ -327,3 +327,19 @@ def test_a_missing_extra_names_the_install_command():
     program = "import sys; sys.modules['praisonaiagents'] = None; import durable_praisonai"
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "pip install 'durable-kit[praisonai]'" in ended.stderr
+
+
+@pytest.mark.parametrize("path", ["openai", "litellm"])
+def test_a_stream_that_fails_after_a_tool_does_not_start_over_and_repeat_it(journal, server, shop, path):
+    email = calls(ToolCall("send_email", {"to": "ann"}))
+
+    def attempt():
+        agent = durable_agent(make_agent(path, server.openai_url, [side_effect(shop.send_email)]))
+        with journal.run("r"):
+            return MODES["stream"](agent, "Write to Ann.")
+
+    server.script = turns(email, Reply("Down.", status=401))
+    with pytest.raises(Exception, match="Down"):
+        attempt()
+    server.script = turns(email, "Sent.")
+    assert (attempt(), shop.done) == ("Sent.", ["email ann"])
