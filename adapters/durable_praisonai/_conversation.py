@@ -49,6 +49,7 @@ class Conversation:
         self._seed = _handoffs.take_seed(agent) if agent else nullcontext
         self._delegated: dict[str, _history.Branch] = {}
         self._calls: Counter[str] = Counter()
+        self._results_sent: list[object] = []
         self._lock = Lock()
 
     @contextmanager
@@ -137,7 +138,13 @@ class Conversation:
         if self.cover.raise_errors or is_outage(error) or not (where and where.replaying):
             raise error
 
-    def next_turn(self) -> None:
+    def next_turn(self, results: list[object]) -> None:
+        """`results` has the call id of each tool result in the request."""
+        # PraisonAI may retry a failed request from the first prompt. The model would ask again for tools that ran.
+        starts_over = self._calls and self._results_sent and self._results_sent[-1] not in results
+        if starts_over and self.unanswered and is_outage(self.unanswered[-1]):
+            self.ending = _endings.Ending(self.unanswered[-1])
+        self._results_sent = results
         if self.ending:
             raise self.ending
         self._join_delegated()

@@ -63,12 +63,12 @@ class _Resource:
 
 def _recorded(send: Callable[..., Any], is_async: bool, api_key: str | None) -> Callable[..., Any]:
     def prepare(conversation: Conversation, args: tuple[Any, ...], request: dict[str, Any]) -> Any:
-        conversation.next_turn()
+        whole = dict(zip(("model", "messages"), args, strict=False)) | request
+        conversation.next_turn(_tool_results(whole))
         step = _step(is_async, bool(request.get("stream")), conversation.on_drift)
-        identity = _identity(dict(zip(("model", "messages"), args, strict=False)) | request)
         ends_run = conversation.cover.raise_errors is not False
         on_error = partial(_model_errors.prepared, request.get("api_key") or api_key, ends_run)
-        return partial(step, partial(send, *args, **request), on_error, **identity)
+        return partial(step, partial(send, *args, **request), on_error, **_identity(whole))
 
     @wraps(send)
     def called(*args: Any, **request: Any) -> Any:
@@ -117,14 +117,27 @@ async def _aread(conversation: Conversation, chunks: AsyncGenerator[Any, None]) 
                 yield rebuilt(chunk)
 
 
+def _messages(request: dict[str, Any]) -> list[Any]:
+    messages = request.get("messages") or request.get("input") or []
+    return [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+
+
+def _tool_results(request: dict[str, Any]) -> list[object]:
+    """The call id of each, in Chat Completions or in Responses."""
+    return [
+        each.get("tool_call_id") or each.get("call_id")
+        for each in _messages(request)
+        if isinstance(each, dict) and (each.get("role") == "tool" or each.get("type") == "function_call_output")
+    ]
+
+
 def _identity(request: dict[str, Any]) -> dict[str, Any]:
     """What tells one request from another. Only what is named here counts, so no key or header can reach a digest.
 
     Replies and tool results count by number alone: they come from the journal, and PraisonAI adds made-up call ids to
     them, and warnings that depend on which parallel tool finished first.
     """
-    messages = request.get("messages") or request.get("input") or []
-    messages = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+    messages = _messages(request)
     prompts = [
         each.get("content")
         for each in messages

@@ -2,6 +2,7 @@ import asyncio
 import importlib
 import subprocess
 import sys
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -329,17 +330,20 @@ def test_a_missing_extra_names_the_install_command():
     assert "pip install 'durable-kit[praisonai]'" in ended.stderr
 
 
-@pytest.mark.parametrize("path", ["openai", "litellm"])
-def test_a_stream_that_fails_after_a_tool_does_not_start_over_and_repeat_it(journal, server, shop, path):
-    email = calls(ToolCall("send_email", {"to": "ann"}))
+@pytest.mark.parametrize("mode", ["chat", "achat", "stream"])
+@pytest.mark.parametrize("path", MODELS)
+def test_an_outage_after_a_tool_does_not_start_over_and_repeat_it(journal, server, shop, monkeypatch, path, mode):
+    sleep, asleep = time.sleep, asyncio.sleep  # PraisonAI pauses for many seconds between its retries.
+    monkeypatch.setattr(time, "sleep", lambda seconds: sleep(min(seconds, 0.01)))
+    monkeypatch.setattr(asyncio, "sleep", lambda seconds, *rest: asleep(min(seconds, 0.01), *rest))
 
-    def attempt():
+    def attempt(after_the_tool):
+        email = calls(ToolCall("send_email", {"to": "ann"}))
+        server.script = lambda request: after_the_tool if "call_id" in str(request.body) else email
         agent = durable_agent(make_agent(path, server.openai_url, [side_effect(shop.send_email)]))
         with journal.run("r"):
-            return MODES["stream"](agent, "Write to Ann.")
+            return MODES[mode](agent, "Write to Ann.")
 
-    server.script = turns(email, Reply("Down.", status=401))
     with pytest.raises(Exception, match="Down"):
-        attempt()
-    server.script = turns(email, "Sent.")
-    assert (attempt(), shop.done) == ("Sent.", ["email ann"])
+        attempt(Reply("Down.", status=503))
+    assert (attempt("Sent."), shop.done) == ("Sent.", ["email ann"])
