@@ -49,12 +49,15 @@ class Conversation:
         self._seed = _handoffs.take_seed(agent) if agent else nullcontext
         self._delegated: dict[str, _history.Branch] = {}
         self._calls: Counter[str] = Counter()
+        self._results_sent: list[object] = []
         self._lock = Lock()
 
     @contextmanager
     def held(self, prompt: object) -> Iterator[None]:
-        with _endings.framework(), self._opened(opening_step(False, self.on_drift)(self, prompt)):
-            yield
+        with _endings.framework():
+            self._require_no_fresh_start()
+            with self._opened(opening_step(False, self.on_drift)(self, prompt)):
+                yield
 
     @asynccontextmanager
     async def aheld(self, prompt: object) -> AsyncIterator[None]:
@@ -83,6 +86,14 @@ class Conversation:
             self.require_answer()
         if outer and self.agent and outer.agent is self.agent:
             outer.unanswered.clear()  # A stream that fails falls back on `chat`.
+
+    def _require_no_fresh_start(self) -> None:
+        """A stream that fails falls back on `chat`, which starts over. The model would ask again for tools that ran."""
+        failed = active()
+        if not (failed and self.agent and failed.agent is self.agent and failed._calls and failed.unanswered):
+            return
+        if is_outage(error := failed.unanswered[-1]):
+            raise error
 
     def _has_handoffs(self) -> bool:
         tools = self.agent and self.agent.tools
@@ -127,7 +138,13 @@ class Conversation:
         if self.cover.raise_errors or is_outage(error) or not (where and where.replaying):
             raise error
 
-    def next_turn(self) -> None:
+    def next_turn(self, results: list[object]) -> None:
+        """`results` has the call id of each tool result in the request."""
+        # PraisonAI may retry a failed request from the first prompt. The model would ask again for tools that ran.
+        starts_over = self._calls and self._results_sent and self._results_sent[-1] not in results
+        if starts_over and self.unanswered and is_outage(self.unanswered[-1]):
+            self.ending = _endings.Ending(self.unanswered[-1])
+        self._results_sent = results
         if self.ending:
             raise self.ending
         self._join_delegated()
