@@ -159,4 +159,6 @@ def _source() -> Iterator[Store]:
 
 
 def _contents(store: Store) -> dict[Listed, list[bytes]]:
-    return {entry: store.read(entry.stream) for entry in store.streams() if entry.stream != names.IMPORT}
+    """Less what an import adds of its own: its receipt, and the indexes."""
+    copied = (entry for entry in store.streams() if not entry.stream.startswith((names.IMPORT, names.INDEX)))
+    return {entry: store.read(entry.stream) for entry in copied}
