@@ -35,11 +35,17 @@ class Break:
     patches: object
     played_in: object
     """The module of the simulation that should catch it."""
+    first_seed: int
+    """Where the search starts. For a break that few schedules catch, a seed that did saves minutes."""
 
 
-def breaks(*invariants, played_in=world):
+def breaks(*invariants, played_in=world, first_seed=0):
     """Registers a function that yields (owner, attribute, replacement), with the invariants that should catch it."""
-    return lambda patches: BREAKS.setdefault(patches.__name__.replace("_", " "), Break(invariants, patches, played_in))
+
+    def register(patches):
+        BREAKS[patches.__name__.replace("_", " ")] = Break(invariants, patches, played_in, first_seed)
+
+    return register
 
 
 async def _nothing(*args, **kwargs):
@@ -301,8 +307,8 @@ def a_drained_run_is_not_left_ready():
 
 def catch(name):
     """The first seed whose schedule breaks an invariant that it should, and passes without the break."""
-    played_in = BREAKS[name].played_in
-    for seed in range(PATIENCE):
+    played_in, first = BREAKS[name].played_in, BREAKS[name].first_seed
+    for seed in range(first, first + PATIENCE):
         try:
             with ExitStack() as applied, world.simulating():
                 for replacement in BREAKS[name].patches():
