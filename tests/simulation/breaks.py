@@ -88,7 +88,7 @@ def a_claim_is_only_process():
     yield _level(records.Claimed, Durability.PROCESS)
 
 
-@breaks(3)
+@breaks(3, first_seed=3_627)
 def a_decision_is_only_process():
     yield _level(records.Decided, Durability.PROCESS)
 
@@ -111,7 +111,7 @@ def an_unknown_key_is_run_again():
     yield unknown, "resolve", free
 
 
-@breaks(1)
+@breaks(1, first_seed=11_865)
 def a_lapsed_lease_counts_as_a_death():
     refresh = keys.Key.refresh
 
@@ -257,7 +257,7 @@ def after_a_stall_an_effect_goes_ahead():
     yield barrier, "in_the_way", lambda *claim: None
 
 
-@breaks(4, played_in=concurrent)
+@breaks(4, played_in=concurrent, first_seed=1_937)
 def a_retry_waits_for_what_is_queued_behind_it():
     yield history.History, "follows_a_failure", lambda *past: False
 
