@@ -144,13 +144,13 @@ def start(order):
 
 
 def trial(kills, seed):
-    chance, order, killed = random.Random(seed), 0, 0
+    chance, order, killed, reach = random.Random(seed), 0, 0, 40
     note("begin")
     with Journal() as journal:
         while killed < kills:
             workers = [start(order) for _ in range(min(chance.choice((1, 1, 2)), kills - killed))]
             for worker, beats in workers:
-                beats.read(chance.randint(1, 40))
+                beats.read(chance.randint(1, reach))
                 time.sleep(chance.uniform(0, 0.003))
                 worker.kill()
             for worker, beats in workers:
@@ -159,8 +159,9 @@ def trial(kills, seed):
                 worker.close()
                 beats.close()
             killed += len(workers)
+            reach += 5  # A replay grows with its run, and must be able to get past its end.
             while journal.runs("succeeded", search=f"order:{order}", limit=1):
-                order += 1
+                order, reach = order + 1, 40
         orders = range(order + 2)
         for order in orders:
             assert any(operate(journal, order) for _ in range(50))
