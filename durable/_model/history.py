@@ -179,7 +179,7 @@ class History:
         if isinstance(record, Ended) and self._first_old_wait is not None:
             self._after_failures.append(range(self._first_old_wait, self.outcomes + 1))
             self._first_old_wait = None
-        if isinstance(record, Ended) and record.status == "interrupted":
+        if isinstance(record, Ended) and (record.status == "interrupted" or record.cut_bodies):
             self.reopen_cut_streams()
         if isinstance(record, Began | Ended):
             self.tools.next_attempt()
