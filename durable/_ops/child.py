@@ -119,7 +119,7 @@ def _with_room_on_the_stack(call: Call, launch: Launch, attempt: Callable[[], Aw
     depth, limit = sum(1 for _ in _stack()), sys.getrecursionlimit()
     if launch.workflow.is_async and depth > limit // 4:
         return asyncio.ensure_future(attempt())
-    if depth > limit - _STACK_FOR_A_CHILD:
+    if depth > limit - max(_STACK_FOR_A_CHILD, limit // 5):  # Calls through C count too, and have no frame.
         raise call.attempt.halt(
             UsageError(
                 f"{call} would be a child run {len(call.attempt.lineage)} deep, and Python's stack has no room for it. "

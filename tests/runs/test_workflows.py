@@ -1,5 +1,6 @@
 import asyncio
 import os
+import sys
 from contextlib import suppress
 
 import pytest
@@ -188,6 +189,16 @@ def test_a_parameter_that_was_added_with_a_default_is_not_other_input(journal):
         grown(1, 2)
 
 
+@pytest.fixture(params=[1000, 3000])
+def recursion_limit(request):
+    """Set here, since a library that another test has run may have raised it."""
+    before = sys.getrecursionlimit()
+    sys.setrecursionlimit(request.param)
+    yield
+    sys.setrecursionlimit(before)
+
+
+@pytest.mark.usefixtures("recursion_limit")
 def test_a_chain_of_children_that_outgrows_the_stack_is_refused_by_name_and_an_async_one_finishes(journal):
     @workflow(id="page:{page}", journal=journal)
     def crawl(page):
