@@ -1,5 +1,7 @@
 import asyncio
 import inspect
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -112,9 +114,10 @@ async def use() -> None:
 
 
 def test_mypy_catches_a_wrong_argument(tmp_path, monkeypatch, request):
-    api = pytest.importorskip("mypy.api")
+    pytest.importorskip("mypy")
     (tmp_path / "typed.py").write_text(TYPED)
     monkeypatch.chdir(request.config.rootpath)
-    output = api.run(["--follow-imports=silent", str(tmp_path / "typed.py")])[0]
+    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", str(tmp_path / "typed.py")]
+    output = subprocess.run(command, capture_output=True, text=True).stdout
     flagged = {int(line.split(":")[1]) for line in output.splitlines() if ": error:" in line}
     assert flagged == {number for number, line in enumerate(TYPED.splitlines(), 1) if "# wrong" in line}, output
