@@ -7,7 +7,7 @@ from durable import Journal
 from durable._stores import locating, program
 from tests.support.world import MovableClock, World
 
-pytest_plugins = ["tests.support.mongod", "tests.support.released", "pytester"]
+pytest_plugins = ["tests.support.mongod", "tests.support.postgres", "tests.support.released", "pytester"]
 
 
 def pytest_addoption(parser):

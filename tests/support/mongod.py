@@ -19,7 +19,8 @@ TOOLS = Path(__file__).resolve().parents[2] / ".tools"
 
 def program(name):
     """The path of a program. If it is missing, the test fails in CI and is skipped elsewhere."""
-    found = shutil.which(name) or shutil.which(name, path=os.pathsep.join(map(str, TOOLS.glob("*/bin"))))
+    elsewhere = [*map(str, TOOLS.glob("*/bin")), "/usr/sbin"]
+    found = shutil.which(name) or shutil.which(name, path=os.pathsep.join(elsewhere))
     if found:
         return found
     message = f"{name} is not installed. `scripts/install test` gets it, or says what to do."
