@@ -25,7 +25,7 @@ def _copy_documents(url: str, original: str, copies: Iterable[str]) -> None:
     """The store's guarded appends would take minutes."""
     from pymongo import MongoClient
 
-    from durable._stores.mongo_database import LINES
+    from durable._stores.mongo.database import LINES
 
     with MongoClient(url) as client:
         lines, ids = client.get_default_database()[LINES], count()

@@ -35,11 +35,13 @@ def own_program(monkeypatch, tmp_path_factory):
     monkeypatch.setattr(locating, "_RELATIVE", str(notes))
 
 
-@pytest.fixture(params=["sqlite", "file", "mongodb"])
+@pytest.fixture(params=["sqlite", "file", "mongodb", "postgresql"])
 def url(request, tmp_path):
     """A fresh journal's URL, on each real store."""
     if request.param == "mongodb":
         return request.getfixturevalue("mongod").journal_url()
+    if request.param == "postgresql":
+        return request.getfixturevalue("postgres_journal_url")
     return {"sqlite": f"sqlite:///{tmp_path}/journal.db", "file": f"file://{tmp_path}/journal"}[request.param]
 
 

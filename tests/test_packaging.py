@@ -13,6 +13,7 @@ from tests.test_docs import blocks_in
 ROOT = Path(__file__).parent.parent
 UV = Path(sys.executable).with_name("uv")
 HEAVY = {"sqlite3", "pymongo", "typer", "click", "rich", "starlette", "opentelemetry", "openai", "pydantic", "celery"}
+HEAVY |= {"psycopg"}
 WATCHED_IMPORT = """
 import json, sys, threading
 

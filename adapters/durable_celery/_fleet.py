@@ -196,9 +196,9 @@ def _name_of(workflow: object) -> str:
 
 def _require_reachable_by_workers(journal: Journal, one_host: bool) -> None:
     if journal.url == "memory://":
-        raise UsageError("Workers cannot see a journal in this process's memory. Use MongoDB, or SQLite on one host.")
+        raise UsageError("Workers cannot see a journal in this process's memory. Use a server, or SQLite on one host.")
     if not (journal.shared or one_host is True):
         raise UsageError(
             f"Other hosts cannot share the journal at {journal.url}, so each would have its own keys and could repeat "
-            "an effect. Use a mongodb:// URL or, if every process is on this host, pass one_host=True."
+            "an effect. Use a postgresql:// or mongodb:// URL or, if every process is on this host, pass one_host=True."
         )

@@ -38,7 +38,7 @@ def init(
 
     \b
     Examples:
-      durable init --url mongodb://localhost/agents
+      durable init --url postgresql://localhost/agents
       durable init --repair --namespace default --reason "The import finished in May"
     """
 
@@ -133,7 +133,7 @@ def migrate(
 
     \b
     Example:
-      durable migrate sqlite:///.durable/journal.db mongodb://localhost/agents
+      durable migrate sqlite:///.durable/journal.db postgresql://localhost/agents
     """
     due = 0.0
 

@@ -16,6 +16,8 @@ _BUILT_IN = {
     "file": ("files", "FileStore"),
     "mongodb": ("mongo", "MongoStore"),
     "mongodb+srv": ("mongo", "MongoStore"),
+    "postgresql": ("postgres", "PostgresStore"),
+    "postgres": ("postgres", "PostgresStore"),
     "memory": ("memory", "MemoryStore"),
 }
 
@@ -43,7 +45,7 @@ def open_store(url: str, *, namespace: str, create: bool | None) -> Store:
         raise StoreError(
             "The journal's URL has no scheme. Write it like sqlite:///relative.db or sqlite:////absolute.db."
         )
-    scheme = parts[1].lower()
+    scheme = re.sub(r"^(postgres(?:ql)?)\+\w+$", r"\1", parts[1].lower())  # SQLAlchemy's URLs also name a driver.
     kind = _store_class(scheme)
     # This must be decided before there is an instance to ask, so a factory that does not say counts as a server.
     withheld = create is None and bool(getattr(kind, "shared", True))
@@ -60,7 +62,14 @@ def open_store(url: str, *, namespace: str, create: bool | None) -> Store:
 def _store_class(scheme: str) -> Callable[..., Store]:
     if scheme in _BUILT_IN:  # First, so that no installed package can take over a journal.
         module, name = _BUILT_IN[scheme]
-        return cast(Callable[..., Store], getattr(import_module(f"{__name__}.{module}"), name))
+        try:
+            return cast(Callable[..., Store], getattr(import_module(f"{__name__}.{module}"), name))
+        except ImportError as error:
+            if module != "postgres":
+                raise
+            raise StoreError(
+                f"A PostgreSQL journal needs psycopg ({error}). Run: pip install 'durable-kit[postgres]'"
+            ) from error
 
     from importlib.metadata import entry_points
 

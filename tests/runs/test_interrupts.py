@@ -78,6 +78,8 @@ class Interrupter:
 def any_url(request, tmp_path):
     if request.param == "mongodb":
         return request.getfixturevalue("mongod").journal_url()
+    if request.param == "postgresql":
+        return request.getfixturevalue("postgres_journal_url")
     return {"sqlite": f"sqlite:///{tmp_path}/j.db", "file": f"file://{tmp_path}/j", "memory": "memory://"}[
         request.param
     ]
@@ -156,7 +158,10 @@ SHAPES = {
 @pytest.mark.parametrize("how", ["sync", "async", "signal"])
 @pytest.mark.parametrize(
     ("any_url", "shape"),
-    [*(("sqlite", shape) for shape in SHAPES), ("file", "block"), ("memory", "block"), ("mongodb", "block")],
+    [
+        *(("sqlite", shape) for shape in SHAPES),
+        *((store, "block") for store in ("file", "memory", "mongodb", "postgresql")),
+    ],
     indirect=["any_url"],
 )
 def test_an_interrupted_run_holds_nothing_and_can_be_called_again(any_url, shape, how, points):

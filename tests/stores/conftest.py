@@ -10,6 +10,11 @@ def fresh(request, tmp_path):
     def url(kind):
         if kind == "mongo":
             return request.getfixturevalue("mongod").url()
+        if kind == "postgres":
+            server = request.getfixturevalue("postgres")
+            made = server.url()
+            request.addfinalizer(lambda: server.drop(made))
+            return made
         return f"{'sqlite:///' if kind == 'sqlite' else 'file://'}{tmp_path}/{uuid.uuid4().hex}"
 
     return url

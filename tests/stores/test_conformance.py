@@ -62,6 +62,14 @@ class TestMongo(StoreConformance):
         return failing(self.server, "alwaysOn", failCommands=["update"], writeConcernError=timed_out)
 
 
+class TestPostgres(StoreConformance):
+    test_a_line_whose_flush_failed_is_not_taken_for_durable = None  # That takes a standby: see test_postgres_faults.
+
+    @pytest.fixture(autouse=True)
+    def _server(self, postgres_url):
+        self.new_url = lambda: postgres_url  # No check asks for two.
+
+
 class Trims(MemoryStore):
     def append(self, append):
         return super().append(append._replace(line=append.line.strip()))

@@ -71,7 +71,7 @@ def test_an_error_that_passes_is_retried_for_every_kind_of_command(mongod, url, 
 
 @pytest.mark.parametrize(("code", "named"), [(13, "user's rights"), (262, "keeps failing")])
 def test_an_error_that_does_not_pass_is_reported(mongod, url, monkeypatch, code, named):
-    monkeypatch.setattr("durable._stores.mongo_database._ELECTION", 0.2)
+    monkeypatch.setattr("durable._stores.mongo.database._ELECTION", 0.2)
     with opened(url) as store, failing(mongod, "alwaysOn", failCommands=["update"], errorCode=code):  # noqa: SIM117
         with pytest.raises(StoreError, match=named):
             store.append(Append("key", 0, b"claim"))

@@ -53,10 +53,11 @@ def test_a_newer_layout_is_refused(tmp_path):
             opened(url)
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "files", "mongo"])
+@pytest.mark.parametrize("kind", ["sqlite", "files", "mongo", "postgres"])
 def test_processes_that_create_one_journal_together_all_open_it_and_one_claims(fresh, kind):
     code = """
         import durable._stores.mongo, durable._stores.files, durable._stores.sqlite
+        if sys.argv[1].startswith("postgres"): import durable._stores.postgres
         gate, opener = os.pipe()
         for _ in range(8):
             if not os.fork():

@@ -129,7 +129,7 @@ def test_what_an_editor_does_loses_nothing(shop, folder, edit):
     assert shop.count("refund") == {"a": 1, "b": 1, "c": 1}
 
 
-@pytest.mark.parametrize("kind", ["files", "sqlite", "mongo"])
+@pytest.mark.parametrize("kind", ["files", "sqlite", "mongo", "postgres"])
 def test_a_damaged_line_fails_closed_on_every_store_that_it_is_migrated_to(shop, folder, fresh, kind):
     interrupted(shop, folder.as_uri())
     rewrite(folder / "default.streams/run/r.jsonl", lambda text: text.replace(b'"B"', b'"X"'))
@@ -201,7 +201,7 @@ def test_keys_approvals_and_runs_survive_a_move_through_every_store(shop, fresh)
         journal.close()
         return pending.value.approval_id
 
-    urls = [fresh(kind) for kind in ("sqlite", "mongo", "files", "sqlite")]
+    urls = [fresh(kind) for kind in ("sqlite", "mongo", "postgres", "files", "sqlite")]
     interrupted(shop, urls[0])
     approval = ask(urls[0])
     for source, target in pairwise(urls):

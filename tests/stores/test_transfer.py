@@ -16,7 +16,7 @@ from durable.testing._conformance_base import fill
 from durable.testing._conformance_lines import ODD_LINES, ODD_NAMES
 from tests.stores.rig import child, contents, forked, opened
 
-KINDS = ["sqlite", "files", "mongo"]
+KINDS = ["sqlite", "files", "mongo", "postgres"]
 
 
 def stocked(url, spaces=("default",)):
@@ -32,7 +32,7 @@ def on_disk(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_a_round_trip_through_all_three_stores_is_byte_identical(fresh, tmp_path):
+def test_a_round_trip_through_every_store_is_byte_identical(fresh, tmp_path):
     first, last = tmp_path / "first", tmp_path / "last"
     stocked(first.as_uri(), ["default", "Tenant \xe9"])
     with opened(first.as_uri()) as store:
@@ -40,7 +40,7 @@ def test_a_round_trip_through_all_three_stores_is_byte_identical(fresh, tmp_path
         for name in ODD_NAMES:
             fill(store, name, [b"x"], tag="odd/1")
     before = on_disk(first)
-    urls = [first.as_uri(), fresh("sqlite"), fresh("mongo"), last.as_uri()]
+    urls = [first.as_uri(), fresh("sqlite"), fresh("mongo"), fresh("postgres"), last.as_uri()]
     for source, target in pairwise(urls):
         assert [(one.namespace, one.skipped) for one in migrate(source, target)] == [
             ("Tenant \xe9", ""),
@@ -247,7 +247,7 @@ def test_a_million_records_are_imported_in_under_200_megabytes(fresh):
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         print(result.lines, peak // 10**6, round(time.monotonic() - began))
     """
-    for kind in ("files", "mongo", "sqlite"):
+    for kind in ("files", "mongo", "postgres", "sqlite"):
         target = fresh(kind)
         lines, megabytes, seconds = map(int, child(code, source, target).split())
         print(f"into {kind}: {megabytes} MB, {seconds} s")

@@ -188,3 +188,10 @@ def postgres_url(postgres):
     url = postgres.url()
     yield url
     postgres.drop(url)
+
+
+@pytest.fixture
+def postgres_journal_url(postgres_url):
+    """The same, with an empty journal in it."""
+    open_store(postgres_url, namespace="default", create=True).close()
+    return postgres_url

@@ -21,7 +21,9 @@ from pymongo.cursor import Cursor
 from pymongo.database import Database
 
 from durable._errors import StoreError
-from durable._stores.mongo_database import (
+from durable._stores.known_lines import KnownLines, Line
+from durable._stores.leases import LeaseKeeper
+from durable._stores.mongo.database import (
     DUPLICATE_KEY,
     HAS_TAG,
     HOST,
@@ -32,20 +34,13 @@ from durable._stores.mongo_database import (
     stopped_at,
     update,
 )
-from durable._stores.mongo_leases import MongoLeases
+from durable._stores.mongo.leases import MongoLeases
 from durable.store import Append, Durability, Lease, Listed, Liveness, Store
 
 _PART = 4 << 20  # A command stops at 16 MB. Longer lines go ahead of it in parts, whose positions are text.
 _GUARD_CODES = (28, 66)  # PathNotViable and ImmutableField: what the two kinds of guard fail with.
-_REMEMBERED = 20_000
 _PAGE = 2000
 _PAGE_BYTES = 11 << 20  # With one more part, this is within the 16 MB of one reply.
-_ROLLED_BACK = b""
-
-
-class _Line(NamedTuple):
-    position: int
-    id: bytes
 
 
 class _Step(NamedTuple):
@@ -64,18 +59,16 @@ class MongoStore(Store):
         self._call = self._connection.call
         self.location = self._connection.location
         self._namespace = namespace
-        self._leases = MongoLeases(self._connection, namespace)
-        self._seen: dict[str, _Line] = {}  # The line of each stream that was last read or written.
-        self._unconfirmed: dict[str, bytes] = {}  # Our last line in each stream, if a failover could still undo it.
+        self._leases = LeaseKeeper(MongoLeases(self._connection, namespace))
+        self._known = KnownLines(self.location, self._leases.names)
 
     def append(self, append: Append) -> bool:
         stream, position, line, durability, tag, _ = append
-        seen = self._seen.get(stream)
         plain = durability is Durability.PROCESS and tag is None and len(line) <= _PART
-        if plain and seen and seen.position == position - 1:  # A step. If it fails, the long way says why.
+        if plain and (seen := self._known.id_at(stream, position - 1)):  # A step. If it fails, the long way says why.
             line_id = _new_id()
             document = {"namespace": self._namespace, "stream": stream, "position": position, "line": line}
-            if self._send([_guard(seen.id), _insert(line_id, document)], PROCESS) is None:
+            if self._send([_guard(seen), _insert(line_id, document)], PROCESS) is None:
                 self._wrote(append, line_id, PROCESS)
                 return True
         return self._write([append], set())[0]
@@ -87,7 +80,7 @@ class MongoStore(Store):
     def flush(self, stream: str, length: int) -> None:
         """A majority write that changes nothing still waits for all that the primary held before it."""
         if length and self._send([self._guard_for(stream, length - 1)[0]], HOST) is not None:
-            raise self._gone(stream)
+            raise self._known.gone(stream)
 
     def walk(self, stream: str) -> Iterator[bytes]:
         start, has_more = 0, True
@@ -112,24 +105,24 @@ class MongoStore(Store):
     def read(self, stream: str, start: int = 0, limit: int | None = None) -> list[bytes]:
         span = {"$gte": start} if limit is None else {"$gte": start, "$lt": start + limit}
         found = self._call(lambda database: list(self._find(database, stream, span)))
-        if not start and self._unconfirmed.get(stream) == _ROLLED_BACK:
-            self._unconfirmed.pop(stream, None)
+        if not start:
+            self._known.read_from_start(stream)
         if not found:
             if not start and limit != 0:
-                self._seen.pop(stream, None)
+                self._known.saw_empty(stream)
             return []
         if found[-1]["position"] != start + len(found) - 1:
             raise self._incomplete(stream)
-        self._saw(stream, _Line(found[-1]["position"], found[-1]["_id"]))
+        self._known.saw(stream, Line(found[-1]["position"], found[-1]["_id"]))
         return [self._line_of(stream, one) for one in found]
 
     def length(self, stream: str) -> int:
         query = {**self._of(stream), "position": {"$gte": 0}}
         last = self._call(lambda db: db[LINES].find_one(query, ["position"], sort=[("position", -1)], hint="position"))
         if last is None:
-            self._seen.pop(stream, None)
+            self._known.saw_empty(stream)
             return 0
-        self._saw(stream, _Line(last["position"], last["_id"]))
+        self._known.saw(stream, Line(last["position"], last["_id"]))
         return int(last["position"]) + 1
 
     def streams(self, prefix: str = "", *, after: str = "", limit: int | None = None) -> list[Listed]:
@@ -151,8 +144,7 @@ class MongoStore(Store):
         for query in ({**self._of(stream), "tag": {"$exists": False}}, self._of(stream)):
             command = {"delete": LINES, "deletes": [{"q": query, "limit": 0}], "writeConcern": PROCESS}
             self._call(lambda database: stopped_at(database.command(command)))  # noqa: B023
-        self._seen.pop(stream, None)
-        self._unconfirmed.pop(stream, None)
+        self._known.deleted(stream)
 
     def hold(self, name: str, *, ttl: float, heartbeat: float) -> Lease | None:
         return self._leases.hold(name, ttl, heartbeat)
@@ -188,9 +180,7 @@ class MongoStore(Store):
                 parts = {"_id": {"$in": _part_ids(ids[end], -(-len(appends[end].line) // _PART))}}
                 self._call(lambda database: database[LINES].delete_many(parts))  # noqa: B023
             if (stream := steps[failed].vouches_for) is not None:
-                if stream in self._unconfirmed:
-                    self._unconfirmed[stream] = _ROLLED_BACK
-                raise self._gone(stream)
+                raise self._known.lost(stream)
             conflicted.add(appends[end].stream)
             start = end + 1
         return written
@@ -201,13 +191,9 @@ class MongoStore(Store):
     def _steps(self, appends: Sequence[Append], ids: list[bytes], numbers: list[int]) -> Iterator[_Step]:
         ahead: dict[str, int] = {}
         for number in numbers:
-            stream, position, line, durability, tag, after = appends[number]
+            stream, position, line, _, tag, _ = appends[number]
             place = self._of(stream)
-            if durability is Durability.HOST:
-                # A majority that confirms this line has all that the same primary held before it.
-                for other in after:
-                    if other != stream and (last := self._unconfirmed.get(other)) is not None:
-                        yield _Step(_guard(last), number, other)
+            yield from (_Step(_guard(last.id), number, other) for other, last in self._known.needed_by(appends[number]))
             if position and ahead.get(stream) != position:
                 guard, is_known = self._guard_for(stream, position - 1)
                 yield _Step(guard, number, stream if is_known else None)
@@ -226,9 +212,8 @@ class MongoStore(Store):
 
     def _guard_for(self, stream: str, position: int) -> tuple[Document, bool]:
         """A guard for the line at `position`, and whether it is for the very line that was seen there."""
-        seen = self._seen.get(stream)
-        if seen and seen.position == position:
-            return _guard(seen.id), True
+        if seen := self._known.id_at(stream, position):
+            return _guard(seen), True
         any_line = {**self._of(stream), "position": position}
         return {"q": any_line, "u": {"$setOnInsert": {"position.x": 0}}, "upsert": True}, False
 
@@ -253,20 +238,7 @@ class MongoStore(Store):
         return b"".join(parts)
 
     def _wrote(self, append: Append, line_id: bytes, concern: Document) -> None:
-        self._saw(append.stream, _Line(append.position, line_id))
-        self._unconfirmed.pop(append.stream, None)
-        if concern is PROCESS:
-            self._unconfirmed[append.stream] = line_id
-            if len(self._unconfirmed) > _REMEMBERED:
-                in_use = self._leases.names()
-                for stream in list(self._unconfirmed)[: _REMEMBERED // 2]:
-                    if stream not in in_use:
-                        self._unconfirmed.pop(stream, None)
-
-    def _saw(self, stream: str, line: _Line) -> None:
-        if len(self._seen) > _REMEMBERED:
-            self._seen.clear()
-        self._seen[stream] = line
+        self._known.wrote(append.stream, Line(append.position, line_id), confirmed=concern is HOST)
 
     def _list(
         self, query: Document, index: str, order: list[tuple[str, int]], same: tuple[str, ...], limit: int | None
@@ -288,12 +260,6 @@ class MongoStore(Store):
 
     def _of(self, stream: str) -> Document:
         return {"namespace": self._namespace, "stream": stream}
-
-    def _gone(self, stream: str) -> StoreError:
-        return StoreError(
-            f"Lines of the stream {stream!r} in {self.location} have gone: a failover rolled them back, or "
-            "they were deleted. Nothing was built on them. Run it again, and it resumes from what is there."
-        )
 
     def _incomplete(self, stream: str) -> StoreError:
         return StoreError(

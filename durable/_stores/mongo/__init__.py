@@ -1,0 +1,3 @@
+from durable._stores.mongo.store import MongoStore
+
+__all__ = ["MongoStore"]

@@ -1,0 +1,3 @@
+from durable._stores.postgres.store import PostgresStore
+
+__all__ = ["PostgresStore"]
