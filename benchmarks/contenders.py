@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-GROUPS = ("sqlite", "files", "mongodb", "peers")
+GROUPS = ("sqlite", "files", "mongodb", "postgresql", "peers")
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,12 @@ PEERS_FLUSHED = (
     Contender("DBOS, tuned and flushed", "peers", "dbos:Dbos", {"synchronous": "FULL"}),
     Contender("LangGraph, tuned and flushed", "peers", "langgraph:LangGraph", {"durability": "sync"}),
 )
+
+POSTGRES = Contender("durable, PostgreSQL", "postgresql", "kit:Kit")
+POSTGRES_COUNTED = Contender("durable, PostgreSQL", "postgresql", "postgres:Counted")
+POSTGRES_INSERT = Contender("raw PostgreSQL insert", "postgresql", "postgres:Insert", {"synchronous": "off"})
+POSTGRES_FLUSHED = Contender("raw PostgreSQL insert, flushed", "postgresql", "postgres:Insert", {"synchronous": "on"})
+POSTGRES_DBOS = Contender("DBOS on PostgreSQL, not flushed", "postgresql", "dbos:OnPostgres", {"synchronous": "off"})
 
 
 def _importing(modules: str, group: str = "peers") -> Contender:

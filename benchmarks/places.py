@@ -19,6 +19,7 @@ import pytest
 from benchmarks.contenders import Contender
 from durable import Journal
 from tests.support.mongod import Mongod, free_port, program
+from tests.support.postgres import Postgres
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,14 @@ class Places(ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self._mongod: Mongod | None = None
+        self._postgres: Postgres | None = None
         self._temporal: dict[tuple[str, ...], Place] = {}
 
     def new(self, contender: Contender) -> Place:
         if contender.group == "mongodb":
             return self._database()
+        if contender.group == "postgresql":
+            return self._postgres_database()
         if (pragmas := contender.pragmas) is not None:
             server = self._temporal[pragmas] = self._temporal.get(pragmas) or self._start_temporal(pragmas)
             return Place(f"{server.address}/{uuid.uuid4().hex[:8]}", server.stored, server.server)
@@ -65,6 +69,21 @@ class Places(ExitStack):
         url = self._mongod.url(database.name)
         Journal(url, create=True).close()
         return Place(url, lambda: int(database.command("dbStats")["dataSize"]), self._mongod.process.pid)
+
+    def _postgres_database(self) -> Place:
+        if self._postgres is None:
+            require("postgres")
+            # On a disk, and where the server's user can reach it. The settings are PostgreSQL's defaults.
+            tempfile.tempdir, before = "/var/tmp", tempfile.tempdir
+            try:
+                self._postgres = self.enter_context(Postgres(fsync="on", shared_buffers="128MB", jit="on"))
+            finally:
+                tempfile.tempdir = before
+        server, url = self._postgres, self._postgres.url()
+        Journal(url, create=True).close()
+        size = f"SELECT pg_database_size('{url.rpartition('/')[2]}')"
+        connection = self.enter_context(server.connect())
+        return Place(url, lambda: connection.execute(size).fetchone()[0], server.process.pid)
 
     def _start_temporal(self, pragmas: tuple[str, ...]) -> Place:
         folder, port = self.folder(), free_port()

@@ -52,6 +52,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "growth": ("Over idle", size),
     "trips": ("Round trips for each", figure),
     "flushes": ("Flushes for each", figure),
+    "connections": ("Connections", figure),
 }
 
 
@@ -97,7 +98,11 @@ def machine() -> str:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     disk = subprocess.check_output(["df", "--output=fstype", Path(__file__).parent], text=True).split()[-1]
     versions = [f"Python {platform.python_version()}", f"SQLite {sqlite3.sqlite_version}"]
-    for label, name, before in [("MongoDB", "mongod", "db version v"), ("Temporal server", "temporal", "Server ")]:
+    for label, name, before in [
+        ("MongoDB", "mongod", "db version v"),
+        ("PostgreSQL", "postgres", r"\) "),
+        ("Temporal server", "temporal", "Server "),
+    ]:
         with suppress(FileNotFoundError):
             said = subprocess.check_output([require(name), "--version"], text=True)
             versions += [f"{label} {version}" for version in re.findall(before + r"([\d.]+)", said)]

@@ -11,6 +11,8 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
@@ -153,7 +155,9 @@ def compare(entries: Sequence[Entry], rounds: int) -> list[Row]:
 @contextmanager
 def _flushes(places: Places, *processes: int | None) -> Iterator[dict[str, int]]:
     log, counted = places.folder() / "trace", {}
-    attach = [f"--attach={pid}" for pid in processes if pid]
+    # PostgreSQL flushes in children that it already has.
+    children = [Path(f"/proc/{pid}/task/{pid}/children").read_text().split() for pid in processes if pid]
+    attach = [f"--attach={pid}" for pid in chain(processes, *children) if pid]
     command = [require("strace"), "--follow-forks", "--trace=fsync,fdatasync", f"--output={log}", *attach]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as strace:
         try:

@@ -201,6 +201,33 @@ SECTIONS = {
         ],
         columns=("flushes",),
     ),
+    "postgresql": Section(
+        "Calls or finished runs",
+        [
+            Entry(c.POSTGRES, "steps", 1000, "a step", _JUDGED),
+            *_at([c.POSTGRES_INSERT, c.POSTGRES_FLUSHED], "steps", 1000, allowance=_JUDGED),
+            Entry(c.POSTGRES_DBOS, "steps", 300, allowance=_JUDGED),
+            Entry(c.POSTGRES, "async_steps", 1000, "an async step"),
+            Entry(c.POSTGRES, "effects", 300, "an effect", _JUDGED),
+            *(
+                Entry(c.POSTGRES, workload, size, f"{what}, {journal}", _JUDGED, ("store_keys", keys))
+                for workload, size, what in [("steps", 1000, "a step"), ("effects", 300, "an effect")]
+                for journal, keys in [("new journal", 1), ("full journal", 1_000_000)]
+            ),
+            *(
+                Entry(c.POSTGRES, workload, finished, workload, before=("store_runs", finished), whole=True)
+                for workload in ("approvals", "recover")
+                for finished in (0, 100_000)
+            ),
+            Entry(c.POSTGRES_COUNTED, "steps", 100, "a step, counted", allowance=0),
+            Entry(c.POSTGRES_COUNTED, "effects", 100, "an effect, counted", allowance=0),
+            Entry(c.POSTGRES_COUNTED, "runs", 1000, "runs at once", allowance=0),
+            Entry(c.POSTGRES, "effects", 500, "an effect, traced", allowance=0, traced=True),
+        ],
+        "All share one server. A full journal has a million keys. Counting and tracing slow a call. The flushes "
+        "include those of the run's start and end, and those that the server makes five times a second by itself.",
+        ("each", "median", "p99", "held", "trips", "flushes", "connections"),
+    ),
 }
 
 PROGRAMS = {

@@ -57,8 +57,17 @@ def _scaling(contender: c.Contender, variant: str = "") -> Callable[[Rows], floa
     return lambda rows: rows.larger(contender, variant) / rows.usual(contender, variant)
 
 
-def _filling(what: str) -> Callable[[Rows], float]:
-    return lambda rows: rows.usual(c.SQLITE, f"{what}, full journal") / rows.usual(c.SQLITE, f"{what}, new journal")
+def _filling(what: str, store: c.Contender = c.SQLITE) -> Callable[[Rows], float]:
+    return lambda rows: rows.usual(store, f"{what}, full journal") / rows.usual(store, f"{what}, new journal")
+
+
+def _on_postgres(measure: str, limit: float, ratio: Callable[[Rows], float], at_least: bool = False) -> Target:
+    return Target(f"PostgreSQL: {measure}", "postgresql", limit, ratio, at_least)
+
+
+def _counted(variant: str, fact: str) -> Callable[[Rows], float]:
+    """To the nearest whole, since a run's own few are spread over its calls."""
+    return lambda rows: round(rows.of(c.POSTGRES, variant)[0][fact])
 
 
 def _storage(rows: Rows) -> float:
@@ -126,4 +135,23 @@ TARGETS = [
         for name, store in [("SQLite", c.SQLITE), ("MongoDB", c.MONGO)]
         for what, workload in [("Listing approvals", "approvals"), ("A `recover` pass", "recover")]
     ),
+    _on_postgres("round trips for a step", 1, lambda rows: rows.of(c.POSTGRES, "a step, counted")[0]["trips"]),
+    _on_postgres("a step, over a raw insert", 2.25, _over(c.POSTGRES, c.POSTGRES_INSERT, "a step")),
+    _on_postgres(
+        "DBOS's step, over a step",
+        3,
+        lambda rows: rows.usual(c.POSTGRES_DBOS) / rows.usual(c.POSTGRES, "a step"),
+        at_least=True,
+    ),
+    _on_postgres("flushes for an effect", 1, _counted("an effect, traced", "flushes")),
+    _on_postgres("an effect, over a flushed insert", 4, _over(c.POSTGRES, c.POSTGRES_FLUSHED, "an effect")),
+    *(
+        _on_postgres(f"{what} with a million keys stored, over a new journal", 1.3, _filling(what, c.POSTGRES))
+        for what in ("a step", "an effect")
+    ),
+    *(
+        _on_postgres(f"{what} with 100,000 finished runs, over none", 1.3, _scaling(c.POSTGRES, workload))
+        for what, workload in [("listing approvals", "approvals"), ("a `recover` pass", "recover")]
+    ),
+    _on_postgres("connections for 1,000 runs at once", 10, _counted("runs at once", "connections")),
 ]

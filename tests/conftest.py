@@ -21,9 +21,15 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
+    # The earlier release has no PostgreSQL store, so there is no such journal to upgrade.
+    items[:] = [item for item in items if not ("released" in item.fixturenames and store_of(item) == "postgresql")]
     for item in items:
         if item.get_closest_marker("long") and not config.getoption("--long"):
             item.add_marker(pytest.mark.skip(reason="a long trial: pass --long"))
+
+
+def store_of(item):
+    return item.callspec.params.get("url") if hasattr(item, "callspec") else None
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,4 @@
-"""DBOS on SQLite."""
+"""DBOS on SQLite and on PostgreSQL."""
 
 from __future__ import annotations
 
@@ -87,7 +87,10 @@ class Dbos:
 
         if synchronous:
             sqlalchemy.event.listen(sqlalchemy.Engine, "connect", tune)
-        DBOS(config={"name": "benchmark", "system_database_url": f"sqlite:///{place}/dbos.db", "log_level": "ERROR"})
+        self._launch(f"sqlite:///{place}/dbos.db")
+
+    def _launch(self, url: str) -> None:
+        DBOS(config={"name": "benchmark", "system_database_url": url, "log_level": "ERROR"})
         DBOS.launch()
         self._run = asyncio.Runner().run
 
@@ -124,3 +127,12 @@ class Dbos:
     async def _async_run(self, name: str, size: int) -> None:
         with SetWorkflowID(name):
             await async_steps(size)
+
+
+class OnPostgres(Dbos):
+    def __init__(self, place: str, synchronous: str) -> None:
+        import psycopg
+
+        with psycopg.connect(place, autocommit=True) as connection:
+            connection.execute(f"ALTER DATABASE {connection.info.dbname} SET synchronous_commit = {synchronous}")
+        self._launch(place)

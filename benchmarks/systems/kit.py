@@ -243,16 +243,20 @@ class Counted(Kit):
     """On MongoDB, counting commands. What a run costs anyway is counted once more and taken off."""
 
     def __init__(self, place: str) -> None:
+        self._commands: list[object] = []
+        self.listen()
+        super().__init__(place)
+
+    def listen(self) -> None:
         from pymongo import monitoring
 
-        commands = self._commands = []
+        commands = self._commands
 
         class Listener(monitoring.CommandListener):
             started = commands.append
             succeeded = failed = id
 
         monitoring.register(Listener())
-        super().__init__(place)
 
     def steps(self, name: str, size: int) -> None:
         self._count(super().steps, name, size)

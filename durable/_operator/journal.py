@@ -40,9 +40,9 @@ class Journal(Statistics, Runs, Approvals, Effects, Recovery, Following, Forks, 
     """Where runs, keys and approvals are recorded. One object can serve every thread of a process.
 
     Args:
-        url: `sqlite:///relative.db`, `sqlite:////absolute.db`, `file:///a/folder`, `mongodb://host/db` or
-            `memory://`, or an open `durable.store.Store`. It defaults to `DURABLE_URL`, and then to SQLite at
-            `.durable/journal.db` in the program's project.
+        url: `sqlite:///relative.db`, `sqlite:////absolute.db`, `file:///a/folder`, `postgresql://host/db`,
+            `mongodb://host/db` or `memory://`, or an open `durable.store.Store`. It defaults to `DURABLE_URL`, and
+            then to SQLite at `.durable/journal.db` in the program's project.
         namespace: A tenant. Namespaces share nothing.
         create: By default a missing journal is created on this host, and refused on a server, where `durable init`
             creates and upgrades it. `True` creates and upgrades either kind at once. `False` refuses any that is

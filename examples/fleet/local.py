@@ -6,7 +6,7 @@ import tempfile
 from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from durable import Journal
 from examples.fleet.processes import ROOT, Process
@@ -30,10 +30,18 @@ class LocalFleet:
         concurrency: The processes of each worker.
         lease: In seconds. It is short here, so that a kill shows soon.
         recover_every: In seconds.
+        database: A running server to use in place of a new replica set. Its `url` names an empty database.
     """
 
     def __init__(
-        self, workflows: str, *, workers: int = 3, concurrency: int = 4, lease: float = 5, recover_every: float = 2
+        self,
+        workflows: str,
+        *,
+        workers: int = 3,
+        concurrency: int = 4,
+        lease: float = 5,
+        recover_every: float = 2,
+        database: Any = None,
     ) -> None:
         self.settings = {
             "FLEET_WORKFLOWS": workflows,
@@ -41,6 +49,7 @@ class LocalFleet:
             "FLEET_RECOVER_EVERY": str(recover_every),
         }
         self.size, self.concurrency = workers, concurrency
+        self.database = database
         self.workers: list[Process] = []
         self._numbers = count(1)
 
@@ -53,9 +62,10 @@ class LocalFleet:
             self.broker = Broker(self.folder / "broker")
             self._stack.callback(self.broker.kill)
             self.broker.start()
-            self.database = ReplicaSet(self.folder)
-            self._stack.callback(self.database.kill)
-            self.database.start()
+            if self.database is None:
+                self.database = ReplicaSet(self.folder)
+                self._stack.callback(self.database.kill)
+                self.database.start()
             Journal(self.database.url, create=True).close()  # Once, as `durable init` would.
             self.settings |= {
                 "DURABLE_URL": self.database.url,

@@ -78,6 +78,12 @@ class Faults:
         self.done["broker restarts"] += 1
 
     def kill_the_primary(self):
+        if server := getattr(self.local.database, "server", None):  # PostgreSQL, which elects nobody.
+            self._wait_for_an_effect()
+            server.kill()
+            server.start()
+            self.done["primaries killed"] += 1
+            return
         primary = self.local.database.primary()
         self._wait_for_an_effect()
         primary.kill()

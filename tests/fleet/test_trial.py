@@ -94,7 +94,10 @@ def wait_until_at_rest(journal, runs, at_most=0):
 
 @pytest.mark.timeout(1200)
 def test_no_effect_repeats_no_decision_is_lost_and_every_run_ends_or_shows_an_unknown_outcome(local, full, request):
-    waves, size = (FULL, 50) if full else (SLICE, 20)
+    trial(local, *((FULL, 50) if full else (SLICE, 20)), request)
+
+
+def trial(local, waves, size, request):
     journal, faults, runs, moving = local.journal, Faults(local, SEED), {}, []
     began = time.monotonic()
     with Journal(local.database.url, create=False) as elsewhere, ThreadPoolExecutor(1) as thread:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from bson import json_util
 
+from durable import migrate
 from tests.support.mongod import Mongod
 
 HERE = Path(__file__).parent
@@ -24,6 +25,10 @@ def play(version, part, url):
 
 def restore(version, url, mongod):
     scheme, _, place = url.partition("://")
+    if scheme == "postgresql":  # An earlier release's journal can only have come there by migration.
+        with tempfile.TemporaryDirectory() as scratch:
+            migrate(f"sqlite:///{shutil.copy(HERE / version / SAVED['sqlite'], scratch)}", url)
+        return
     saved = HERE / version / SAVED[scheme]
     if scheme != "mongodb":
         (shutil.copytree if saved.is_dir() else shutil.copy)(saved, place)

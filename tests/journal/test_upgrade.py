@@ -50,7 +50,7 @@ def marks(url, namespace="default"):
 
 
 def on_server(url):
-    return url.startswith("mongodb:")
+    return url.startswith(("mongodb:", "postgresql:"))
 
 
 def signal_count(url):

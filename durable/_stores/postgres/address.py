@@ -37,7 +37,9 @@ class Address:
         given = {"user": _decoded(user), "password": _decoded(password), "dbname": _decoded(parts["database"] or "")}
         given |= _hosts(parts["hosts"]) | _options(parts["options"] or "")
         given = {name: value for name, value in given.items() if value}
-        if not re.fullmatch(r"[0-9,]*", given.get("port", "")):
+        # After the wrong separator, a password is part of the value before it, which an error may quote.
+        has_spilled = any("password=" in value.lower() for name, value in given.items() if name not in _SECRETS)
+        if has_spilled or not re.fullmatch(r"[0-9,]*", given.get("port", "")):
             raise _malformed()
         self.pool_size = int(_number(given, "pool_size", "10", r"[2-9]|[1-9][0-9]{1,3}", "a whole number from 2 up"))
         self.timeout = float(_number(given, "timeout", "30", r"(?=.*[1-9])[0-9]{1,6}(\.[0-9]+)?", "seconds above 0"))
