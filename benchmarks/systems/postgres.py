@@ -9,6 +9,7 @@ import psycopg
 from benchmarks.systems import kit
 from benchmarks.systems.raw import Raw
 from benchmarks.watch import watch
+from durable._stores.postgres.connection import Connection
 
 
 class Insert(Raw):
@@ -25,13 +26,13 @@ class Insert(Raw):
 
 class Counted(kit.Counted):
     def listen(self) -> None:
-        execute = psycopg.Cursor.execute
+        run = Connection.run
 
-        def counted(cursor: Any, *arguments: Any, **options: Any) -> Any:
+        def counted(*arguments: Any) -> Any:
             self._commands.append(None)
-            return execute(cursor, *arguments, **options)
+            return run(*arguments)
 
-        psycopg.Cursor.execute = counted
+        Connection.run = counted
 
     def runs(self, name: str, size: int) -> None:
         """The pool keeps every connection that it has opened, so the count at the end is the peak."""

@@ -7,6 +7,7 @@ from enum import IntEnum
 import durable
 from durable._cli import terminal
 from durable._format.trees import describe
+from durable._stores import NeedsAdministrator
 
 
 class Code(IntEnum):
@@ -52,6 +53,10 @@ def report(error: Exception) -> Code:
     code = next((code for kind, code in _CODES.items() if isinstance(error, kind)), Code.FAILED)
     if code is Code.SUSPENDED:
         terminal.note(str(error))
+    elif isinstance(error, NeedsAdministrator):
+        cause, *script = str(error).split("\n")
+        terminal.error(cause, error)
+        terminal.note(*script)
     else:
         terminal.error(str(error) if isinstance(error, durable.DurableError) else describe(error), error)
     return code

@@ -33,6 +33,10 @@ class NoJournal(StoreError):
         return NoJournal, (self.path,)
 
 
+class NeedsAdministrator(StoreError):
+    """After its first line, the message is a script for someone with more rights to run."""
+
+
 def open_store(url: str, *, namespace: str, create: bool | None) -> Store:
     """Open exactly the store that `url` names, or raise `StoreError`. `create=None` creates all but a server's."""
     parts = re.fullmatch(r"([A-Za-z][\w+.-]*)://(.*)", url.strip(), re.DOTALL)

@@ -42,7 +42,7 @@ class Address:
         if has_spilled or not re.fullmatch(r"[0-9,]*", given.get("port", "")):
             raise _malformed()
         self.pool_size = int(_number(given, "pool_size", "10", r"[2-9]|[1-9][0-9]{1,3}", "a whole number from 2 up"))
-        self.timeout = float(_number(given, "timeout", "30", r"(?=.*[1-9])[0-9]{1,6}(\.[0-9]+)?", "seconds above 0"))
+        self.timeout = float(_number(given, "timeout", "30", r"(?=.*[1-9])[0-9]{1,5}(\.[0-9]+)?", "seconds above 0"))
         self.location = _location(given)
         self._secrets = [given[name] for name in _SECRETS if name in given]
         # A standby may lag, and would then show a live sender as one that has let go.

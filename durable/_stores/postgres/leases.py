@@ -20,9 +20,9 @@ class PostgresLeases:
         self._namespace = namespace
 
     def insert(self, holder: str, name: str, ttl: float) -> float | None:
-        self._renewals.open()
         values = [holder, key(self._namespace, name), encoded(name), timedelta(seconds=ttl)]
         [(_, taken)], asked = self._pool.run_timed(f"SELECT {HOST}, durable.take_lease($1, $2, $3, $4)", values)
+        self._renewals.reserve_from(self._pool)
         return asked if taken else None
 
     def renew(self, holders: list[str], timeout: float) -> set[str]:

@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import math
 import os
+import threading
 import time
 import weakref
-from collections.abc import Generator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
 
 import psycopg
 from psycopg import errors
@@ -21,9 +20,7 @@ from psycopg import errors
 from durable._errors import StoreError
 from durable._stores.leases import now
 from durable._stores.postgres.address import Address
-
-T = TypeVar("T")
-Rows = list[tuple[Any, ...]]
+from durable._stores.postgres.connection import Connection, Rows, Unconfirmed
 
 _CONTENDED = (errors.SerializationFailure, errors.DeadlockDetected, errors.LockNotAvailable)
 _pools: weakref.WeakSet[Pool] = weakref.WeakSet()
@@ -36,16 +33,9 @@ class Rejected(StoreError):
     sqlstate = detail = ""
 
 
-class _Connection(psycopg.Connection[tuple[Any, ...]]):
-    timeout = math.inf
-    is_unconfirmed = False
-
-    def wait(self, gen: Generator[Any, Any, T], *args: Any, **kwargs: Any) -> T:
-        """`statement_timeout` would not do: it covers neither a frozen server nor a commit's wait for the standby."""
-        return super().wait(_until_silent(gen, self.timeout), *args, **kwargs)
-
-
 class Pool:
+    _is_used: bool
+
     def __init__(self, address: Address, size: int) -> None:
         self._address = address
         self._size = size
@@ -75,16 +65,17 @@ class Pool:
                 self.close()
                 problem = f"it said nothing for {timeout:g} seconds"
                 raise self._failure("does not answer", problem, "Check the server and its standby") from None
+            except Unconfirmed:
+                problem = "its wait for the standby was cancelled"
+                raise self._failure("did not confirm a write", problem, "Check the standby") from None
             except _CONTENDED as error:
                 if now() > began + timeout:
                     raise self._rejected(error) from None
             except psycopg.Error as error:
                 if not _is_disconnection(error):
                     raise self._rejected(error) from None
-                if self._down_since is None:
-                    self._down_since = now()
-                    self.close()  # The idle connections have most likely broken too.
-                elif now() > min(self._down_since, began) + timeout:
+                self._down_since = down_since = self._down_since or now()
+                if now() > min(down_since, began) + timeout:
                     raise self._failure("cannot be reached", str(error), "Check the server and the URL") from None
             else:
                 self._down_since = None
@@ -92,65 +83,51 @@ class Pool:
             time.sleep(pause)
             pause = min(pause * 2 + 0.005, 0.5)
 
-    def open(self) -> None:
-        """Take a connection now, while the server has one to give."""
-        if not self._has_connected:
-            self.run("SELECT 1")
+    def reserve_from(self, other: Pool) -> None:
+        """Take over an idle connection if this pool never had one. Later, the server may have none left to give."""
+        with self._lock:
+            if not self._is_used and (connection := other._idle_connection()):
+                self._idle.append(connection)
+                self._is_used = True
 
     def close(self) -> None:
         """The next statement connects again."""
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().close()
+        while connection := self._idle_connection():
+            connection.close()
 
     def _reset(self) -> None:
-        self._has_connected = False
-        self._idle: list[_Connection] = []
+        self._lock = threading.RLock()
+        self._is_used = False
+        self._idle: list[Connection] = []
         self._turns: SimpleQueue[None] = SimpleQueue()
         for _ in range(self._size):
             self._turns.put(None)
 
     def _run_once(self, statement: str, values: Sequence[object], timeout: float) -> Rows:
-        turns, turn = self._turns, list[None]()
+        turns = self._turns
+        turn: list[None] = []
+        connection = None
         try:
             turn += map(turns.get, [True], [timeout])  # All in C, so that no interrupt falls between taking and noting.
-            return self._execute(self._connection(), statement, values, timeout)
+            connection = self._idle_connection() or Connection(self._address.parameters)
+            rows = connection.run(statement, values, timeout)
+        except BaseException:
+            if connection:
+                if connection.is_broken:  # The idle ones have most likely broken too.
+                    self.close()
+                connection.close()
+            raise
+        else:
+            self._idle.append(connection)
+            return rows
         finally:
             if turn:
                 turns.put(None)
 
-    def _connection(self) -> _Connection:
-        with suppress(IndexError):
-            return self._idle.pop()
-        parameters: dict[str, Any] = self._address.parameters
-        connection = _Connection.connect(autocommit=True, prepare_threshold=None, **parameters)
-        owner = weakref.proxy(connection)
-
-        def note(notice: errors.Diagnostic) -> None:
-            # When its wait for the standby is cancelled, a commit only warns. The text depends on the locale.
-            owner.is_unconfirmed |= notice.source_function == "SyncRepWaitForLSN"
-
-        connection.add_notice_handler(note)
-        self._has_connected = True
-        return connection
-
-    def _execute(self, connection: _Connection, statement: str, values: Sequence[object], timeout: float) -> Rows:
-        try:
-            connection.timeout = timeout
-            # Only text results allow several statements in one request, and those have no values.
-            cursor = psycopg.RawCursor(connection).execute(statement, values or None, binary=bool(values))
-            rows = cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
-            if connection.is_unconfirmed:
-                problem = "its wait for the standby was cancelled"
-                raise self._failure("did not confirm a write", problem, "Check the standby")
-        except BaseException as error:
-            if isinstance(error, TimeoutError):  # A backend that waits does not notice that its client has gone.
-                with suppress(psycopg.Error):
-                    connection.cancel_safe(timeout=min(timeout, 2.0))
-            connection.close()
-            raise
-        self._idle.append(connection)
-        return rows
+    def _idle_connection(self) -> Connection | None:
+        with self._lock:
+            self._is_used = True
+            return self._idle.pop() if self._idle else None
 
     def _rejected(self, error: psycopg.Error) -> Rejected:
         advice = "Check the server and the role's rights"
@@ -168,23 +145,8 @@ class Pool:
 
 
 def _is_disconnection(error: psycopg.Error) -> bool:
-    """libpq's own errors have no code. The two classes are those of a connection, and of a server that is stopping."""
+    """The two classes of code are those of a connection, and of a server that is stopping."""
     return isinstance(error, psycopg.OperationalError) and (error.sqlstate or "08").startswith(("08", "57P"))
-
-
-def _until_silent(exchange: Generator[Any, Any, T], timeout: float) -> Generator[Any, Any, T]:
-    """psycopg resumes an exchange whenever its socket is ready, and ten times a second while it is not."""
-    try:
-        wanted, heard = next(exchange), now()
-        while True:
-            if ready := (yield wanted):
-                heard = now()
-            elif now() > heard + timeout:
-                raise TimeoutError
-            wanted = exchange.send(ready)
-    except StopIteration as end:
-        result: T = end.value
-        return result
 
 
 def _forget_connections() -> None:

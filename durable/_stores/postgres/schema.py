@@ -6,6 +6,7 @@ import hashlib
 from importlib.resources import files
 
 from durable._errors import StoreError
+from durable._stores import NeedsAdministrator
 from durable._stores.postgres.pool import Pool, Rejected
 
 HOST = "durable.commit_at_host()"
@@ -102,7 +103,7 @@ def _create(pool: Pool, location: str, *, has_schema: bool) -> None:
 
 def _ask_an_administrator(pool: Pool, task: str, script: str) -> StoreError:
     [(role,)] = pool.run("SELECT quote_ident(current_user)")
-    return StoreError(
+    return NeedsAdministrator(
         f"The role {role} may not {task}. Have an administrator run this SQL in that database, then retry.\n\n"
         f"BEGIN;\n{script}{_GRANTS.format(role=role)}\nCOMMIT;"
     )

@@ -20,8 +20,9 @@ from durable._stores.known_lines import KnownLines, Line
 from durable._stores.leases import LeaseKeeper
 from durable._stores.postgres import schema
 from durable._stores.postgres.address import Address
+from durable._stores.postgres.connection import Rows
 from durable._stores.postgres.leases import PostgresLeases
-from durable._stores.postgres.pool import Pool, Rejected, Rows
+from durable._stores.postgres.pool import Pool, Rejected
 from durable._stores.postgres.schema import HOST, PROCESS, decoded, encoded
 from durable.store import Append, Durability, Lease, Listed, Liveness, Store
 

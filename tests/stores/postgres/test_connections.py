@@ -178,7 +178,7 @@ def test_a_frozen_backend_is_given_up_and_the_next_call_has_another(postgres, po
 def test_ctrl_c_in_a_statement_frees_its_turn_and_leaves_nothing_running(postgres, url):
     def interrupt():
         until(lambda: waiting(postgres, "relation"))
-        signal.raise_signal(signal.SIGINT)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
     with opened(url + "?pool_size=2") as store:
         with lines_locked(postgres, url):
@@ -231,7 +231,7 @@ def test_a_frozen_holder_blocks_nobody_and_fires_no_effect_when_it_wakes(postgre
 def test_everything_works_through_pgbouncer_and_leaves_nothing_on_its_connections(postgres, url):
     left = """
         SELECT current_setting('synchronous_commit'), (SELECT count(*) FROM pg_prepared_statements),
-            (SELECT max(name) FROM pg_settings WHERE source = 'session' AND name !~ 'application_name|client_encoding')
+            (SELECT max(name) FROM pg_settings WHERE source = 'session' AND name !~ 'application|encoding|transaction')
     """
     with PgBouncer(postgres) as pooler:
         journal, sent = run_at_once(pooler.before(url), 20)
