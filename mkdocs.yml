@@ -67,6 +67,7 @@ nav:
       - praisonai.md
   - Operating:
       - stores.md
+      - postgres.md
       - cli.md
       - console.md
       - tracing.md

@@ -17,7 +17,7 @@ LINE_HAS_GONE = "DK001"
 _LAYOUT = 1
 _TABLES = ("journal", "leases", "lines", "streams")
 _FORBIDDEN = "42501"
-_ALREADY_THERE = ("23505", "42P06", "42P07", "42710", "42723")
+_ALREADY_THERE = ("23505", "42P06", "42P07", "42710")
 _FIND_TABLES = """
     SELECT relname::text, relpersistence <> 'p', row_security_active(pg_class.oid)
     FROM pg_namespace LEFT JOIN pg_class ON relnamespace = pg_namespace.oid AND relname = ANY ($1::name[])

@@ -18,7 +18,7 @@ CREATE TABLE durable.leases (
 );
 
 -- Makes this transaction wait for the disk and the standby, and lets the client hear if that wait is cancelled.
-CREATE FUNCTION durable.commit_at_host() RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION durable.commit_at_host() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM set_config('client_min_messages', 'warning', true);
     IF current_setting('synchronous_commit') <> 'remote_apply' THEN
@@ -27,7 +27,7 @@ BEGIN
 END $$;
 
 -- The lock is a write. A commit that has written nothing waits for nothing.
-CREATE FUNCTION durable.require_line(_stream bytea, _position bigint, _id bytea) RETURNS boolean
+CREATE OR REPLACE FUNCTION durable.require_line(_stream bytea, _position bigint, _id bytea) RETURNS boolean
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
     PERFORM FROM durable.lines WHERE stream = _stream AND position = _position AND id = coalesce(_id, id) FOR KEY SHARE;
@@ -38,7 +38,7 @@ BEGIN
 END $$;
 
 -- True if the line is there, false if another has its position, and null if the line that it follows is missing.
-CREATE FUNCTION durable.append(
+CREATE OR REPLACE FUNCTION durable.append(
     _stream bytea, _position bigint, _id bytea, _line bytea, _follows bytea, _tag bytea, _namespace bytea, _name bytea
 ) RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
@@ -65,7 +65,7 @@ BEGIN
 END $$;
 
 -- An append locks the line that it follows. So a pass waits for any append under way, and the next pass sees its line.
-CREATE FUNCTION durable.delete_stream(_stream bytea) RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
+CREATE OR REPLACE FUNCTION durable.delete_stream(_stream bytea) RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
     LOOP
         DELETE FROM durable.lines WHERE stream = _stream;
@@ -75,7 +75,7 @@ BEGIN
 END $$;
 
 -- The settings keep a listing on its index, however stale the statistics are.
-CREATE FUNCTION durable.list_names(_namespace bytea, _from bytea, _below bytea, _limit bigint)
+CREATE OR REPLACE FUNCTION durable.list_names(_namespace bytea, _from bytea, _below bytea, _limit bigint)
 RETURNS SETOF durable.streams LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
@@ -85,7 +85,7 @@ BEGIN
     ORDER BY substr(name, 1, 1000), name LIMIT _limit;
 END $$;
 
-CREATE FUNCTION durable.list_tags(_namespace bytea, _from bytea, _from_name bytea, _below bytea, _limit bigint)
+CREATE OR REPLACE FUNCTION durable.list_tags(_namespace bytea, _from bytea, _from_name bytea, _below bytea, _limit bigint)
 RETURNS SETOF durable.streams LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
@@ -96,7 +96,7 @@ BEGIN
 END $$;
 
 -- A row that the holder already has is from a request whose answer was lost.
-CREATE FUNCTION durable.take_lease(_holder text, _lease bytea, _name bytea, _ttl interval) RETURNS boolean
+CREATE OR REPLACE FUNCTION durable.take_lease(_holder text, _lease bytea, _name bytea, _ttl interval) RETURNS boolean
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
     DELETE FROM durable.leases WHERE holder = _holder;
