@@ -1,6 +1,6 @@
 """Decorators that make AI agents survive crashes, with effects that happen at most once."""
 
-from durable._declare.answers import Done, NotDone
+from durable._declare.answers import AskAgain, Claim, Done, NotDone
 from durable._declare.providers import provide
 from durable._declare.retry import Retry
 from durable._decorators import Description, approval_gate, describe, durable_step, side_effect, workflow
@@ -70,7 +70,9 @@ __all__ = [
     "Approval",
     "ApprovalDenied",
     "ApprovalPending",
+    "AskAgain",
     "AsyncJournal",
+    "Claim",
     "Clock",
     "Current",
     "Damage",

@@ -85,6 +85,7 @@ def side_effect(
     retry: Retry | None = None,
     ignore: Ignore = (),
     undo: Callable[..., Any] | None = None,
+    reconcile_undo: Callable[..., Any] | None = None,
 ) -> Callable[[F], F]: ...
 def side_effect(
     function: Any = None,
@@ -97,6 +98,7 @@ def side_effect(
     retry: Retry | None = None,
     ignore: Ignore = (),
     undo: Callable[..., Any] | None = None,
+    reconcile_undo: Callable[..., Any] | None = None,
 ) -> Any:
     """Run a call at most once per key, across runs, processes and hosts. Outside a run it raises `NoActiveRun`.
 
@@ -105,13 +107,15 @@ def side_effect(
         key: A format template over the parameters and `run_id`, or a callable. Without one, the key is this call
             in this run.
         name: What its records are called. It defaults to the function's `__qualname__`.
-        reconcile: Asked about a key with no outcome. Answers `Done(result)`, `NotDone()` or `None`.
+        reconcile: Asked about a key with no outcome. Answers `Done(result)`, `NotDone()`, `AskAgain(why)` or
+            `None`.
         not_applied: Exceptions which prove that nothing happened, and so release the key.
         retry: Try again, after exceptions in `not_applied` only.
         ignore: Parameters that are no part of the call's identity, and are never stored.
         undo: Reverses the effect in a `compensating` block. It can name `result` beside the parameters.
+        reconcile_undo: As `reconcile`, for an undo with no outcome.
     """
-    effect = EffectOptions(key, key is not _NO_KEY, reconcile, not_applied, undo)
+    effect = EffectOptions(key, key is not _NO_KEY, reconcile, not_applied, undo, reconcile_undo)
     options = Options(name=name, retry=retry, ignore=names_in(ignore), effect=effect)
     return _decorator(function, partial(_boundary, options))
 

@@ -1,4 +1,4 @@
-"""What a `reconcile` function can answer."""
+"""What a `reconcile` function can be told, and what it can answer."""
 
 from __future__ import annotations
 
@@ -8,6 +8,23 @@ from typing import Generic, TypeVar
 from durable._format.durations import Duration, seconds
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Claim:
+    """One sender's turn at a key. `reconcile` gets the claim that it is asked about, if it names `effect_claim`."""
+
+    id: str
+    """No other claim has it, not even another try of the same call."""
+    namespace: str
+    key: str
+    undo_key: str
+    """The key that the effect's undo has, if it ever runs."""
+    name: str
+    """That of the effect."""
+    digest: str
+    """That of the arguments, with any amendment."""
+    run_id: str
 
 
 @dataclass(frozen=True)
@@ -30,3 +47,14 @@ class NotDone:
 
     def __post_init__(self) -> None:
         seconds(self.quiet, "quiet time")
+
+
+@dataclass(frozen=True)
+class AskAgain:
+    """The answer of `reconcile` when it cannot tell yet. The run waits for `after`, and needs no person."""
+
+    why: str
+    after: Duration = "10s"
+
+    def __post_init__(self) -> None:
+        seconds(self.after, "time before reconcile is asked again")

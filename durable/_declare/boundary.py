@@ -18,6 +18,7 @@ from durable._journal import names
 from durable._model.calls import STEP_KINDS
 
 _EFFECT_EXTRAS = ("run_id", "effect_key")
+_RECONCILE_EXTRAS = (*_EFFECT_EXTRAS, "effect_claim")
 undoable: dict[str, dict[str, Boundary]] = {}
 """Effects with an `undo`, by name and module, since a replayed step does not call the effects inside it."""
 
@@ -29,6 +30,7 @@ class EffectOptions:
     reconcile: Callable[..., Any] | None = None
     not_applied: Errors = ()
     undo: Callable[..., Any] | None = None
+    reconcile_undo: Callable[..., Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -66,11 +68,15 @@ class Effect:
     def __init__(self, options: EffectOptions, parameters: Parameters) -> None:
         self.key = Text(options.key, parameters, "key=") if options.keyed else None  # type: ignore[arg-type]
         self.not_applied = error_classes(options.not_applied, "not_applied=")
-        self.reconcile = self.undo = None
+        self.reconcile = self.undo = self.reconcile_undo = None
         if options.reconcile is not None:
-            self.reconcile = Callback(options.reconcile, parameters, "reconcile=", _EFFECT_EXTRAS)
+            self.reconcile = Callback(options.reconcile, parameters, "reconcile=", _RECONCILE_EXTRAS)
         if options.undo is not None:
             self.undo = Callback(options.undo, parameters, "undo=", (*_EFFECT_EXTRAS, "result"))
+        if options.reconcile_undo is not None:
+            if options.undo is None:
+                raise UsageError(f"{parameters.name} has a reconcile_undo=, but no undo= for it to be asked about.")
+            self.reconcile_undo = Callback(options.reconcile_undo, parameters, "reconcile_undo=", _RECONCILE_EXTRAS)
 
 
 class Gate:

@@ -18,7 +18,7 @@ from durable._engine import earlier
 from durable._engine.attempt import Attempt
 from durable._errors import NotRecordable, Suspended
 from durable._format import codec, identity
-from durable._format.records import CallRecord, Failed, Started, Touched, Usage, Wait
+from durable._format.records import CallRecord, Claimed, Failed, Started, Touched, Usage, Wait
 from durable._journal import names, runs
 from durable._journal.stream import log
 from durable._model.calls import STEP_KINDS, Past, unpacked
@@ -115,6 +115,8 @@ class Call(Ticket):
     """Whose scope it is, if an adapter has said."""
     key = ""
     """That of an effect, once it is known."""
+    claim: Claimed | None = None
+    """That under which an effect's body runs."""
     usage: Usage | None = None
     touched: dict[Touched, None] | None = None
     inner: Frame | None = None

@@ -334,6 +334,8 @@ class Claimed(HostRecord, tag="claimed", kw_only=True):
     captured: dict[str, str] = {}
     returns: list[Any] = []
     """The shape of its return type, to check a settlement without the code."""
+    follows: int = 0
+    """How many lines the key had. It tells two claims of one call apart, whatever the clock says."""
 
 
 class Stopped(Record, tag="stopped", kw_only=True):

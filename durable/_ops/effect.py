@@ -62,6 +62,8 @@ async def run_once(call: Call, terms: Terms, key: Key, start: dict[str, Any]) ->
         value = await body.run(call, terms.invocation, watch)
         has_returned = True
         raw = call.encode(value, "result")
+    except unknown.InDoubt as doubt:
+        return await _find_out(call, terms, key, claim, start, doubt)
     except BaseException as error:
         if isinstance(error, (*effect.not_applied, body.NeverBegan)) and not (has_returned or call.chunks):
             await _close(call, key, claim, Released(at=now(), detail=describe(error)))
@@ -75,6 +77,19 @@ async def run_once(call: Call, terms: Terms, key: Key, start: dict[str, Any]) ->
         if watch:
             watch.require_none()
     return Result(value, raw)
+
+
+async def _find_out(
+    call: Call, terms: Terms, key: Key, claim: Claimed, start: dict[str, Any], doubt: unknown.InDoubt
+) -> Result:
+    """The body cannot tell whether the effect has happened, so its key is treated as that of a sender that died."""
+    call.touch(_touched(call, _effect(terms)))
+    await _close(call, key, claim, Stopped(at=call.attempt.now(), detail=describe(doubt.__cause__ or doubt)))
+    if await has_outcome(call, asker(call, terms), key):
+        return await deliver(call, terms, key)
+    if error := doubt.__cause__:
+        raise error
+    return await run_once(call, terms, key, start)
 
 
 async def _claim(call: Call, terms: Terms, key: Key) -> Claimed | None:
@@ -95,9 +110,11 @@ async def _claim(call: Call, terms: Terms, key: Key) -> Claimed | None:
         module=terms.invocation.boundary.home,
         captured=terms.invocation.boundary.parameters.captured,
         returns=terms.invocation.boundary.return_shape,
+        follows=key.stream.position,
     )
     if await writer.finish(call.io, key.stream.queue, key.prepare(claim, attempt.lineage)):
         key.apply(claim)
+        call.claim = claim
         return claim
     before = key.stream.position
     await call.ask(key.refresh)

@@ -7,12 +7,13 @@ of its own, so any attempt can pick them up where another left off. A cancellati
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeVar
 
 from durable._declare import providers
+from durable._declare.answers import AskAgain, Claim, NotDone
 from durable._declare.boundary import Boundary, EffectOptions, Options, undoable
 from durable._declare.invocation import Invocation
 from durable._declare.parameters import Values
@@ -42,9 +43,10 @@ from durable._ops.scope import Scope
 from durable._ops.unknown import Asker
 from durable._scheduler.barrier import Risk
 from durable._scheduler.deadlines import beyond_deadlines
-from durable._scheduler.drivers import SYNC, AsyncDriver, Driver, after_cancellation, outside_loop
+from durable._scheduler.drivers import SYNC, AsyncDriver, Driver, after_cancellation, drive, outside_loop
 
 T = TypeVar("T")
+_PAUSE_AFTER_A_FAILED_UNDO = 60.0
 
 
 class SeenThrough(set[str]):
@@ -186,16 +188,30 @@ class Undoing:
             result = list(stream.recorded_chunks(self.call, chunks)) if chunks else self.call.decode(outcome.value)
             return undo(result=result, effect_key=effect_key, run_id=attempt.opened.root)
 
+        reconcile = await self._whatever_cancels(partial(self._callback, touched, key, "reconcile_undo"))
+        not_before = 0.0
+
+        async def ask(effect_claim: Claim, run_id: str) -> Any:
+            assert reconcile
+            asking = partial(reconcile, effect_claim=effect_claim, effect_key=key.key, run_id=run_id)
+            answer = await self._io.callback(asking)
+            # An undo that always fails would otherwise be released and run again without end.
+            if isinstance(answer, NotDone) and (left := not_before - attempt.now()) > 0:
+                return AskAgain("the undo failed, and will be tried again", left)
+            return answer
+
         # Marked first: from here on the old result may be false, whether or not the undo is known to have landed.
         while key.state == "done" and attempt.lease:
             await self.call.ask(lambda: key.append(Undone(at=attempt.now(), run=attempt.run_id)) or key.refresh())
         await self.call.ask(key.stream.flush)
         body = _as_body(call_undo, self._io)
-        keyed = EffectOptions(key=names.UNDO + "{effect_key}", keyed=True)
+        keyed = EffectOptions(
+            key=names.UNDO + "{effect_key}", keyed=True, reconcile=reconcile and _as_callback(ask, self._io)
+        )
         boundary = Boundary(body, Options(name=f"undo {touched.name}", effect=keyed))
         # An undo that fails, or is cut, leaves its own key unknown. Calling it again meets that key, and suspends.
         while not await self._whatever_cancels(partial(self._call, Invocation(boundary, body, None, (key.key,), {}))):
-            pass
+            not_before = attempt.now() + _PAUSE_AFTER_A_FAILED_UNDO
 
     async def _call(self, invocation: Invocation) -> bool:
         call = step.make(self._io.fresh(), self._frame, invocation)
@@ -285,6 +301,11 @@ def _is_ours_to_undo(attempt: Attempt, touched: Touched, key: Key) -> bool:
         return True
     other = runs.summary_of(attempt.backend, touched.run)
     return other is not None and attempt.run_id in other.opened.ancestors
+
+
+def _as_callback(ask: Callable[[Claim, str], Coroutine[Any, Any, Any]], io: Driver) -> Callable[..., Any]:
+    """Under the sync driver, the user's function is called with no event loop around it."""
+    return (lambda effect_claim, run_id: drive(ask(effect_claim, run_id))) if io is SYNC else ask
 
 
 def _as_body(call_undo: Callable[[str], Any], io: Driver) -> Callable[..., Any]:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
-from durable._declare.answers import Done, NotDone
+from durable._declare.answers import AskAgain, Claim, Done, NotDone
 from durable._engine.calls import Call
 from durable._engine.context import outside_the_run
 from durable._errors import KeyConflict, OutcomeUnknown, Waiting
+from durable._format import identity
+from durable._format.credentials import masked
 from durable._format.durations import moment, seconds, stamp
 from durable._format.records import Claimed, Record, Settled, Stopped, Wait
 from durable._format.trees import describe
@@ -26,6 +28,27 @@ class Asker(NamedTuple):
     conflict: Callable[[Claimed], Awaitable[KeyConflict | None]] | None
     """Says why a claim is not its own, if it must be."""
     reconcile: Callable[..., Any] | None
+
+
+class InDoubt(Exception):
+    """An effect's body raises this to have `reconcile` asked at once, in place of failing.
+
+    If the effect has happened, the call returns its result. If not, the call fails with the error that this was raised
+    `from`. If there is no such error, the key is claimed anew and the body runs again.
+    """
+
+
+def as_shown(call: Call, key: str, claim: Claimed) -> Claim:
+    """Its id rests on the record alone, so the sender and whoever reconciles it always agree."""
+    return Claim(
+        id=identity.digest([claim.holder, claim.run, claim.call, claim.at, claim.follows]),
+        namespace=call.attempt.backend.namespace,
+        key=key,
+        undo_key=names.UNDO + key,
+        name=claim.name,
+        digest=claim.digest,
+        run_id=claim.run,
+    )
 
 
 async def resolve(call: Call, asking: Asker, key: Key) -> None:
@@ -47,13 +70,15 @@ async def _what_is_known(call: Call, asking: Asker, key: Key) -> Record | Suspen
         # Nobody knows when it died, so the quiet time counts from when that is first seen.
         return Stopped(at=now(), detail="Its process ended while it ran.")
     why = key.stopped.detail.rstrip(".") if key.stopped else "its sender lost its lease, and may still be running"
-    if reconcile is None:
+    if reconcile is None or key.claim is None:
         return _needs_a_person(asking, key, why)
 
-    asked = now()
+    asked, claim = now(), as_shown(call, key.key, key.claim)
     try:
         with outside_the_run(call):
-            answer = await call.io.callback(lambda: reconcile(run_id=call.attempt.opened.root, effect_key=key.key))
+            answer = await call.io.callback(
+                lambda: reconcile(run_id=call.attempt.opened.root, effect_key=key.key, effect_claim=claim)
+            )
         if isinstance(answer, Done):
             value = call.encode(answer.result, "the result from reconcile")
             return Settled(at=now(), by="reconcile", done=True, value=value)
@@ -61,6 +86,10 @@ async def _what_is_known(call: Call, asking: Asker, key: Key) -> Record | Suspen
         log.exception("reconcile failed for %s", asking.what)
         return _needs_a_person(asking, key, f"{why}; reconcile failed with {describe(error)}")
 
+    if isinstance(answer, AskAgain):
+        until = now() + seconds(answer.after)
+        why = masked(answer.why).rstrip(".")
+        return _waits(key, until, f"{asking.what} asks about its key {key.key!r} again at {stamp(until)}: {why}.")
     if not isinstance(answer, NotDone):
         said = "cannot tell" if answer is None else f"must answer Done(result), NotDone() or None, not {answer!r:.80}"
         return _needs_a_person(asking, key, f"{why}; reconcile {said}")
@@ -69,10 +98,16 @@ async def _what_is_known(call: Call, asking: Asker, key: Key) -> Record | Suspen
     until = asked if answer.final or not key.stopped else key.stopped.at + seconds(answer.quiet)
     if asked >= until:
         return Settled(at=now(), by="reconcile", done=False)
-    waiting = Waiting(
+    return _waits(
+        key,
+        until,
         f"{asking.what} waits until {stamp(until)} in case its request (key {key.key!r}) is still on its way, and will "
-        f"then ask reconcile again. If you are sure: durable settle {names.shell(key.key)} --not-done"
+        f"then ask reconcile again. If you are sure: durable settle {names.shell(key.key)} --not-done",
     )
+
+
+def _waits(key: Key, until: float, message: str) -> Suspension:
+    waiting = Waiting(message)
     waiting.until = moment(until)
     return Suspension(waiting, Wait("key", key.key, until))
 

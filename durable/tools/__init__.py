@@ -1,4 +1,4 @@
-"""For adapters: the rules for running an agent framework's tool calls."""
+"""For adapters: the rules for running an agent framework's tool calls, and for building kinds of effect."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import warnings
 
 from durable import current
 from durable._declare.signatures import signature
+from durable._ops.unknown import InDoubt
 from durable.tools._agents import agent_scope
 from durable.tools._changes import StateWatch
+from durable.tools._effects import beneath, current_claim, decode, encode, no_recorded_calls
 from durable.tools._parsing import Reply, first_value
 from durable.tools._replays import advice_on_divergence, in_the_lane, join_lane, require_nothing_skipped
 from durable.tools._results import ReturnedError, ToolResult, recording_as
@@ -16,6 +18,7 @@ from durable.tools._stops import is_stop, stop_on_refusal
 from durable.tools._toolbox import Rules, Toolbox
 
 __all__ = [
+    "InDoubt",
     "Reply",
     "ReturnedError",
     "Rules",
@@ -25,10 +28,15 @@ __all__ = [
     "Toolbox",
     "advice_on_divergence",
     "agent_scope",
+    "beneath",
+    "current_claim",
+    "decode",
+    "encode",
     "first_value",
     "in_the_lane",
     "is_stop",
     "join_lane",
+    "no_recorded_calls",
     "recording_as",
     "require_nothing_skipped",
     "signature",
