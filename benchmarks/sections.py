@@ -209,6 +209,7 @@ PROGRAMS = {
     "fleet": "fleet",
     "console": "console",
     "serving": "serving",
+    "transactions": "transactions",
 }
 """Sections that are modules with a `main()`, and run only when named."""
 
