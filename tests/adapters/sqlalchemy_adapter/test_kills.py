@@ -63,7 +63,7 @@ WAITING = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND
 
 
 def cases(*points):
-    """Every point on each database in each mode. By default, each point runs on half of them, in turn."""
+    """Every point on each database in each mode. By default, the points share those four out."""
     places = [("sqlite", False), ("postgresql", True), ("sqlite", True), ("postgresql", False)]
     return pytest.mark.parametrize(
         ("point", "dialect", "mode"),
@@ -73,7 +73,7 @@ def cases(*points):
                 dialect,
                 Mode(is_async),
                 id=f"{point}-{dialect}-{'async' if is_async else 'sync'}",
-                marks=() if place // 2 == number % 2 else pytest.mark.long,
+                marks=() if place % len(points) == number else pytest.mark.long,
             )
             for number, point in enumerate(points)
             for place, (dialect, is_async) in enumerate(places)
