@@ -60,13 +60,10 @@ def _engine(session: Session, receipts: Table) -> Engine:
     try:
         bind = session.get_bind(clause=receipts.insert())
     except UnboundExecutionError:
-        binds = set(getattr(session, "binds", {}).values())
-        if len(binds) != 1:
-            raise UsageError(
-                "@transaction cannot tell which database its receipt belongs in. Give the sessionmaker a bind=, or add "
-                "durable_sqlalchemy.receipts to its binds=."
-            ) from None
-        [bind] = binds
+        raise UsageError(
+            "@transaction cannot tell which database its receipt belongs in. Give the sessionmaker a bind=, or add "
+            "durable_sqlalchemy.receipts to its binds=."
+        ) from None
     if not isinstance(bind, Engine):
         raise UsageError(
             "@transaction needs a sessionmaker that is bound to an engine. On a connection that others hold too, its "

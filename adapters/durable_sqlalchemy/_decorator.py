@@ -109,8 +109,16 @@ class _Database:
         self._sessions = sessions
         self._is_async = issubclass(sessions.class_, AsyncSession)
 
+    def _session(self) -> Any:
+        """Where `binds=` names only one engine, the receipt belongs there too."""
+        options = self._sessions.kw
+        engines = set((options.get("binds") or {}).values())
+        if options.get("bind") is None and len(engines) == 1:
+            return self._sessions(bind=engines.pop())
+        return self._sessions()
+
     def reconcile(self, effect_claim: Claim) -> Any:
-        session = self._sessions()
+        session = self._session()
         return session.run_sync(find_out, effect_claim) if self._is_async else find_out(session, effect_claim)
 
     def supplying(self, function: Any, *, is_undo: bool = False) -> Any:
@@ -137,11 +145,11 @@ class _Database:
             return None if is_undo else value
 
         def sync(*args: Any, **kwargs: Any) -> Any:
-            session = self._sessions()
+            session = self._session()
             return send(session, current_claim(), lambda: run(session, args, kwargs))
 
         async def asynchronous(*args: Any, **kwargs: Any) -> Any:
-            session = self._sessions()
+            session = self._session()
             return await session.run_sync(send, current_claim(), lambda: run(session, args, kwargs))
 
         wrapper: Any = functools.update_wrapper(asynchronous if self._is_async else sync, function, updated=())
