@@ -41,7 +41,8 @@ def race(bank, credit, orders):
 
 @both_modes
 def test_racing_first_users_create_the_table_and_write_each_key_once(bank):
-    credit = bank.credit()
+    patient = {"timeout": 60} if bank.dialect == "sqlite" else {}  # The default is five seconds, for all six flushes.
+    credit = bank.credit(Session=bank.sessions(bank.engine(connect_args=patient)))
     for _ in range(3):
         assert race(bank, credit, "AAABBB") == [1] * 6
         assert sorted(bank.rows) == [("A", 1), ("B", 1)]
