@@ -155,3 +155,24 @@ def test_a_divergence_that_comes_from_a_damaged_line_says_so(files, tmp_path):
     files.accept_loss()
     with pytest.raises(Diverged, match=r"Line 3 of the run is damaged.*from a backup\. "):
         replay()
+
+
+def test_a_run_whose_last_attempt_lost_its_first_line_is_recovered_and_does_not_pass_for_failed(files, tmp_path):
+    errors = [KeyboardInterrupt, LookupError]
+
+    @workflow(id="r", journal=files)
+    def flow():
+        if len(errors) < 2:
+            screenshot(0, 8)
+        if errors:
+            raise errors.pop()
+
+    for error in reversed(errors[:]):
+        with pytest.raises(error):
+            flow()
+    [path] = tmp_path.rglob("r.jsonl")
+    *earlier, began, returned, _ = path.read_bytes().splitlines(keepends=True)
+    assert b'"began"' in began
+    path.write_bytes(b"".join([*earlier, began.replace(b"began", b"BEGAN"), returned]))  # It was killed, too.
+    files.accept_loss(), files.recover()
+    assert files.info("r").status == "succeeded"

@@ -232,3 +232,30 @@ def test_a_cancellation_that_comes_while_a_stream_is_being_closed_is_not_lost(ri
 
     assert rig.run(body) is asyncio.CancelledError
     assert rig.did == []
+
+
+def test_undos_that_were_cancelled_and_are_not_cancelled_again_leave_their_end_on_record(rig, monkeypatch):
+    async def cancel_booking():
+        rig.did.append("undone")
+        tasks[-1].cancel()
+        await asyncio.sleep(0.05)
+
+    @durable.side_effect(key="flight", undo=cancel_booking)
+    async def book():
+        pass
+
+    async def body():
+        tasks.append(asyncio.current_task())
+        with suppress(LookupError):
+            async with durable.compensating():
+                await book()
+                raise LookupError
+        await rig.act("apologise")
+
+    tasks = []
+    with pytest.raises(asyncio.CancelledError):
+        rig.run(body)
+    rig.interrupt_after(body)
+    monkeypatch.delattr("durable._scheduler.scheduler.Scheduler.wait_to_be_cut")
+    rig.run(body)
+    assert rig.did == ["undone", "apologise"]

@@ -137,3 +137,38 @@ def test_a_stream_that_a_failed_sibling_cut_starts_again_though_another_branch_c
         rig.run(body)
     is_down = False
     assert rig.run(body) == [["one", "two"], "later"]
+
+
+def test_a_jump_of_the_clock_does_not_lengthen_the_wait_for_a_cut_that_never_comes(rig, monkeypatch):
+    monkeypatch.setattr("durable._scheduler.scheduler.STALL", 0.2)
+
+    @durable_step
+    async def fetch():
+        if is_down:
+            raise LookupError
+
+    @durable_step
+    async def slow():
+        if is_down:
+            rig.journal._backend.clock.skipped += 86_400
+            await asyncio.sleep(60)
+        return "in time"
+
+    async def limited():
+        await rig.step("before", 0.05)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.2 if is_down else None):
+                answers.append(await slow())
+        await rig.step("afterwards")
+
+    async def body():
+        failure, _ = await asyncio.gather(fetch(), limited(), return_exceptions=True)
+        if failure:
+            raise failure
+
+    is_down, answers = True, []
+    with pytest.raises(LookupError):
+        rig.run(body)
+    is_down = False
+    rig.run(body)
+    assert answers == ["in time"]

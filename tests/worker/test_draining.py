@@ -225,3 +225,32 @@ def test_a_body_that_outlasts_the_drain_does_not_keep_the_process_alive(world):
     """)
     assert world.call("serve()").error is None
     assert world.journal.effect("k").state == "unknown"
+
+
+def test_a_stream_that_was_cut_as_the_drain_ran_out_starts_again(journal, stage):
+    @durable_step
+    async def talk():
+        stage.did.append("talk")
+        yield "one"
+        await asyncio.sleep(60 * is_first)
+        yield "two"
+
+    @workflow(id="r")
+    async def flow():
+        chunks = []
+        try:
+            async for chunk in talk():
+                chunks.append(chunk)
+                if is_first:
+                    asyncio.get_running_loop().call_later(0.05, asyncio.current_task().cancel)
+        finally:
+            stage.did.append("closing")
+            await asyncio.sleep(60 * is_first)
+        return chunks
+
+    is_first = True
+    stage.drain_at("closing", flow, drain=0)
+    until(lambda: journal.info("r").status != "running")
+    is_first = False
+    assert journal.resume("r") == ["one", "two"]
+    assert stage.did.count("talk") == 2
