@@ -45,10 +45,12 @@ nav:
   - Guides:
       - values.md
       - concurrency.md
+      - retries.md
       - approvals.md
       - serving.md
       - conversations.md
       - recovery.md
+      - schedules.md
       - code-changes.md
       - decorators.md
       - testing.md

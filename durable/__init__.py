@@ -3,6 +3,7 @@
 from durable._declare.answers import Done, NotDone
 from durable._declare.providers import provide
 from durable._declare.retry import Retry
+from durable._declare.schedule import Schedule
 from durable._decorators import Description, approval_gate, describe, durable_step, side_effect, workflow
 from durable._errors import (
     AlreadyDecided,
@@ -55,6 +56,7 @@ from durable._ops.timeout import timeout
 from durable._ops.values import Current, current, iteration, now, patched, random, uuid4
 from durable._ops.wait import close_signals, sleep, wait_for_signal
 from durable._worker.dispatch import Report
+from durable._worker.schedules import ScheduleInfo
 from durable._worker.worker import Worker
 
 __all__ = [
@@ -101,6 +103,8 @@ __all__ = [
     "RunJournal",
     "RunMeta",
     "RunPruned",
+    "Schedule",
+    "ScheduleInfo",
     "Signal",
     "Stats",
     "StoreError",

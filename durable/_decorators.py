@@ -15,6 +15,7 @@ from durable._declare.invocation import Invocation
 from durable._declare.parameters import Ignore, names_in
 from durable._declare.proxy import Arguments, Keywords, Proxy, made_from
 from durable._declare.retry import Errors, Retry
+from durable._declare.schedule import Schedule
 from durable._declare.templates import Template
 from durable._engine import context
 from durable._engine.calls import Frame
@@ -26,6 +27,7 @@ from durable._ops import foreign_retries, recall, run, step, stream
 from durable._ops.child import call_child
 from durable._ops.workflow import Launch, Workflow
 from durable._scheduler.drivers import SYNC, AsyncDriver, Driver, drive
+from durable._worker import schedules
 
 F = TypeVar("F", bound=Callable[..., Any])
 _WEEK = timedelta(days=7)
@@ -154,7 +156,12 @@ def approval_gate(
 
 
 def workflow(
-    *, id: Template, name: str | None = None, journal: Journal | None = None, ignore: Ignore = ()
+    *,
+    id: Template,
+    name: str | None = None,
+    journal: Journal | None = None,
+    ignore: Ignore = (),
+    schedule: Schedule | None = None,
 ) -> Callable[[F], F]:
     """Make each call a run. Calling it again with the same id carries on where it stopped, or returns its result.
 
@@ -165,6 +172,7 @@ def workflow(
         name: What `resume` and `recover` find it by. It defaults to the function's `__qualname__`.
         journal: It defaults to `Journal()`, opened at the first call.
         ignore: Parameters that are not stored (see `provide`), and captured variables that make no difference.
+        schedule: Have the workers of `journal` start it at these times, each passed as `at`.
     """
     if not isinstance(journal, Journal | None):
         raise UsageError(f"journal= takes a Journal, such as Journal(url), and not a {type(journal).__name__}.")
@@ -190,6 +198,8 @@ def workflow(
 
         proxy = Proxy(function, call, flow)
         flow.above = Above(proxy)
+        if schedule is not None:
+            schedules.declare(flow, schedule)
         return proxy
 
     made: Callable[[F], F] = _decorator(None, decorate)

@@ -33,7 +33,7 @@ class OutcomeUnknown(Suspended):
 
 
 class Waiting(Suspended):
-    """The run waits for a timer, a signal, a child run or another caller's effect."""
+    """The run waits for a timer, a retry, a signal, a child run or another caller's effect."""
 
     until: datetime | None = None
 

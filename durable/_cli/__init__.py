@@ -40,6 +40,7 @@ _COMMANDS = {
     "resume": recovery.resume,
     "recover": recovery.recover,
     "check": recovery.check,
+    "schedules": recovery.schedules,
     "init": upkeep.init,
     "export": upkeep.export,
     "prune": upkeep.prune,

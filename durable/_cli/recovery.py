@@ -1,4 +1,4 @@
-"""The three commands that import the user's code."""
+"""The commands that import the user's code."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Annotated, TextIO
 
 import typer
 
-from durable import Report, UsageError
+from durable import Report, ScheduleInfo, UsageError
 from durable._cli import apps, exits, terminal, text
 from durable._cli.exits import Code
 from durable._cli.options import RunId, Shared
@@ -125,6 +125,24 @@ def check(
         reports = apps.load(shared, app).check(accept_drift=accept_drift)
     shared.listing(reports, "open run would diverge", _HEADS, _rows)
     return _worst(reports, Code.DIVERGED if strict else Code.DONE)
+
+
+def schedules(shared: Shared, app: Apps) -> None:
+    """List the scheduled workflows, each with its next tick.
+
+    A schedule is in your code and not in the journal, so this imports the code. It starts nothing.
+
+    \b
+    Example:
+      durable schedules --app agent.py
+    """
+
+    def rows(each: ScheduleInfo) -> list[terminal.Row]:
+        return [[each.workflow, each.cron, each.zone, str(each.next_tick), text.word(each.next_run_id)]]
+
+    with _user_output(shared):
+        found = apps.load(shared, app).schedules()
+    shared.listing(found, "schedules", ["WORKFLOW", "CRON", "ZONE", "NEXT", "RUN"], rows)
 
 
 def _watch(shared: Shared, app: list[str], concurrency: int, interval: float, drain: float, accept_drift: bool) -> None:

@@ -18,6 +18,7 @@ _WAITS = {
     "signal": "signal {}",
     "timer": "a timer",
     "child": "child run {}",
+    "retry": "a retry of {}",
 }
 
 
@@ -103,6 +104,8 @@ def _details(event: Event, longest: int | None) -> Iterator[str]:
         yield f"under grant {event.grant_id}"
     if event.tries > 1:
         yield f"try {event.tries}"
+    if event.retry_at:
+        yield f"next try at {text.moment(event.retry_at)}"
     if event.chunks:
         produced = "streamed" if event.status == "done" else "had produced"
         yield f"{produced} {text.count(len(event.chunks), 'chunk')}: {text.cut(gist(event.chunks), longest)}"

@@ -92,7 +92,7 @@ def submit(plan: Plan) -> None:
         _require_same_call(plan, history)
         now = backend.clock.time()
         queued = Ended(at=now, attempt=0, status="suspended", detail="Submitted.", waits=[Wait("timer", until=0.0)])
-        if history.run.began or history.run.ended:
+        if history.run.began or (history.run.ended and not _is_half_submitted(history)):
             stream.flush()
             _submit_to_existing(plan, history, queued)
             return
@@ -101,13 +101,18 @@ def submit(plan: Plan) -> None:
             return
 
 
+def _is_half_submitted(history: History) -> bool:
+    """A submit is several lines. A worker that comes between them finds no input, and records an interruption."""
+    return history.run.input is None and history.run.status == "interrupted"
+
+
 def _submit_to_existing(plan: Plan, history: History, queued: Ended) -> None:
     """A repeat changes nothing. A first submit joins a run that is open, and would do nothing for one that is not."""
     for record in plan.backend.stream(names.RUN + plan.run_id).scan():
-        if isinstance(record, tuple) and isinstance(record[0], Began | Ended):
-            if isinstance(record[0], Ended) and record[0].detail == queued.detail:
-                return
+        if isinstance(record, tuple) and isinstance(record[0], Began):
             break
+        if isinstance(record, tuple) and isinstance(record[0], Ended) and record[0].detail == queued.detail:
+            return
     # Kept apart from the run, since a line there would stop the attempt that holds it.
     joined = plan.backend.stream(names.SUBMITTED + plan.run_id)
     if not joined.records() and history.run.status in runs.FINISHED:

@@ -90,7 +90,7 @@ class Began(Record, tag="began", kw_only=True):
 class Wait(Struct, omit_defaults=True, frozen=True):
     """One thing that a suspended run waits for. It can move when that happens, or at `until`."""
 
-    on: Literal["approval", "key", "sender", "signal", "timer", "child"]
+    on: Literal["approval", "key", "sender", "signal", "timer", "child", "retry"]
     ref: str = ""
     until: float | None = None
     seen: tuple[str, ...] = ()
@@ -217,6 +217,8 @@ class Failed(Outcome, tag="failed", kw_only=True):
     how: Literal["raised", "cancelled", "closed"] = "raised"
     error: Raw = NULL
     retrying: bool = False
+    until: float | None = None
+    """With the one above, when the next try is due. Format 1 does not say."""
     waited: float = 0.0
     """Seconds from the start of the attempt, which bound the wait for a cancellation on replay."""
     times: int = 1

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from heapq import merge
 
 from durable._errors import NotFound, RunCancelled, RunPruned
-from durable._format.records import Accepted, CancelAsked, Decided, Ended, Input, Notified, Opened, Status, Wait
+from durable._format.records import Accepted, CancelAsked, Decided, Ended, Failed, Input, Notified, Opened, Status, Wait
 from durable._journal import names, run_tags
 from durable._journal.access import Access
 from durable._journal.stream import Stream, backwards, records_in
@@ -32,6 +32,8 @@ class Summary:
     """The length of its stream when this was read."""
     notified: bool = False
     """The `on_failure` hooks know how it ended."""
+    failed_try: Failed | None = None
+    """Its last record, if that is a try which another will follow."""
 
     @property
     def is_stuck(self) -> bool:
@@ -49,7 +51,7 @@ def summary_of(backend: Access, run_id: str) -> Summary | None:
     # Asked before the end is read: a holder writes its end record and only then lets go.
     status: Status = "running" if store.is_held(name) else "interrupted"
     updated, cancelled, notified, ended = 0.0, False, False, None
-    lines = store.length(name)
+    lines, failed_try = store.length(name), None
     for record in backwards(store, name, lines):
         if isinstance(record, Notified):
             notified = True
@@ -58,6 +60,7 @@ def summary_of(backend: Access, run_id: str) -> Summary | None:
         cancelled |= isinstance(record, CancelAsked)
         if not isinstance(record, CancelAsked | Accepted | Input):  # These can come between attempts.
             ended = record if isinstance(record, Ended) else None
+            failed_try = record if isinstance(record, Failed) and record.retrying else None
             break
     if ended:
         status = "cancelled" if cancelled and ended.status != "succeeded" else ended.status
@@ -65,7 +68,15 @@ def summary_of(backend: Access, run_id: str) -> Summary | None:
         status = "running"
     cancelling = status == "cancelled" or (cancelled and not ended)
     return Summary(
-        run_id, opened, status, updated, ended, cancelling, lines, notified or bool(ended and ended.notified)
+        run_id,
+        opened,
+        status,
+        updated,
+        ended,
+        cancelling,
+        lines,
+        notified or bool(ended and ended.notified),
+        failed_try,
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from durable._format import codec
 from durable._format.credentials import masked
-from durable._format.durations import moment
+from durable._format.durations import moment, stamp
 from durable._format.records import NULL, Settled, Status
 from durable._journal.approvals import Request
 from durable._journal.grants import Standing
@@ -20,9 +20,9 @@ from durable._journal.runs import Summary
 class WaitingFor:
     """One thing that a suspended run waits for."""
 
-    on: Literal["approval", "key", "sender", "signal", "timer", "child"]
+    on: Literal["approval", "key", "sender", "signal", "timer", "child", "retry"]
     ref: str
-    """The approval's id, the key, the signal's name or the child's id."""
+    """The approval's id, the key, the signal's name, the child's id or the name of the call that is tried again."""
     until: datetime | None
 
 
@@ -41,7 +41,7 @@ class RunInfo:
     created_at: datetime
     updated_at: datetime
     detail: str
-    """Why its last attempt ended, if it did not succeed."""
+    """Why its last attempt ended, if it did not succeed. While it runs, the retry that it has paused for."""
     waiting_for: tuple[WaitingFor, ...]
     blocked: bool
     """Its last attempt diverged, or met damage. It needs a change of code, or an operator."""
@@ -145,11 +145,18 @@ def run_info(summary: Summary) -> RunInfo:
         forked_from=opened.forked_from or None,
         created_at=moment(opened.at),
         updated_at=moment(summary.updated),
-        detail=masked(ended.detail) if ended and ended.status == summary.status else "",
+        detail=masked(ended.detail) if ended and ended.status == summary.status else _pause_of(summary),
         waiting_for=tuple(WaitingFor(on=wait.on, ref=wait.ref, until=_maybe(wait.until)) for wait in waits),
         blocked=bool(ended and ended.diverged),
         set_aside=bool(ended and ended.set_aside),
     )
+
+
+def _pause_of(summary: Summary) -> str:
+    failed = summary.failed_try
+    if not (failed and failed.until and summary.status == "running"):
+        return ""
+    return f"Waits for a retry of {failed.name} until {stamp(failed.until)}."
 
 
 def approval_info(request: Request, now: float) -> Approval:

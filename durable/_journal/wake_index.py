@@ -8,6 +8,7 @@ A run that can move always has a *lead*, which is a tag that points to it:
     a signal, decision or extension      the tag of that record's stream
     a key got its outcome                the key's tag, and the run's *watch* on the key
     a timer or an expiry came            its *alarm*, a stream whose tag is a time
+    a retry is due                       its alarm
     its child can move                   the child's lead, and the run's watch on the child
     its child has moved                  its alarm, which the child sets to now before it can end
 

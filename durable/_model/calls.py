@@ -5,7 +5,7 @@ that a replay is ordered by. A `Past` never changes: each event gives a new one.
 
     event                 from            to
     started               any             no outcome, and no chunks
-    a try failed          no outcome      no outcome, with that error kept
+    a try failed          no outcome      no outcome, with that error and the time of the next try kept
     returned, failed      any             that outcome
     cut                   returned        cut, with the result kept: its caller never saw it
     reopened              failed, cut     no outcome, but any result that was kept
@@ -43,6 +43,8 @@ class Past(Struct, frozen=True):
     tries: int = 0
     last_try: Failed | None = None
     """The failure of its latest try, while it has tries left."""
+    retry_at: float | None = None
+    """When its next try is due, until that has started."""
     unseen: Returned | None = None
     """A result that its caller was cancelled too soon to see. If the call is made again, its body need not run."""
     reopened: Failed | None = None
@@ -104,9 +106,11 @@ def after(past: Past | None, record: CallRecord, above: int) -> Past:
     past = _made(past, record, above)
     if isinstance(record, Started):
         tries = record.tries or past.tries
-        return replace(past, started=record, outcome=None, chunks=None, unseen=None, tries=tries, paused=False)
+        return replace(
+            past, started=record, outcome=None, chunks=None, unseen=None, tries=tries, paused=False, retry_at=None
+        )
     if isinstance(record, Failed) and record.retrying:
-        return replace(past, last_try=record)
+        return replace(past, last_try=record, retry_at=record.until)
     assert isinstance(record, Outcome)
     if isinstance(record, Failed) and record.how == "cancelled":
         past = _cut(past, record)

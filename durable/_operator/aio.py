@@ -73,6 +73,7 @@ class AsyncJournal:
 
     ready = _awaitable(Recovery.ready)
     sweep = _awaitable(Recovery.sweep)
+    schedules = _awaitable(Recovery.schedules)
 
     retry = _awaitable(Recovery.retry)
     stats = _awaitable(Statistics.stats)

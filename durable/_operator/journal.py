@@ -30,6 +30,7 @@ from durable._operator.upkeep import Upkeep
 from durable._ops.run import Run
 from durable._stores import locating, open_store
 from durable._worker.choosing import Chooser
+from durable._worker.schedules import Ticker
 from durable.store import Store
 
 _defaults: dict[str | None, Backend] = {}
@@ -83,6 +84,7 @@ class Journal(Statistics, Runs, Approvals, Effects, Recovery, Following, Forks, 
             raise
         self._backend = Backend(store, namespace, clock or Clock(), ttl, beat)
         self._chooser = Chooser(self._backend)
+        self._ticker = Ticker(self._backend)
 
     @property
     def aio(self) -> AsyncJournal:

@@ -17,11 +17,12 @@ from durable._journal.views import RunInfo, run_info
 from durable._operator.failures import Failures
 from durable._ops import recall
 from durable._scheduler.drivers import SYNC, Driver, drive
-from durable._worker import dispatch, finding
+from durable._worker import dispatch, finding, schedules
 from durable._worker.choosing import Chooser
 from durable._worker.dispatch import NEEDS_OTHER_CODE, Report
 from durable._worker.dispatcher import DRAIN, INTERVAL, Dispatcher, Settings
 from durable._worker.places import off_the_loop
+from durable._worker.schedules import ScheduleInfo, Ticker
 from durable._worker.worker import Worker, one_pass
 
 P = ParamSpec("P")
@@ -31,6 +32,7 @@ Hook = TypeVar("Hook", bound=Callable[[str], object])
 class Recovery(Failures):
     _chooser: Chooser
     """That of `sweep`, which hears what `recover(run_id)` finds."""
+    _ticker: Ticker
 
     def on_wake(self, hook: Hook) -> Hook:
         """Call `hook` with a run's id when this journal object has done something that may let that run move."""
@@ -68,6 +70,10 @@ class Recovery(Failures):
     def ready(self) -> list[RunInfo]:
         """The runs that can move: interrupted, or suspended on something that has since happened. Oldest first."""
         return [run_info(summary) for summary in finding.ready(self._backend)]
+
+    def schedules(self) -> list[ScheduleInfo]:
+        """The scheduled workflows of this journal that this process has imported, the next to be due first."""
+        return schedules.listed(self._backend)
 
     def worker(self, *, concurrency: int = 4, drain: Duration = DRAIN, accept_drift: bool = False) -> Worker:
         """Run whatever is ready, for the length of a `with` or an `async with`. Any number of workers may race.
@@ -120,14 +126,16 @@ class Recovery(Failures):
     ) -> list[RunInfo]:
         """A worker's look at the journal, for a task queue, which then calls `recover(run.id)` for each run it gets.
 
-        It calls the hooks that are due. Of the runs that are `ready`, it leaves out a child whose parent will call it,
-        and for five minutes a run that this code could not carry on.
+        It calls the hooks and submits the ticks that are due. Of the runs that are `ready`, it leaves out a child whose
+        parent will call it, and for five minutes a run that this code could not carry on.
 
         Args:
             wanted: Says whether the queue would take a run.
             loaded: When this code was loaded. A run that diverged before then is worth another attempt at once.
         """
         self.notify_pending()
+        for run_id in self._ticker.submit_due():
+            self._backend.wake(run_id)
         due = self._chooser.look_for_others(lambda run: wanted(run_info(run)), loaded.timestamp() if loaded else 0)
         return [run_info(run) for run in due]
 

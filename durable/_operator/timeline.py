@@ -64,6 +64,8 @@ class Event:
     """The agent behind the call, if its adapter has said."""
     seconds: float | None = None
     tries: int = 0
+    retry_at: datetime | None = None
+    """When its next try is due, while it waits for that."""
     arguments: Any = None
     """For a gate or an effect. The arguments of a step are not stored."""
     result: Any = None
@@ -204,6 +206,7 @@ class Builder:
             event = self._calls[record.id] = self._event(record, record.kind, record.name, record.scope, id=record.id)
             self._nested.setdefault(record.scope, []).append(record.id)
         event.attempt = self._attempt.attempt if self._attempt else 0
+        event.retry_at = moment(record.until) if isinstance(record, Failed) and record.until else None
         if record.kind == "model":
             event.input_tokens = event.output_tokens = None
         if isinstance(record, Started):
@@ -244,7 +247,11 @@ class Builder:
         if approval_id := self._approvals.get(event.number):
             request = self._backend.request(approval_id)
             event.approval = approval_info(request, self._backend.clock.time()) if request.parked else None
-        if event.status == "done":
+        if event.status == "superseded" or status in ("succeeded", "failed", "cancelled"):
+            event.retry_at = None
+        if event.retry_at:
+            event.status = "waiting"
+        elif event.status == "done":
             event.replayed = attempts - event.attempt
         elif event.status == "running" and (status != "running" or event.attempt < attempts):
             event.status = "interrupted"

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from itertools import count
 from typing import Any
 
 from durable._declare.boundary import Boundary
@@ -20,7 +19,7 @@ from durable._engine.live import Result
 from durable._errors import DurableError
 from durable._format import identity
 from durable._format.records import Drifted, Returned
-from durable._ops import body, effect, gate, lookalikes, stream
+from durable._ops import body, effect, gate, lookalikes, retries, stream
 from durable._ops.terms import Terms
 from durable._replay import divergence
 from durable._scheduler.barrier import Risk
@@ -95,41 +94,32 @@ async def _run(call: Call, invocation: Invocation, terms: Terms | None, is_gated
     retry, past = invocation.boundary.retry, call.past
     used = past.tries if past else 0
     key = None
+    if retry:  # Before the gate, so that a grant which is revoked during the wait does not cover the next try.
+        await retries.finish_waiting(call, retry)
     if terms and is_gated:
         terms = await seams.admit(call, [gate.admit], terms)
         invocation = terms.invocation
     if terms and invocation.boundary.effect:
         key = terms.finished_key or await effect.find_key(call, terms)
-    for tries in count(used + 1):
+
+    async def try_once(tries: int) -> Result:
         if terms and key and await effect.has_outcome(call, effect.asker(call, terms), key):
             return await effect.deliver(call, terms, key)
         if retry and tries > retry.attempts:
             spent = DurableError(f"{call} was killed in the last of its {used} tries. Run it again for a fresh budget.")
             raise spent from (outcomes.recorded_error(call, past.last_try) if past and past.last_try else None)
         fields = (terms.start_fields() if terms else {}) | ({"tries": tries} if retry else {})
-        try:
-            if terms and key:
-                return await effect.run_once(call, terms, key, fields)
-            await call.start(**fields)
-            if terms and tries == used + 1:  # After that, the body itself may have changed them.
-                terms.require_unchanged(call)
-            return await body.run_step(call, invocation)
-        except Exception as error:
-            is_safe = not call.chunks and (key is None or key.state == "released")
-            wait = retry._wait_after(tries, error) if retry and is_safe else None
-            if wait is None or (call.inner and call.inner.stopped):
-                raise
-            await _record_failed_try(call, error)
-        await call.pause(wait)
-        call.require_no_fault()
-    raise AssertionError
+        if terms and key:
+            return await effect.run_once(call, terms, key, fields)
+        await call.start(**fields)
+        if terms and tries == used + 1:  # After that, the body itself may have changed them.
+            terms.require_unchanged(call)
+        return await body.run_step(call, invocation)
 
+    def is_safe_to_repeat() -> bool:
+        return not call.chunks and (key is None or key.state == "released")
 
-async def _record_failed_try(call: Call, error: Exception) -> None:
-    call.post(outcomes.failure(call, error, "raised", retrying=True))
-    call.drop_inner_records()
-    await call.attempt.writer.confirm(call.io)
-    await call.ask(call.attempt.pin_failures, call.id)
+    return await (retries.run(call, retry, try_once, is_safe_to_repeat) if retry else try_once(used + 1))
 
 
 def _take_a_drifted_record(call: Call, boundary: Boundary) -> None:

@@ -28,6 +28,7 @@ from durable._scheduler.drivers import SYNC, AsyncDriver, Driver, drive
 from durable._worker import dispatch, draining, places
 from durable._worker.choosing import AFTER_AN_ERROR, Chooser
 from durable._worker.dispatch import Prepared, Report
+from durable._worker.schedules import Ticker
 
 INTERVAL = 0.05
 DRAIN = "30s"
@@ -70,6 +71,8 @@ class Dispatcher:
         """With no `loop`, async workflows run on the one that the process shares."""
         self._backend, self._settings, self._loop = backend, settings, loop
         self._chooser = Chooser(backend, once=settings.once)
+        self._ticker = Ticker(backend)
+        self._tick_at = 0.0
         self._drain = draining.Drain()
         self._messages: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._in_hand: dict[str, _Job] = {}
@@ -86,6 +89,7 @@ class Dispatcher:
     def serve(self) -> None:
         if self._settings.once:
             self._settings.upkeep(self._loop)
+            self._ticker.submit_due()  # Only now, or a frequent schedule would keep the pass from ending.
         try:
             with seams.installed(backends.listeners, self._hear):
                 while not self._drain.has_begun and self._turn():
@@ -106,13 +110,14 @@ class Dispatcher:
             if is_last_look and not self._backlog:
                 return False
         self._keep_up()
+        self._submit_ticks()
         has_started = self._start_next()
         if has_started or (self._settings.once and not self._in_hand):
             self._read_messages(0)
         elif self._has_room() and not self._backlog:
-            self._read_messages(self._look_at - time.monotonic())
+            self._read_messages(min(self._look_at - time.monotonic(), self._ticker.pause()))
         else:
-            self._read_messages(_LONGEST_IDLE_PAUSE)
+            self._read_messages(min(_LONGEST_IDLE_PAUSE, self._ticker.pause()))
         return True
 
     def _read_messages(self, patience: float) -> None:
@@ -149,6 +154,16 @@ class Dispatcher:
         with suppress(StoreError, JournalCorrupt):  # The next look reports these.
             if run_id not in self._in_hand and (run := self._chooser.look_at(run_id)):
                 self._backlog.append(run)
+
+    def _submit_ticks(self) -> None:
+        """Even with no room, since a tick that is not submitted before the next one is never run."""
+        if self._settings.once or time.monotonic() < self._tick_at:
+            return
+        try:
+            self._news.update(dict.fromkeys(self._ticker.submit_due()))
+        except StoreError as error:
+            log.warning("Cannot submit the scheduled runs that are due, and will try again: %s", error)
+            self._tick_at = time.monotonic() + AFTER_AN_ERROR
 
     def _keep_up(self) -> None:
         if self._settings.once or self._is_keeping_up or time.monotonic() < self._upkeep_at:

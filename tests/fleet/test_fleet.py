@@ -335,3 +335,26 @@ def test_a_missing_extra_names_the_install_command():
     program = "import sys; sys.modules['celery'] = None; import durable_celery"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "pip install 'durable-kit[celery]'" in done.stderr
+
+
+def test_the_periodic_task_starts_a_tick_once_and_wakes_its_retry(fleet, queue, clock):
+    tries = []
+
+    @durable.durable_step(retry=durable.Retry(OSError, initial="10m", maximum="10m", suspend_after=0))
+    def ask_provider():
+        tries.append(clock.time())
+        if len(tries) == 1:
+            raise OSError
+
+    @fleet.register
+    @workflow(id="yearly:{at}", journal=fleet.journal, schedule=durable.Schedule("@yearly"))
+    def yearly(at):
+        ask_provider()
+
+    clock.skipped = fleet.journal.schedules()[0].next_tick.timestamp() + 1 - time.time()
+    queue.tick()
+    assert queue.work()[0] == "suspended"
+    assert (queue.tick(), queue.take()) == (0, [])
+    clock.skipped += 600
+    assert (queue.tick(), queue.work()) == (1, ["succeeded"])
+    assert (queue.tick(), len(tries), len(fleet.journal.runs())) == (0, 2, 1)

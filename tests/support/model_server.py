@@ -38,6 +38,7 @@ class Reply:
     cut_after: int | None = None
     """Drop the connection after this many events of a stream, or in the middle of a whole reply."""
     usage: tuple[int, int] = (11, 7)
+    headers: tuple[tuple[str, object], ...] = (("retry-after-ms", 1),)
 
     @property
     def words(self):
@@ -204,7 +205,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _head(self, reply, headers):
         self.send_response(reply.status)
-        for name, value in (headers | {"x-request-id": "req_1", "request-id": "req_1", "retry-after-ms": 1}).items():
+        for name, value in [*headers.items(), ("x-request-id", "req_1"), ("request-id", "req_1"), *reply.headers]:
             self.send_header(name, str(value))
         self.end_headers()
 
