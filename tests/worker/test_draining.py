@@ -85,7 +85,7 @@ def test_a_run_stops_at_its_next_call_outside_an_effect_and_the_next_worker_fini
 
 
 @both_modes
-def test_the_wait_for_a_retry_ends_at_once_and_costs_no_try(journal, stage, mode):
+def test_the_wait_for_a_retry_ends_at_once_and_costs_no_try(journal, clock, stage, mode):
     source = """
         async def flaky():
             did("try")
@@ -95,7 +95,9 @@ def test_the_wait_for_a_retry_ends_at_once_and_costs_no_try(journal, stage, mode
     flaky = durable_step(retry=retry)(mode.function(source, tries=stage.did, **stage.names(mode)))
     stage.drain_at("try", workflow(id="r")(mode.function("async def flow(): return await flaky()", flaky=flaky)))
     stage.require_left_ready()
-    assert stage.did == ["try"] and journal.resume("r") == 1
+    clock.skipped += 3600
+    with durable.Journal(journal.url, clock=clock) as later:
+        assert stage.did == ["try"] and later.resume("r") == 1
 
 
 def test_a_gate_that_is_approved_during_the_drain_does_not_run(journal, stage):
