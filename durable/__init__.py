@@ -14,6 +14,7 @@ from durable._errors import (
     JournalCorrupt,
     KeyConflict,
     NoActiveRun,
+    NotAllowed,
     NotFound,
     NotRecordable,
     OutcomeUnknown,
@@ -42,7 +43,7 @@ from durable._format.durations import to_seconds
 from durable._format.lines import Damage
 from durable._journal.clock import Clock
 from durable._journal.transfer import Migration, migrate
-from durable._journal.views import Approval, Effect, Grant, RunInfo, Signal, Update, WaitingFor
+from durable._journal.views import Approval, Consent, Effect, Grant, RunInfo, Signal, Update, WaitingFor
 from durable._operator.aio import AsyncJournal
 from durable._operator.journal import Journal
 from durable._operator.stats import Stats, Tally
@@ -72,6 +73,7 @@ __all__ = [
     "ApprovalPending",
     "AsyncJournal",
     "Clock",
+    "Consent",
     "Current",
     "Damage",
     "Description",
@@ -88,6 +90,7 @@ __all__ = [
     "KeyConflict",
     "Migration",
     "NoActiveRun",
+    "NotAllowed",
     "NotDone",
     "NotFound",
     "NotRecordable",

@@ -66,6 +66,8 @@ class ApprovalDenied(DurableError):
     approval_id: str = ""
     reason: str = ""
     expired: bool = False
+    final: bool = True
+    """It is false if the person said "not yet", so that the same call may be asked for again."""
 
 
 class KeyConflict(DurableError):
@@ -98,6 +100,14 @@ class NotFound(DurableError, LookupError):
 
 class AlreadyDecided(DurableError):
     """An earlier decision, settlement or ending stands, and this one contradicts it."""
+
+
+class NotAllowed(DurableError):
+    """The gate's policy does not let this person make this decision. Nothing was changed."""
+
+
+class NameNeeded(NotAllowed, UsageError):
+    """The gate's policy goes by names, and the decision came with none."""
 
 
 for _error in [value for value in globals().values() if isinstance(value, type) and issubclass(value, DurableError)]:

@@ -26,7 +26,7 @@ Exit codes:
   1  a run failed
   2  bad input
   3  no such run, approval, grant, key or workflow
-  4  refused: already decided, busy, cancelled, or not confirmed
+  4  refused: already decided, not allowed, busy, cancelled, or not confirmed
   5  the resumed run suspended again
   6  a run diverged, or would
   7  the journal is missing, unreachable or damaged
@@ -44,6 +44,7 @@ _CODES: dict[type[Exception], Code] = {
     durable.JournalCorrupt: Code.STORE,
     durable.UsageError: Code.BAD_INPUT,
     durable.NotRecordable: Code.BAD_INPUT,
+    durable.NotAllowed: Code.REFUSED,
 }
 
 

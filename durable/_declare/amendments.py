@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import typing
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from types import NoneType, UnionType
 from typing import Any
@@ -14,7 +14,7 @@ from msgspec import Raw
 from durable._declare.parameters import Parameters
 from durable._errors import NotRecordable, UsageError
 from durable._format import codec
-from durable._format.records import Parked
+from durable._model.approvals import ApprovalState
 
 _JSON_TYPES: dict[object, list[str]] = {
     **{kind: [kind.__name__] for kind in (int, str, bool, list, dict, NoneType)},
@@ -44,8 +44,10 @@ def accepted_types(parameters: Parameters, names: Iterable[str]) -> dict[str, li
     return dict(sorted(accepts.items()))
 
 
-def checked(parked: Parked, changes: dict[str, Any]) -> Raw:
+def checked(state: ApprovalState, changes: Mapping[str, Any]) -> Raw:
     """The amendment as it is stored, with each value of the type that the function was called with."""
+    parked = state.parked
+    assert parked
     asked = codec.stored_fields(parked.values)
     pairs = []
     for name, value in sorted(changes.items()):

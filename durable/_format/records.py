@@ -34,6 +34,7 @@ class HostRecord(Record, kw_only=True):
 class Decision(HostRecord, kw_only=True):
     by: str = ""
     reason: str = ""
+    roles: tuple[str, ...] = ()
 
 
 class Accepted(Decision, tag="accepted", kw_only=True):
@@ -367,6 +368,19 @@ class Undone(HostRecord, tag="undone", kw_only=True):
 # The stream of an approval
 
 
+class Policy(Struct, omit_defaults=True, frozen=True):
+    """Who may decide one call."""
+
+    approvers: int = 1
+    roles: tuple[str, ...] = ()
+    """A decider needs every one."""
+    not_by: tuple[str, ...] = ()
+    amend: tuple[str, ...] | None = None
+    """The parameters that may be amended, unless all may."""
+    needs_name: bool = False
+    """The user of the process does not stand in for a decider who gives no name."""
+
+
 class Parked(HostRecord, tag="parked", kw_only=True):
     run: str
     call: str
@@ -381,10 +395,27 @@ class Parked(HostRecord, tag="parked", kw_only=True):
     standing: str | None = None
     module: str = ""
     accepts: dict[str, list[str]] = {}
-    """The JSON types that each annotated parameter takes, to check an amendment without the code."""
+    """In format 1, the JSON types that each annotated parameter takes."""
     captured: dict[str, str] = {}
     shown: dict[str, str] = {}
     """A short digest of each attribute that the summary names, such as `order.total`."""
+    policy: Policy = Policy()
+    schemas: dict[str, Any] = {}
+    """The JSON Schema of each parameter that may be amended, to check an amendment without the code."""
+    carried: Raw = NULL
+    """An amendment that needed more than the call's last approval gave it. People are asked about `values` with it."""
+
+
+class Tightened(HostRecord, tag="tightened", kw_only=True):
+    """The code has come to ask for more, so this is the policy from here on."""
+
+    policy: Policy
+
+
+class Consented(Decision, tag="consented", kw_only=True):
+    """One person's approval, while more are needed. That of the last person is `Decided`."""
+
+    amended: Raw = NULL
 
 
 class Notified(Record, tag="notified", kw_only=True):
@@ -399,6 +430,10 @@ class Decided(Decision, tag="decided", kw_only=True):
     verdict: Literal["approved", "denied", "expired", "withdrawn"]
     amended: Raw = NULL
     standing: float | None = None
+    final: bool = True
+    """A denial also covers each repeat of its call."""
+    converts: bool = False
+    """The gate gives `amended` the annotated types. An amendment of format 1 is used as stored."""
 
 
 class Spent(HostRecord, tag="spent", kw_only=True):
@@ -418,6 +453,8 @@ class Granted(Decision, tag="granted", kw_only=True):
     approval: str
     module: str = ""
     """Two modules can each have a gate of one name, and the grant is for one of them."""
+    role: str = ""
+    """The one that its approval needed. It covers only calls that need the same."""
 
 
 class Revoked(Decision, tag="revoked", kw_only=True):

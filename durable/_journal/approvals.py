@@ -22,6 +22,10 @@ class Request:
         self._known = table.ApprovalState()
 
     @property
+    def state(self) -> table.ApprovalState:
+        return self._known
+
+    @property
     def parked(self) -> Parked | None:
         return self._known.parked
 

@@ -38,9 +38,8 @@ class Standing:
     def live(self, now: float) -> bool:
         return self._known.live(now)
 
-    def covers(self, name: str, module: str, scope: str) -> bool:
-        granted = self.granted
-        return bool(granted and (granted.name, granted.module, granted.scope) == (name, module, scope))
+    def covers(self, name: str, module: str, scope: str, role: str) -> bool:
+        return self._known.covers(name, module, scope, role)
 
     def refresh(self) -> Standing:
         if self.stream.position == 0 and self._read_the_ends():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
@@ -9,11 +10,12 @@ from typing import Any, Literal
 from durable._format import codec
 from durable._format.credentials import masked
 from durable._format.durations import moment
-from durable._format.records import NULL, Settled, Status
+from durable._format.records import Policy, Settled, Status
 from durable._journal.approvals import Request
 from durable._journal.grants import Standing
 from durable._journal.keys import Key
 from durable._journal.runs import Summary
+from durable._model import approvals as approval_table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +63,16 @@ class Signal:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Consent:
+    """One person's approval."""
+
+    by: str
+    roles: tuple[str, ...]
+    reason: str
+    at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
 class Approval:
     """A parked call, and its decision if it has one."""
 
@@ -81,7 +93,36 @@ class Approval:
     decided_at: datetime | None
     reason: str
     amended: dict[str, Any]
-    """The arguments that the decision changed, with their new values."""
+    """The arguments that the people in `approved_by` changed, with their new values. To second them, pass as `set`."""
+    first_asked: dict[str, Any]
+    """If `arguments` hold an amendment that an earlier approval was not enough for, the values that it replaced."""
+    approvers: int
+    """How many different people must approve."""
+    roles: tuple[str, ...]
+    """The roles that a decider needs, all of them."""
+    not_by: tuple[str, ...]
+    """Who may not approve or amend."""
+    amendable: dict[str, Any]
+    """The arguments that may be amended, each with the JSON Schema of what it takes, or `None` if none is stored."""
+    approved_by: tuple[str, ...]
+    """Who has approved these arguments, the first first."""
+    consents: tuple[Consent, ...]
+    """The same people, with their roles, reasons and times."""
+    final: bool
+    """It is false after a denial that lets the call be asked for again."""
+
+    def why_not(
+        self, action: Literal["approve", "amend", "deny", "extend"], *, by: str, roles: str | Iterable[str] = ()
+    ) -> str | None:
+        """Why this person cannot do this now, in words to show them, or `None` if they can."""
+        if self.status != "pending":
+            return f"This approval is already {self.status}."
+        policy = Policy(self.approvers, self.roles, self.not_by, tuple(self.amendable))
+        if why := approval_table.objection(policy, action, by, [roles] if isinstance(roles, str) else roles):
+            return why
+        if action == "approve" and approval_table.is_among(by, self.approved_by):
+            return f"{by!r} has already approved this call. Someone else must approve too."
+        return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,6 +136,8 @@ class Grant:
     expires_at: datetime
     granted_by: str
     reason: str
+    role: str | None
+    """The role under which it was given. It covers only calls that need the same."""
     uses: int
     revoked: bool
 
@@ -155,11 +198,13 @@ def run_info(summary: Summary) -> RunInfo:
 def approval_info(request: Request, now: float) -> Approval:
     parked, decided = request.parked, request.decided
     assert parked
+    policy, consents = request.state.policy, request.state.consents
+    asked, carried = codec.plain(parked.values), codec.plain(parked.carried) or {}
     return Approval(
         id=request.id,
         run_id=parked.run,
         name=parked.name,
-        arguments=codec.plain(parked.values),
+        arguments=asked | carried if carried else asked,
         summary=parked.summary,
         agent=parked.agent,
         task=parked.task,
@@ -171,7 +216,15 @@ def approval_info(request: Request, now: float) -> Approval:
         decided_by=decided.by if decided else None,
         decided_at=moment(decided.at) if decided else None,
         reason=decided.reason if decided else "",
-        amended=codec.plain(decided.amended) if decided and decided.amended != NULL else {},
+        amended=codec.plain(request.state.amended) or {},
+        first_asked={name: asked.get(name) for name in carried},
+        approvers=policy.approvers,
+        roles=policy.roles,
+        not_by=policy.not_by,
+        amendable={name: parked.schemas.get(name) for name in asked or () if approval_table.may_amend(policy, name)},
+        approved_by=tuple(each.by for each in consents),
+        consents=tuple(Consent(by=one.by, roles=one.roles, reason=one.reason, at=moment(one.at)) for one in consents),
+        final=decided.final if decided else True,
     )
 
 
@@ -186,6 +239,7 @@ def grant_info(grant: Standing) -> Grant:
         expires_at=moment(granted.expires),
         granted_by=granted.by,
         reason=granted.reason,
+        role=granted.role or None,
         uses=grant.uses,
         revoked=grant.revoked is not None,
     )

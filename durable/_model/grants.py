@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from durable._format.records import Granted, Record, Revoked, Spent
+from durable._model.approvals import folded
 from durable._model.refusal import Refused
 
 Phase = Literal[
@@ -52,6 +53,13 @@ class GrantState:
 
     def live(self, now: float) -> bool:
         return self.phase == "given" and self.granted is not None and now < self.granted.expires
+
+    def covers(self, name: str, module: str, scope: str, role: str) -> bool:
+        """Whether it was given for a call of this gate, in this scope, that needed this role."""
+        granted = self.granted
+        if granted is None or folded(granted.role) != folded(role):
+            return False
+        return (granted.name, granted.module, granted.scope) == (name, module, scope)
 
 
 def read(state: GrantState, record: Record) -> GrantState:

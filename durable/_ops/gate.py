@@ -147,7 +147,7 @@ async def _spend_a_standing_grant(call: Call, terms: Terms, gate: Gate) -> str:
         return ""
     for listed in await call.ask(attempt.backend.store.tagged, names.grant_tag(call.name, scope)):
         grant = await call.ask(attempt.backend.standing, listed.stream.removeprefix(names.GRANT))
-        while grant.live(now := attempt.now()) and grant.covers(call.name, terms.invocation.boundary.module, scope):
+        while grant.live(now := attempt.now()) and grant.covers(call.name, terms.invocation.boundary.module, scope, ""):
             call.require_in_time()
             # Conditional, so a revocation lands either before this use, and stops it, or after.
             if await call.ask(grant.spend, Spent(at=now, run=attempt.run_id, call=call.id)):

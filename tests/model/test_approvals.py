@@ -12,7 +12,7 @@ from tests.support.records import APPROVAL, at
 WRITES = {
     "absent": {"parked", "withdrawn", "expired"},
     "closed early": {"parked"},
-    "pending": {"approved", "denied", "withdrawn", "extended", "notified"},
+    "pending": {"tightened", "approved", "denied", "withdrawn", "extended", "notified"},
     "overdue": {"expired", "notified"},
     "approved": {"spent", "notified"},
     "spent": {"notified"},
@@ -30,6 +30,7 @@ def reachable():
 
 
 def test_only_the_listed_records_may_be_written():
+    """One person is enough here, so there is never a place for `consented`."""
     walked = set()
     for state in reachable():
         for now in (1, 11, 21):
@@ -38,7 +39,9 @@ def test_only_the_listed_records_may_be_written():
                 if name in WRITES[phase]:
                     approvals.require_writable(state, at(now, record))
                 else:
-                    with pytest.raises(Refused, match=phase):
+                    with pytest.raises(
+                        Refused, match="last approval" if (name, phase) == ("consented", "pending") else phase
+                    ):
                         approvals.require_writable(state, at(now, record))
     assert walked == set(get_args(approvals.Phase)) and set(approvals.TABLE) == set(APPROVAL)
 

@@ -14,6 +14,7 @@ from durable.store import Liveness
 from tests.support.records import APPROVAL, DAMAGED, GRANT, KEY, TORN, add, at
 
 SEEDS = range(1500)
+APPROVAL_IN_FORMAT_1 = {name: record for name, record in APPROVAL.items() if name not in ("tightened", "consented")}
 
 
 @pytest.fixture
@@ -80,7 +81,7 @@ def test_a_key_reads_as_it_did(store, monkeypatch):
 def test_an_approval_reads_as_it_did(store):
     for seed in SEEDS:
         request = Request(Stream(store, f"approval/{seed}"))
-        for items in grow(store, request.stream.name, Random(seed), APPROVAL):
+        for items in grow(store, request.stream.name, Random(seed), APPROVAL_IN_FORMAT_1):
             request.refresh()
             timed = latest(items, r.Parked, r.Extended)
             assert request.expires == (timed and timed.at + timed.lifetime), seed

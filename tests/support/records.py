@@ -21,6 +21,8 @@ KEY = {
 APPROVAL = {
     "parked": r.Parked(at=1, run="r", call="c", name="pay", digest="d", values=r.NULL, lifetime=10),
     **{verdict: r.Decided(at=1, verdict=verdict) for verdict in ("approved", "denied", "expired", "withdrawn")},
+    "tightened": r.Tightened(at=1, policy=r.Policy(amend=())),
+    "consented": r.Consented(at=1, by="ann"),
     "extended": r.Extended(at=1, lifetime=20),
     "spent": r.Spent(at=1, run="r", call="c"),
     "notified": r.Notified(at=1),
