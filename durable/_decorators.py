@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -13,6 +13,7 @@ from durable._declare.above import Above
 from durable._declare.boundary import Boundary, EffectOptions, GateOptions, Options
 from durable._declare.invocation import Invocation
 from durable._declare.parameters import Ignore, names_in
+from durable._declare.policy import PolicyOptions
 from durable._declare.proxy import Arguments, Keywords, Proxy, made_from
 from durable._declare.retry import Errors, Retry
 from durable._declare.templates import Template
@@ -127,6 +128,10 @@ def approval_gate(
     summary: Template | None = None,
     expires: Duration | None = _WEEK,
     standing: Template | None = None,
+    approvers: int | Callable[..., int] | None = None,
+    role: Template | None = None,
+    not_by: Template | Collection[Template] | None = None,
+    amend: str | Collection[str] | None = None,
     ignore: Ignore = (),
 ) -> Callable[[F], F]: ...
 def approval_gate(
@@ -137,6 +142,10 @@ def approval_gate(
     summary: Template | None = None,
     expires: Duration | None = _WEEK,
     standing: Template | None = None,
+    approvers: int | Callable[..., int] | None = None,
+    role: Template | None = None,
+    not_by: Template | Collection[Template] | None = None,
+    amend: str | Collection[str] | None = None,
     ignore: Ignore = (),
 ) -> Any:
     """Park a call until a person decides. Outside a run it raises `NoActiveRun`.
@@ -147,9 +156,14 @@ def approval_gate(
         summary: A line for the person who decides, as a template or a callable.
         expires: Silence for this long is a denial: 7 days unless set. `None` waits for ever.
         standing: The scope that a standing grant would cover. Without it there can be none.
+        approvers: How many different people must approve: a number, 1 unless set, or a callable.
+        role: The role that a person needs to decide, as a template or a callable.
+        not_by: Who may not approve or amend: a template, a callable, or a list of them.
+        amend: The parameters that may be amended. All may unless it is set, and `()` allows none.
         ignore: Parameters that are no part of the call's identity, and are never stored or shown.
     """
-    options = Options(ignore=names_in(ignore), gate=GateOptions(when, summary, expires, standing, names_in(ignore)))
+    ignored, policy = names_in(ignore), PolicyOptions(approvers, role, not_by, amend)
+    options = Options(ignore=ignored, gate=GateOptions(when, summary, expires, standing, ignored, policy))
     return _decorator(function, partial(_boundary, options))
 
 

@@ -107,7 +107,7 @@ def test_a_denial_inside_a_tool_does_not_claim_that_nothing_ran_and_asking_again
 def test_an_amendment_by_name_keeps_the_kind_of_each_value(journal, call):
     approval = pending(journal, lambda: call(Toolbox({"pay": approval_gate()}), pytest.fail, amount=250, note="x"))
     for bad in ({"amount": "100"}, {"amount": True}, {"note": [1]}):
-        with pytest.raises(UsageError, match="was asked for as"):
+        with pytest.raises(UsageError, match=r"takes (a number|text) or null"):
             journal.approve(approval, set=bad)
     assert journal.approve(approval, set={"amount": 99.5, "note": None}).status == "approved"
 

@@ -9,7 +9,9 @@ from typing import Any
 
 from durable._declare import forwarding, namesakes, returns
 from durable._declare.parameters import Parameters
+from durable._declare.policy import Deciders, PolicyOptions
 from durable._declare.retry import Errors, Retry, error_classes
+from durable._declare.schemas import Types
 from durable._declare.templates import Callback, Template, Text, immediate
 from durable._errors import UsageError
 from durable._format.classes import full_module_of, module_of
@@ -38,6 +40,7 @@ class GateOptions:
     expires: Duration | None
     standing: Template | None
     ignore: frozenset[str]
+    policy: PolicyOptions
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,12 @@ class Gate:
         self.summary = None if summary is None else Text(summary, parameters, "summary=", identifies=False)
         self.standing = None if standing is None else Text(standing, parameters, "standing=")
         self.lifetime = None if options.expires is None else seconds(options.expires, "expires=")
+        self.deciders = Deciders(options.policy, parameters)
+        if self.standing and self.deciders.needs_name:
+            raise UsageError(
+                f"The gate on {parameters.name} has standing= with approvers= or not_by=. A standing grant lets calls "
+                "run with nobody asked, which would get round those. Keep one or the other."
+            )
         # An ignored argument is not bound by the grant, so it may change between the approval and the call.
         deciding = {name for each in (self.when, self.standing) if each for name in each.needs} - options.ignore
         shown = set(self.summary.needs if self.summary else ()) - {parameters.receiver}
@@ -121,6 +130,11 @@ class Boundary:
     def return_shape(self) -> returns.Shape:
         """Worked out at the first claim, when the classes that the annotation names have been defined."""
         return returns.shape_of(self.parameters, streams=self.streams)
+
+    @cached_property
+    def types(self) -> Types:
+        """What its arguments may be amended to. A call that was parked needs these even once its gate is gone."""
+        return Types(self.parameters)
 
     def _check(self) -> None:
         options = self.options

@@ -35,6 +35,7 @@ class Callback:
         wanted = signature(function).parameters.values()
         self._takes_all = any(each.kind is each.VAR_KEYWORD for each in wanted)
         self._wanted = [each for each in wanted if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
+        self.names = [each.name for each in self._wanted]
         self.needs = [each.name for each in self._wanted if each.default is each.empty]
         for name in self.needs:
             if name not in extras:
@@ -90,6 +91,23 @@ class Text:
             raise UsageError(f"{self._where} must give text that is not empty, but it gave {text!r:.80}.")
         known = _known(self._parameters, values, extras)
         return "".join([text + (self._field(known, *field) if field[0] else "") for text, *field in self._pieces])
+
+    @property
+    def names(self) -> list[str]:
+        """The parameters that it names, with a default or without."""
+        return self._callback.names if self._callback else self.needs
+
+    def value(self, values: Values, **extras: Any) -> object:
+        """As a call, except that a callable or a lone placeholder gives its value as it is, such as a list."""
+        if self._callback:
+            return self._callback(values, **extras)
+        [(text, field, spec, conversion), *more] = self._pieces
+        if text or spec or conversion or more or not field:
+            return self(values, **extras)
+        try:
+            return _FORMATTER.get_field(field, (), _known(self._parameters, values, extras))[0]
+        except Exception as error:
+            raise UsageError(f"{self._where} cannot fill in {{{field}}}: {error!r:.200}.") from error
 
     def attributes(self, values: Values) -> dict[str, object]:
         """What each placeholder such as `{order.total}` now stands for, or each attribute that a callable names."""

@@ -107,8 +107,13 @@ def objection(policy: Policy, action: Action, by: str, roles: Iterable[str], cha
         return f"{by!r} may not approve or amend this call, though they may deny it. Someone else must approve."
     if action == "amend" and policy.amend == ():
         return "This call may not be amended. Approve it as it is, or deny it."
+    return why_fixed(policy, changed)
+
+
+def why_fixed(policy: Policy, changed: Iterable[str]) -> str:
     if fixed := [name for name in changed if not may_amend(policy, name)]:
-        return f"{fixed[0]!r} may not be amended. What may be: {', '.join(policy.amend or ()) or 'nothing'}."
+        others = f"Only these may: {', '.join(policy.amend)}." if policy.amend else "No argument of this call may."
+        return f"{fixed[0]!r} may not be amended. {others}"
     return ""
 
 

@@ -10,7 +10,6 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from durable._declare import amendments
 from durable._declare.boundary import Gate
 from durable._declare.captured import durable_id
 from durable._engine import live
@@ -23,12 +22,16 @@ from durable._journal import names
 from durable._journal.approvals import Request
 from durable._journal.backend import Backend
 from durable._journal.notices import tell_of_approval
-from durable._ops import approved, claims, effect
+from durable._model import approvals as table
+from durable._ops import approved, claims, effect, policy
 from durable._ops.approved import Outdated
+from durable._ops.policy import Again
 from durable._ops.terms import Terms
 
 _INTERRUPTED = "It was approved before, and was interrupted while it ran, so it may have happened."
 _BEGUN = "It had begun to run."
+_MOST_ASKS = 3
+"""In one go. Only a hook that decides at once, and always falls short, gets so far."""
 _NOTICE = re.compile(r"It was approved before, .*?\.(?= |$)")
 
 
@@ -44,15 +47,17 @@ async def admit(call: Call, terms: Terms) -> Go[Terms] | Park | Refuse:
     live.require_whole(call)
     was_parked = call.started.approval if call.started else ""
     request = await call.ask(_read, call.attempt.backend, was_parked) if was_parked else None
-    notice = ""
+    again = Again()
     if request and _is_used_up(call, terms, request):
-        notice = _INTERRUPTED if request.spent and _was_interrupted(call, terms) else ""
+        again = Again(_INTERRUPTED if request.spent and _was_interrupted(call, terms) else "")
         request = None
-    return await _admit(call, terms, request, notice, was_parked=bool(was_parked))
+    elif request and request.state.phase(call.attempt.now()) == "absent":
+        again = await _why_it_was_to_be_asked(call, terms, request)
+    return await _admit(call, terms, request, again, was_parked=bool(was_parked))
 
 
 async def _admit(
-    call: Call, terms: Terms, request: Request | None, notice: str, *, was_parked: bool
+    call: Call, terms: Terms, request: Request | None, again: Again, *, was_parked: bool, asked: int = 0
 ) -> Go[Terms] | Park | Refuse:
     is_new = request is None
     if request is None and (denial := await _earlier_denial(call, terms)):
@@ -62,20 +67,43 @@ async def _admit(
         unasked = await _without_asking(call, terms, is_parked=request is not None, was_parked=was_parked)
         if unasked:
             return Go(unasked)
-        request = await _ask(call, terms, request, notice)
+        request = await _ask(call, terms, request, again)
     if request.decided is None:
         return Park(_pending(call, request), Wait("approval", request.id))
     if request.decided.verdict != "approved":
         await call.ask(request.stream.flush)
         return Refuse(_denial(call, request.id, request.decided))
     covered = _covered(call, terms, request)
-    if not isinstance(covered, Outdated):
-        return Go(await _spend(call, covered, request, request.decided))
-    if is_new:  # Asking once more would never end.
-        raise call.diverge(f"{covered.name!r}, which the approval of {call.name} covers, changes each time it is read")
-    is_in_doubt = request.spent and not terms.invocation.boundary.effect
-    notice = f"{covered} {_BEGUN}" if is_in_doubt else str(covered)
-    return await _admit(call, terms, None, notice, was_parked=True)
+    if isinstance(covered, Outdated):
+        if is_new:  # Asking once more would never end.
+            what = f"{covered.name!r}, which the approval of {call.name} covers,"
+            raise call.diverge(f"{what} changes each time it is read")
+        is_in_doubt = request.spent and not terms.invocation.boundary.effect
+        judged: Terms | Again = Again(f"{covered} {_BEGUN}" if is_in_doubt else str(covered))
+    else:
+        judged = policy.judge(call, covered, request)
+    if isinstance(judged, Terms):
+        return Go(await _spend(call, judged, request))
+    if asked >= _MOST_ASKS:
+        raise call.diverge(f"a hook keeps giving {call.name} an approval that is not enough. {judged.notice}")
+    await call.ask(request.stream.flush)  # The next approval repeats what this one says.
+    return await _admit(call, terms, None, judged, was_parked=True, asked=asked + 1)
+
+
+async def _why_it_was_to_be_asked(call: Call, terms: Terms, request: Request) -> Again:
+    """A crash came between naming this approval and parking it. The one before may have an amendment to carry over."""
+    with call.attempt.scheduler.lock:
+        named = [label for label, started in call.attempt.history.approvals.calls.items() if started.id == call.id]
+    for label in reversed(named):
+        earlier = request if label == request.id else await call.ask(_read, call.attempt.backend, label)
+        if earlier.parked is None:
+            continue
+        if earlier.state.phase(call.attempt.now()) != "approved":
+            break
+        covered = _covered(call, terms, earlier)
+        judged = Again(str(covered)) if isinstance(covered, Outdated) else policy.judge(call, covered, earlier)
+        return judged if isinstance(judged, Again) else Again(amended=judged if judged.amended else None)
+    return Again()
 
 
 def _read(backend: Backend, approval_id: str) -> Request:
@@ -83,12 +111,12 @@ def _read(backend: Backend, approval_id: str) -> Request:
 
 
 def _is_used_up(call: Call, terms: Terms, request: Request) -> bool:
-    """After a failure that ended the run, silence is asked again. So is a body that ran with no key to guard it."""
+    """After a failure that ended the run, silence and "not yet" are asked again. So is a body that ran with no key."""
     if request.decided is None:
         return False
     if request.decided.verdict == "approved" and request.parked is None:
         return True  # What was approved is lost.
-    if request.decided.verdict in ("expired", "withdrawn"):
+    if request.decided.verdict in ("expired", "withdrawn") or not request.decided.final:
         return call.is_tried_again
     is_spent = request.spent or request.stream.damage  # A lost line may be the one that spent it.
     if request.decided.verdict != "approved" or not is_spent or terms.invocation.boundary.effect:
@@ -108,7 +136,7 @@ async def _earlier_denial(call: Call, terms: Terms) -> ApprovalDenied | None:
         repeated = terms.repeated(call, call.attempt.history.approvals)
     for earlier in repeated:
         request = await call.ask(_read, call.attempt.backend, earlier)
-        if request.decided and request.decided.verdict == "denied":
+        if request.decided and table.covers_repeats(request.state):
             await call.ask(request.stream.flush)
             return _denial(call, earlier, request.decided)
     return None
@@ -145,9 +173,15 @@ async def _spend_a_standing_grant(call: Call, terms: Terms, gate: Gate) -> str:
     attempt, scope = call.attempt, _standing_scope(call, terms, gate)
     if scope is None:
         return ""
+    with outside_the_run(call):
+        needed = (
+            terms.invocation.boundary.module,
+            scope,
+            gate.deciders.role(terms.invocation.values, attempt.opened.root),
+        )
     for listed in await call.ask(attempt.backend.store.tagged, names.grant_tag(call.name, scope)):
         grant = await call.ask(attempt.backend.standing, listed.stream.removeprefix(names.GRANT))
-        while grant.live(now := attempt.now()) and grant.covers(call.name, terms.invocation.boundary.module, scope, ""):
+        while grant.live(now := attempt.now()) and grant.covers(call.name, *needed):
             call.require_in_time()
             # Conditional, so a revocation lands either before this use, and stops it, or after.
             if await call.ask(grant.spend, Spent(at=now, run=attempt.run_id, call=call.id)):
@@ -166,17 +200,20 @@ def _standing_scope(call: Call, terms: Terms, gate: Gate | None) -> str | None:
 # Asking
 
 
-async def _ask(call: Call, terms: Terms, request: Request | None, notice: str) -> Request:
+async def _ask(call: Call, terms: Terms, request: Request | None, again: Again) -> Request:
     """See that the approval is parked and the hooks are told. It may turn out to be decided already."""
     attempt, backend = call.attempt, call.attempt.backend
-    parked = None if request and request.parked else _parked(call, terms, notice)
+    parked = None if request and request.parked else _parked(call, terms, again)
     if request is None:
         approval = names.short_hash(attempt.opened.seed, attempt.run_id, call.id, str(attempt.stream.position))
         # The run names the approval first, so a crash in between cannot leave one that no call will ever read.
-        await call.start(**replace(terms, approval=approval).start_fields())
+        shown = {"amended_digest": again.amended.digest} if again.amended else {}  # So that a denial covers that too.
+        await call.start(**replace(terms, approval=approval).start_fields(), **shown)
         request = Request(backend.stream(names.APPROVAL + approval))
     while parked and request.parked is None:
         await call.ask(request.append, parked, attempt.lineage)
+    if parked is None:
+        await policy.tighten(call, terms, request)
     if backend.approval_hooks and not request.notified:
         with outside_the_run(call):
             await tell_of_approval(call.io.callback, call.ask, backend, request)
@@ -184,8 +221,9 @@ async def _ask(call: Call, terms: Terms, request: Request | None, notice: str) -
     return request
 
 
-def _parked(call: Call, terms: Terms, notice: str) -> Parked:
-    attempt, boundary, values = call.attempt, terms.invocation.boundary, terms.invocation.values
+def _parked(call: Call, terms: Terms, again: Again) -> Parked:
+    attempt, boundary, notice = call.attempt, terms.invocation.boundary, again.notice
+    values, needed = (again.amended or terms).invocation.values, policy.today(call, terms, again.amended)
     gate, parameters, summary = boundary.gate, boundary.parameters, ""
     if gate and gate.summary:
         with outside_the_run(call):
@@ -204,18 +242,22 @@ def _parked(call: Call, terms: Terms, notice: str) -> Parked:
         task=attempt.opened.task,
         metadata=attempt.opened.metadata,
         lifetime=gate.lifetime if gate else None,
-        standing=_standing_scope(call, terms, gate),
+        standing=None if again.amended else _standing_scope(call, terms, gate),
         module=boundary.module,
-        accepts=amendments.accepted_types(parameters, call.digests),
         captured=parameters.captured,
         shown=approved.shown(call, terms),
+        policy=needed,
+        schemas=policy.schemas(terms, needed),
+        carried=(again.amended and again.amended.amended) or NULL,
     )
 
 
 def _pending(call: Call, request: Request) -> ApprovalPending:
     approval_id, notice = request.id, _NOTICE.match(request.parked.summary if request.parked else "")
+    missing = request.state.policy.approvers - len(request.state.consents)
     error = ApprovalPending(
-        f"{call} waits for a person. Decide with: durable approve {approval_id}, or durable deny {approval_id}. "
+        f"{call} waits for {f'{missing} people' if missing > 1 else 'a person'}. "
+        f"Decide with: durable approve {approval_id}, or durable deny {approval_id}. "
         f"Then run it again.{f' {notice[0]}' if notice else ''}"
     )
     error.approval_ids = (approval_id,)
@@ -237,14 +279,12 @@ def _covered(call: Call, terms: Terms, request: Request) -> Terms | Outdated:
     return approved.as_approved(call, terms, parked)
 
 
-async def _spend(call: Call, terms: Terms, request: Request, decided: Decided) -> Terms:
+async def _spend(call: Call, terms: Terms, request: Request) -> Terms:
     """An approved call is not new, so it goes even while a sibling that waits for weeks is stopping the run."""
     attempt, options = call.attempt, terms.invocation.boundary.effect
     mine = Spent(at=attempt.now(), run=attempt.run_id, call=call.id)
-    if decided.amended != NULL:
-        changes = call.decode(decided.amended, "amendment")
-        terms = terms.amend(call, changes, decided.amended)
-        _tell_the_frames(call, Amendment(call.name, changes))
+    if terms.amended:
+        _tell_the_frames(call, Amendment(call.name, call.decode(terms.amended, "amendment")))
     if options and options.key:
         with outside_the_run(call):  # Making the key may fill a cache in an argument, which is no change to it.
             options.key(terms.invocation.values, run_id=attempt.opened.root)
@@ -273,6 +313,9 @@ def _denial(call: Call, approval_id: str, decided: Decided) -> ApprovalDenied:
     expired = decided.verdict == "expired"
     reason = "nobody answered before the approval expired" if expired else decided.reason
     by = f" by {decided.by!r}" if decided.by else ""
-    error = ApprovalDenied(f"{call} was denied{by}, and did not run" + (f": {reason}" if reason else "."))
+    for_now = "" if decided.final else " for now"
+    error = ApprovalDenied(f"{call} was denied{for_now}{by}, and did not run" + (f": {reason}" if reason else "."))
     error.name, error.approval_id, error.reason, error.expired = call.name, approval_id, reason, expired
+    if not decided.final:
+        error.final = False
     return error

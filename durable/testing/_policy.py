@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 from durable._declare.answers import Done, NotDone
@@ -24,8 +25,11 @@ class Policy:
     signals: Mapping[str, Any] = field(default_factory=dict)
 
     def approval(self, journal: Journal, approval: Approval) -> None:
-        """Approve it as it was asked."""
-        journal.approve(approval.id, by="crash_test")
+        """Approve it as it stands, as so many people as it needs, each with its roles."""
+        people = (f"crash_test {number}" if number > 1 else "crash_test" for number in count(1))
+        while approval.status == "pending":
+            if approval.why_not("approve", by=(name := next(people)), roles=approval.roles) is None:
+                approval = journal.approve(approval.id, set=approval.amended, by=name, roles=approval.roles)
 
     def signal(self, journal: Journal, run_id: str, name: str) -> None:
         """Send the signal that the run waits for."""

@@ -37,7 +37,10 @@ class ToolResult:
         # A later model call is identified by this text, so rewording it would make waiting runs diverge.
         if self.denial:
             what = f"This call stopped partway. Its step {self.denial.name}" if self.partial else "This call"
-            return f"{what} was denied and did not run" + (f": {self.denial.reason}" if self.denial.reason else ".")
+            note = f"{what} was denied and did not run" + (f": {self.denial.reason}" if self.denial.reason else ".")
+            return (
+                note if self.denial.final else f"{note}\nThe denial is not final. Once that is dealt with, ask again."
+            )
         return "\n".join(
             f"A person amended this call before approving it. {each.name} ran with these arguments in place of the "
             f"requested ones: {json.dumps(each.changes, default=_shown, ensure_ascii=False, sort_keys=True)}"

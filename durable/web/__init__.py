@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 
 from durable._errors import UsageError
 from durable._operator.journal import Journal
+from durable.web._decider import Decider
 
 if TYPE_CHECKING:
     from starlette.requests import Request
     from starlette.types import ASGIApp
 
-__all__ = ["create_app", "serve"]
+__all__ = ["Decider", "create_app", "serve"]
 
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 
@@ -36,15 +37,15 @@ def serve(journal: Journal, *, port: int | None = None) -> None:
 def create_app(
     journal: Journal,
     *,
-    decider: Callable[[Request], Awaitable[str | None] | str | None],
+    decider: Callable[[Request], Awaitable[Decider | str | None] | Decider | str | None],
     hosts: str | Iterable[str] = _LOOPBACK,
 ) -> ASGIApp:
     """The console as an ASGI app, to mount at any path behind your own login.
 
     Args:
         journal: The journal to show.
-        decider: Given each request, it returns the name to record with that person's decisions. With no name, the
-            request is refused. It may be sync or async.
+        decider: Given each request, it returns the name to record with that person's decisions, or a `Decider`,
+            which adds their roles. With no name, the request is refused. It may be sync or async.
         hosts: The names under which browsers reach it, on any port. Any other `Host` header is refused.
     """
     _require_extra("starlette", "jinja2", "python_multipart")

@@ -10,19 +10,22 @@ from starlette.requests import Request
 
 from durable._errors import AlreadyDecided, UsageError
 from durable._journal.views import Approval
+from durable._model.approvals import is_among
 from durable._operator.typed_json import from_json
-from durable.web._guard import DECIDER
+from durable.web._guard import DECIDER, ROLES
 from durable.web._render import journal_of, link, shown, shown_wait
 
 Form = dict[str, str]
 
 
 def approve(request: Request, form: Form) -> str:
-    return _approve(request, form, _as_shown(request, form))
+    approval = _as_shown(request, form)
+    return _approve(request, form, approval, set=approval.amended)
 
 
 def amend(request: Request, form: Form) -> str:
     approval, changes = _as_shown(request, form), {}
+    as_shown = approval.arguments | approval.amended
     for field, text in form.items():
         if field.startswith("set."):
             name = unquote(field.removeprefix("set."))
@@ -30,11 +33,11 @@ def amend(request: Request, form: Form) -> str:
                 continue
             value = _json(text, repr(name))
             # Compared as JSON, since 1, 1.0 and True are equal in Python.
-            if name not in approval.arguments or json.dumps(value) != json.dumps(approval.arguments[name]):
+            if name not in as_shown or json.dumps(value) != json.dumps(as_shown[name]):
                 changes[name] = value
     if not changes:
         raise UsageError("No argument was changed. Change one, or close Amend and approve the call as it is.")
-    return _approve(request, form, approval, set=changes)
+    return _approve(request, form, approval, set=approval.amended | changes)
 
 
 def grant(request: Request, form: Form) -> str:
@@ -42,8 +45,8 @@ def grant(request: Request, form: Form) -> str:
 
 
 def deny(request: Request, form: Form) -> str:
-    approval = _as_shown(request, form)
-    return _decided(request, journal_of(request).deny(approval.id, _reason(form), by=request.scope[DECIDER]))
+    approval, by, roles = _as_shown(request, form), request.scope[DECIDER], request.scope[ROLES]
+    return _decided(request, journal_of(request).deny(approval.id, _reason(form), by=by, roles=roles))
 
 
 def settle(request: Request, form: Form) -> str:
@@ -97,18 +100,30 @@ def fork(request: Request, form: Form) -> str:
 def _as_shown(request: Request, form: Form) -> Approval:
     approval = journal_of(request).approval(request.path_params["id"])
     if form.get("shown") != shown(approval):
+        if approval.amended and form.get("shown", "").startswith(approval.created_at.isoformat()):
+            who = approval.approved_by[0]
+            if approval.status != "pending":
+                raise AlreadyDecided(
+                    f"This was already {approval.status}, as amended by {who}. The first decision stands."
+                )
+            raise AlreadyDecided(
+                f"{who} has amended this since the page showed it. Look at it again before you decide."
+            )
         raise AlreadyDecided("This is not the approval that the page showed. Look at it again before you decide.")
     return approval
 
 
 def _approve(request: Request, form: Form, approval: Approval, **terms: Any) -> str:
-    by = request.scope[DECIDER]
-    return _decided(request, journal_of(request).approve(approval.id, by=by, reason=_reason(form), **terms))
+    by, roles = request.scope[DECIDER], request.scope[ROLES]
+    return _decided(
+        request, journal_of(request).approve(approval.id, by=by, roles=roles, reason=_reason(form), **terms)
+    )
 
 
 def _decided(request: Request, approval: Approval) -> str:
     """The journal lets a decision be repeated in silence. A person should know that theirs is not the one on record."""
-    if approval.decided_by != request.scope[DECIDER]:
+    on_record = [approval.decided_by or ""] if approval.status == "denied" else approval.approved_by
+    if not is_among(request.scope[DECIDER], on_record):
         raise AlreadyDecided(f"This was already {approval.status} by {approval.decided_by}. The first decision stands.")
     return link(request, f"/approvals/{approval.id}")
 

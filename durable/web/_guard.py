@@ -13,9 +13,11 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from durable._errors import UsageError
+from durable.web._decider import Decider
 
 DECIDER = "durable.decider"
 """Where the person's name is put in the ASGI scope."""
+ROLES = "durable.roles"
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -34,7 +36,7 @@ class Guard:
     def __init__(
         self,
         app: ASGIApp,
-        decider: Callable[[Request], Awaitable[str | None] | str | None],
+        decider: Callable[[Request], Awaitable[Decider | str | None] | Decider | str | None],
         hosts: str | Iterable[str],
         how_to_enter: str,
     ) -> None:
@@ -67,12 +69,13 @@ class Guard:
         if _name_of(request.headers.get("host", "")) not in self._hosts:
             return PlainTextResponse("The console is not served under this host name (see hosts= of create_app).", 403)
         found = await run_in_threadpool(self._decider, request)
-        name = await found if inspect.isawaitable(found) else found
+        person = await found if inspect.isawaitable(found) else found
+        name, roles = (person.name, person.roles) if isinstance(person, Decider) else (person, ())
         if not (isinstance(name, str) and name.strip()):
             return PlainTextResponse(self._how_to_enter, 403)
         if request.method not in ("GET", "HEAD") and not _from_own_page(request.headers):
             return PlainTextResponse("This request did not come from a page of the console, so it was refused.", 403)
-        request.scope[DECIDER] = name.strip()
+        request.scope[DECIDER], request.scope[ROLES] = name.strip(), roles
         return None
 
 

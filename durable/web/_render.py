@@ -40,7 +40,9 @@ def render(request: Request, template: str, code: int = 200, /, **values: Any) -
 
 
 def shown(item: Approval | Effect) -> str:
-    """What a form says that it showed. An approval never changes once parked, but a key can be claimed anew."""
+    """What a form says that it showed. An approval can be amended, and a key can be claimed anew."""
+    if isinstance(item, Approval) and item.amended:
+        return f"{item.created_at.isoformat()} {_anchor(item.amended)}"
     moment = item.created_at if isinstance(item, Approval) else item.started_at
     return moment.isoformat() if moment else "none"
 

@@ -13,14 +13,21 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from durable._errors import AlreadyDecided, DurableError, NotFound, RunBusy, RunPruned, StoreError
+from durable._errors import AlreadyDecided, DurableError, NotAllowed, NotFound, RunBusy, RunPruned, StoreError
 from durable._operator.journal import Journal
 from durable.web import _actions, _pages
 from durable.web._actions import Form
 from durable.web._pages import Failure
 from durable.web._render import link
 
-_CODES = ((NotFound, 404), (RunPruned, 410), (AlreadyDecided, 409), (RunBusy, 409), (StoreError, 503))
+_CODES = (
+    (NotAllowed, 403),
+    (NotFound, 404),
+    (RunPruned, 410),
+    (AlreadyDecided, 409),
+    (RunBusy, 409),
+    (StoreError, 503),
+)
 
 
 def console(journal: Journal) -> Starlette:

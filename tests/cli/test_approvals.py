@@ -39,7 +39,7 @@ def test_a_denial_reaches_the_run_and_cannot_be_contradicted(cli, attempt):
         (["--set", 'order="\udcff"'], "must be JSON"),
         (["--set", "amount=1", "--set", "amount=2"], "twice"),
         (["--set", "price=1"], "no argument 'price'"),
-        (["--set", 'amount="1"'], "takes int"),
+        (["--set", 'amount="1"'], "takes a whole number"),
         (["--standing", "60"], "no unit"),
         (["--standing", ""], "not a duration"),
         (["--standing", "31d"], "30 days"),

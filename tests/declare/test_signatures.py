@@ -22,7 +22,7 @@ def test_an_annotation_may_name_what_is_not_defined(journal, mode):
     flow = mode.function(source, durable=durable, journal=journal)
     with pytest.raises(durable.ApprovalPending) as pending:
         mode.finish(flow(1))
-    with pytest.raises(durable.UsageError, match="takes int"):
+    with pytest.raises(durable.UsageError, match="takes a whole number"):
         journal.approve(pending.value.approval_id, set={"amount": "two"})
     journal.approve(pending.value.approval_id, set={"amount": 2})
     assert mode.finish(flow(1)) == 2
