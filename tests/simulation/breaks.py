@@ -9,6 +9,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from unittest.mock import patch
 
+from msgspec import structs
+
 from durable import NotDone
 from durable._engine import attempt, outcomes
 from durable._format import records
@@ -17,12 +19,13 @@ from durable._model import approvals as approval_table
 from durable._model import grants as grant_table
 from durable._model import history
 from durable._model import keys as key_table
-from durable._ops import effect, gate, inbox, terms, timeout, undo, unknown
+from durable._operator.approvals import Approvals
+from durable._ops import effect, gate, inbox, policy, terms, timeout, undo, unknown
 from durable._replay import lanes
 from durable._scheduler import barrier, order, scheduler, stops
 from durable._worker import draining, finding
 from durable.store import Durability, Liveness
-from tests.simulation import program, world
+from tests.simulation import deciding, program, world
 from tests.simulation.concurrency import world as concurrent
 
 PATIENCE = 20_000
@@ -178,17 +181,112 @@ def a_standing_grant_covers_every_scope():
 
 @breaks(3)
 def the_last_decision_wins():
-    def overrule(self, decision):
-        self.append(decision)
-        return decision
+    def overrule(self, request, person, action, wish_at, **terms):
+        request.append(wish_at(self._now()))
+        return self.approval(request.id)
 
     yield approval_table, "require_writable", lambda *record: None
-    yield approvals.Request, "decide", overrule
+    yield Approvals, "_decide", overrule
 
 
 @breaks(3)
 def a_denial_covers_only_its_own_call():
     yield gate, "_earlier_denial", _nothing
+
+
+def _policy_without(**parts):
+    """The gate asks for less, both when it parks and when it judges."""
+    today = policy.today
+    return policy, "today", lambda *call: structs.replace(today(*call), **parts)
+
+
+@breaks(2, 3, played_in=deciding)
+def one_approval_is_always_enough():
+    yield _policy_without(approvers=1)
+
+
+@breaks(2, played_in=deciding)
+def the_same_person_counts_twice():
+    yield approval_table, "_has_approved", lambda *name: False
+
+
+@breaks(2, played_in=deciding)
+def names_are_compared_as_typed():
+    yield approval_table, "folded", lambda name: name
+
+
+@breaks(2, 3, played_in=deciding)
+def a_role_is_not_needed():
+    yield approval_table, "missing_roles", lambda *roles: []
+
+
+@breaks(3, played_in=deciding)
+def a_role_is_not_needed_to_deny_or_extend():
+    objection = approval_table.objection
+    yield approval_table, "objection", lambda *asked: objection(*asked) if asked[1] == "approve" else ""
+
+
+@breaks(2, 3, played_in=deciding)
+def whoever_asked_may_approve():
+    yield approval_table, "is_barred", lambda *name: False
+
+
+@breaks(2, 3, played_in=deciding)
+def every_parameter_may_be_amended():
+    yield approval_table, "may_amend", lambda *name: True
+
+
+@breaks(2, played_in=deciding, first_seed=138)
+def an_amendment_keeps_the_approvals_of_other_arguments():
+    yield approval_table, "_for_the_same_arguments", lambda state, record: state.consents
+
+
+@breaks(3, played_in=deciding)
+def an_approval_with_no_set_drops_an_amendment():
+    yield approval_table, "overlooks", lambda *seen: False
+
+
+@breaks(3, played_in=deciding)
+def a_decision_that_is_too_late_is_acknowledged():
+    yield approval_table, "agrees", lambda *decisions: True
+
+
+@breaks(3, played_in=deciding, first_seed=90)
+def one_of_several_approvals_is_only_process():
+    yield _level(records.Consented, Durability.PROCESS)
+    yield stream.Stream, "flush", lambda self: None
+
+
+@breaks(2, played_in=deciding)
+def the_policy_on_record_is_trusted():
+    yield approval_table, "satisfies", lambda *policy: True
+
+
+@breaks(2, played_in=deciding)
+def the_policy_of_an_amendment_is_left_out():
+    today = policy.today
+    yield policy, "today", lambda call, asked, amended=None: today(call, asked)
+
+
+@breaks(2, played_in=deciding, first_seed=243)
+def the_policy_of_what_was_first_asked_is_left_out():
+    today = policy.today
+    yield policy, "today", lambda call, asked, amended=None: today(call, amended or asked)
+
+
+@breaks(3, played_in=deciding, first_seed=94)
+def a_pending_approval_is_not_tightened():
+    yield policy, "tighten", _nothing
+
+
+@breaks(2, played_in=deciding)
+def a_standing_grant_covers_every_role():
+    yield grant_table, "folded", lambda role: ""
+
+
+@breaks(3, played_in=deciding)
+def not_yet_is_final():
+    yield approval_table, "covers_repeats", lambda state: state.decided.verdict == "denied"
 
 
 @breaks(3)

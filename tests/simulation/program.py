@@ -146,6 +146,8 @@ def perform(slot, op):
             with suppress(durable.ApprovalDenied):
                 look(customer, 100)
             return look(customer, 100)
+        case "wire" | "wire again" | "draw":
+            return world.perform(slot, op)
         case "child":
             return flow(slot)
         case "outer step":

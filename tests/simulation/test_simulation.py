@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tests.simulation import deciding
 from tests.simulation.breaks import BREAKS, catch
 from tests.simulation.scenario import FAULTS, Scenario
 from tests.simulation.world import scenario_of, simulate, simulating
@@ -58,6 +59,20 @@ def test_no_seeded_schedule_breaks_an_invariant():
 )
 def test_a_rare_schedule_breaks_no_invariant(seed):
     assert simulate(scenario_of(seed)).story()
+
+
+@pytest.mark.parametrize("count", [200, pytest.param(10_000, marks=[pytest.mark.long, pytest.mark.timeout(0)])])
+def test_no_body_runs_without_the_approvals_that_its_policy_asks_for(count):
+    met = Counter()
+    for seed in range(count):
+        try:
+            story = deciding.simulate(deciding.scenario_of(seed)).story()
+        except AssertionError as error:
+            error.add_note(f"To play it alone: python -m tests.simulation.deciding {seed}")
+            raise
+        met.update(each for each in deciding.MEANT_TO_MEET if each in story)
+    assert set(met) == set(deciding.MEANT_TO_MEET)
+    print(dict(met))
 
 
 def test_a_seed_always_gives_the_same_schedule():
