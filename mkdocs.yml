@@ -46,6 +46,7 @@ nav:
       - values.md
       - concurrency.md
       - approvals.md
+      - who-decides.md
       - serving.md
       - conversations.md
       - recovery.md

@@ -118,7 +118,8 @@ def _details(event: Event, longest: int | None) -> Iterator[str]:
 
 
 def _decision(approval: Approval, longest: int | None) -> str:
-    by = f" by {approval.decided_by}" if approval.decided_by else ""
+    who = ", ".join(approval.approved_by) if approval.status == "approved" else approval.decided_by
+    by = f" by {who}" if who else ""
     amended = f" with {text.cut(text.call('', approval.amended), longest)}" if approval.amended else ""
     reason = f": {text.cut(text.value(approval.reason), longest)}" if approval.reason else ""
     return f"approval {approval.id} {approval.status}{by}{amended}{reason}"

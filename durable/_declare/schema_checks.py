@@ -64,8 +64,8 @@ def with_enum_values(value: Any, schema: Schema) -> Any:
         errors += error.context
         members = _resolved(error.schema, schema).get("members", {})
         if isinstance(error.instance, str) and error.instance in members:
-            *above, last = (0, *error.absolute_path)
-            reduce(getitem, above, holder)[last] = members[error.instance]
+            path: list[Any] = [0, *error.absolute_path]
+            reduce(getitem, path[:-1], holder)[path[-1]] = members[error.instance]
     return holder[0]
 
 

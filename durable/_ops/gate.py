@@ -6,7 +6,6 @@ spent before the body runs. A call that was parked stays parked, however its gat
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,14 +15,12 @@ from durable._engine import live
 from durable._engine.calls import Call
 from durable._engine.context import outside_the_run
 from durable._engine.seams import Go, Park, Refuse
-from durable._errors import ApprovalDenied, ApprovalPending
-from durable._format.records import NULL, Decided, Parked, Spent, Wait
+from durable._errors import ApprovalDenied
+from durable._format.records import NULL, Parked, Spent
 from durable._journal import names
 from durable._journal.approvals import Request
-from durable._journal.backend import Backend
-from durable._journal.notices import tell_of_approval
 from durable._model import approvals as table
-from durable._ops import approved, claims, effect, policy
+from durable._ops import approved, claims, effect, parking, policy
 from durable._ops.approved import Outdated
 from durable._ops.policy import Again
 from durable._ops.terms import Terms
@@ -32,7 +29,6 @@ _INTERRUPTED = "It was approved before, and was interrupted while it ran, so it 
 _BEGUN = "It had begun to run."
 _MOST_ASKS = 3
 """In one go. Only a hook that decides at once, and always falls short, gets so far."""
-_NOTICE = re.compile(r"It was approved before, .*?\.(?= |$)")
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,7 @@ class Amendment:
 async def admit(call: Call, terms: Terms) -> Go[Terms] | Park | Refuse:
     live.require_whole(call)
     was_parked = call.started.approval if call.started else ""
-    request = await call.ask(_read, call.attempt.backend, was_parked) if was_parked else None
+    request = await call.ask(parking.read, call.attempt.backend, was_parked) if was_parked else None
     again = Again()
     if request and _is_used_up(call, terms, request):
         again = Again(_INTERRUPTED if request.spent and _was_interrupted(call, terms) else "")
@@ -69,10 +65,10 @@ async def _admit(
             return Go(unasked)
         request = await _ask(call, terms, request, again)
     if request.decided is None:
-        return Park(_pending(call, request), Wait("approval", request.id))
+        return parking.wait_for(call, request)
     if request.decided.verdict != "approved":
         await call.ask(request.stream.flush)
-        return Refuse(_denial(call, request.id, request.decided))
+        return Refuse(parking.denial(call, request.id, request.decided))
     covered = _covered(call, terms, request)
     if isinstance(covered, Outdated):
         if is_new:  # Asking once more would never end.
@@ -95,7 +91,7 @@ async def _why_it_was_to_be_asked(call: Call, terms: Terms, request: Request) ->
     with call.attempt.scheduler.lock:
         named = [label for label, started in call.attempt.history.approvals.calls.items() if started.id == call.id]
     for label in reversed(named):
-        earlier = request if label == request.id else await call.ask(_read, call.attempt.backend, label)
+        earlier = request if label == request.id else await call.ask(parking.read, call.attempt.backend, label)
         if earlier.parked is None:
             continue
         if earlier.state.phase(call.attempt.now()) != "approved":
@@ -104,10 +100,6 @@ async def _why_it_was_to_be_asked(call: Call, terms: Terms, request: Request) ->
         judged = Again(str(covered)) if isinstance(covered, Outdated) else policy.judge(call, covered, earlier)
         return judged if isinstance(judged, Again) else Again(amended=judged if judged.amended else None)
     return Again()
-
-
-def _read(backend: Backend, approval_id: str) -> Request:
-    return backend.request(approval_id).whole().expire_if_due(backend.clock.time())
 
 
 def _is_used_up(call: Call, terms: Terms, request: Request) -> bool:
@@ -135,10 +127,10 @@ async def _earlier_denial(call: Call, terms: Terms) -> ApprovalDenied | None:
     with call.attempt.scheduler.lock:
         repeated = terms.repeated(call, call.attempt.history.approvals)
     for earlier in repeated:
-        request = await call.ask(_read, call.attempt.backend, earlier)
+        request = await call.ask(parking.read, call.attempt.backend, earlier)
         if request.decided and table.covers_repeats(request.state):
             await call.ask(request.stream.flush)
-            return _denial(call, earlier, request.decided)
+            return parking.denial(call, earlier, request.decided)
     return None
 
 
@@ -202,22 +194,12 @@ def _standing_scope(call: Call, terms: Terms, gate: Gate | None) -> str | None:
 
 async def _ask(call: Call, terms: Terms, request: Request | None, again: Again) -> Request:
     """See that the approval is parked and the hooks are told. It may turn out to be decided already."""
-    attempt, backend = call.attempt, call.attempt.backend
-    parked = None if request and request.parked else _parked(call, terms, again)
-    if request is None:
-        approval = names.short_hash(attempt.opened.seed, attempt.run_id, call.id, str(attempt.stream.position))
-        # The run names the approval first, so a crash in between cannot leave one that no call will ever read.
-        shown = {"amended_digest": again.amended.digest} if again.amended else {}  # So that a denial covers that too.
-        await call.start(**replace(terms, approval=approval).start_fields(), **shown)
-        request = Request(backend.stream(names.APPROVAL + approval))
-    while parked and request.parked is None:
-        await call.ask(request.append, parked, attempt.lineage)
-    if parked is None:
+    if request and request.parked:
         await policy.tighten(call, terms, request)
-    if backend.approval_hooks and not request.notified:
-        with outside_the_run(call):
-            await tell_of_approval(call.io.callback, call.ask, backend, request)
-        await call.ask(lambda: request.refresh().whole())
+    else:
+        shown = {"amended_digest": again.amended.digest} if again.amended else {}  # So that a denial covers that too.
+        request = await parking.park(call, _parked(call, terms, again), request, terms.start_fields() | shown)
+    await parking.tell(call, request)
     return request
 
 
@@ -250,18 +232,6 @@ def _parked(call: Call, terms: Terms, again: Again) -> Parked:
         schemas=policy.schemas(terms, needed),
         carried=(again.amended and again.amended.amended) or NULL,
     )
-
-
-def _pending(call: Call, request: Request) -> ApprovalPending:
-    approval_id, notice = request.id, _NOTICE.match(request.parked.summary if request.parked else "")
-    missing = request.state.policy.approvers - len(request.state.consents)
-    error = ApprovalPending(
-        f"{call} waits for {f'{missing} people' if missing > 1 else 'a person'}. "
-        f"Decide with: durable approve {approval_id}, or durable deny {approval_id}. "
-        f"Then run it again.{f' {notice[0]}' if notice else ''}"
-    )
-    error.approval_ids = (approval_id,)
-    return error
 
 
 # The decision
@@ -307,15 +277,3 @@ def _tell_the_frames(call: Call, amendment: Amendment) -> None:
     for frame in call.frame.outward():
         if frame.body is call.frame.body:
             frame.amendments += (amendment,)
-
-
-def _denial(call: Call, approval_id: str, decided: Decided) -> ApprovalDenied:
-    expired = decided.verdict == "expired"
-    reason = "nobody answered before the approval expired" if expired else decided.reason
-    by = f" by {decided.by!r}" if decided.by else ""
-    for_now = "" if decided.final else " for now"
-    error = ApprovalDenied(f"{call} was denied{for_now}{by}, and did not run" + (f": {reason}" if reason else "."))
-    error.name, error.approval_id, error.reason, error.expired = call.name, approval_id, reason, expired
-    if not decided.final:
-        error.final = False
-    return error

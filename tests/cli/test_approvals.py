@@ -1,6 +1,6 @@
 import pytest
 
-from durable import ApprovalDenied
+from durable import ApprovalDenied, ApprovalPending, approval_gate
 
 
 def test_an_approval_is_listed_and_then_runs_with_its_amendment(cli, attempt, journal):
@@ -70,3 +70,48 @@ def test_extend_moves_the_expiry(cli, attempt):
     assert "in 19d23h" in cli("approvals").out
     cli("extend", approval_id)
     assert "in 6d23h" in cli("approvals").out
+
+
+@pytest.fixture
+def large(journal):
+    wire = approval_gate(approvers=2, role="finance", not_by="rita")(lambda amount: amount)
+    with pytest.raises(ApprovalPending, match="waits for 2 people") as pending, journal.run("r"):
+        wire(5000)
+    return pending.value.approval_id
+
+
+def test_each_person_is_told_where_the_approval_stands_and_who_was_first(cli, large):
+    def approve(name, *more):
+        return cli("approve", large, "--by", name, "--role", "ops", "--role", "finance", *more)
+
+    assert "until 1 more person approves." in approve("ann").out
+    assert "drops the approval of ann" in approve("bob", "--set", "amount=4000").out
+    listed = cli("approvals").out
+    for line in ('amended by bob: {"amount": 4000}', "approved by 1 of 2: bob", "the role: finance", "not by: rita"):
+        assert line in listed
+    unseen = approve("ann")
+    assert unseen.code == 4 and "amount=4000" in unseen.err
+    assert approve("ann", "--set", "amount=4000").out.startswith("Approved")
+    late = approve("cy", "--set", "amount=4000")
+    assert late.code == 0 and late.out.startswith("Already approved by bob, ann at")
+    found = approve("cy", "--set", "amount=4000", "--json").json
+    assert found["approved_by"] == ["bob", "ann"] and found["consents"][0]["roles"] == ["ops", "finance"]
+    assert "approved by bob, ann" in cli("show", "r").out
+
+
+@pytest.mark.parametrize("command", ["approve", "deny", "extend"])
+def test_each_decision_needs_a_name_and_the_role(cli, large, command):
+    given = (
+        ["--role", "finance"],
+        ["--by", "ann"],
+        ["--by", "ann", "--role", " "],
+        ["--by", "ann", "--role", "finance"],
+    )
+    assert [cli(command, large, *options).code for options in given] == [2, 4, 2, 0]
+
+
+def test_not_yet_is_on_record_and_a_second_denier_is_told_who_was_first(cli, attempt, journal):
+    approval_id = attempt()
+    assert cli("deny", approval_id, "--not-yet", "--by", "ann").out.startswith("Denied for now")
+    assert cli("deny", approval_id, "--not-yet", "--by", "bob").out.startswith("Already denied by ann")
+    assert not journal.approval(approval_id).final

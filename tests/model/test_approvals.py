@@ -1,10 +1,12 @@
 """The approval's table: every state that any sequence of records reaches, with every record."""
 
+from contextlib import nullcontext
 from typing import get_args
 
 import pytest
+from msgspec import Raw, structs
 
-from durable._format.records import Decided
+from durable._format.records import Consented, Decided, Extended, Policy
 from durable._model import approvals
 from durable._model.refusal import Refused
 from tests.support.records import APPROVAL, at
@@ -76,3 +78,29 @@ def test_the_phase_follows_from_the_records_and_the_time(names, now, phase):
     for name in names.split():
         state = approvals.read(state, APPROVAL[name])
     assert state.phase(now) == phase
+
+
+CFO = {"at": 1, "roles": ("cfo",)}
+
+
+@pytest.mark.parametrize(
+    ("record", "why"),
+    [
+        (Decided(verdict="approved", by="bob", **CFO), None),
+        (Decided(verdict="denied", by="rita", **CFO), None),
+        (Consented(by="bob", amended=Raw(b'{"amount":1}'), **CFO), None),
+        (Decided(verdict="approved", by="ANN", **CFO), "last approval"),
+        (Decided(verdict="approved", by="bob", amended=Raw(b'{"amount":1}'), **CFO), "last approval"),
+        (Consented(by="bob", **CFO), "last approval"),
+        (Consented(by="bob", amended=Raw(b'{"to":1}'), **CFO), "'to' may not be amended"),
+        (Decided(verdict="approved", by="rita", **CFO), "may not approve"),
+        (Decided(at=1, verdict="denied", by="bob"), "role"),
+        (Extended(at=1, by="bob"), "role"),
+    ],
+)
+def test_the_table_holds_every_writer_to_the_policy(record, why):
+    policy = Policy(approvers=2, roles=("cfo",), not_by=("rita",), amend=("amount",))
+    state = approvals.read(approvals.ApprovalState(), structs.replace(APPROVAL["parked"], policy=policy))
+    state = approvals.read(state, Consented(by="ann", **CFO))
+    with pytest.raises(Refused, match=why) if why else nullcontext():
+        approvals.require_writable(state, record)

@@ -236,7 +236,7 @@ def every_parameter_may_be_amended():
     yield approval_table, "may_amend", lambda *name: True
 
 
-@breaks(2, played_in=deciding, first_seed=138)
+@breaks(2, played_in=deciding)
 def an_amendment_keeps_the_approvals_of_other_arguments():
     yield approval_table, "_for_the_same_arguments", lambda state, record: state.consents
 
@@ -251,7 +251,7 @@ def a_decision_that_is_too_late_is_acknowledged():
     yield approval_table, "agrees", lambda *decisions: True
 
 
-@breaks(3, played_in=deciding, first_seed=90)
+@breaks(3, played_in=deciding)
 def one_of_several_approvals_is_only_process():
     yield _level(records.Consented, Durability.PROCESS)
     yield stream.Stream, "flush", lambda self: None
@@ -268,13 +268,13 @@ def the_policy_of_an_amendment_is_left_out():
     yield policy, "today", lambda call, asked, amended=None: today(call, asked)
 
 
-@breaks(2, played_in=deciding, first_seed=243)
+@breaks(2, played_in=deciding)
 def the_policy_of_what_was_first_asked_is_left_out():
     today = policy.today
     yield policy, "today", lambda call, asked, amended=None: today(call, amended or asked)
 
 
-@breaks(3, played_in=deciding, first_seed=94)
+@breaks(3, played_in=deciding)
 def a_pending_approval_is_not_tightened():
     yield policy, "tighten", _nothing
 

@@ -191,10 +191,15 @@ class Actors(actors.Actors):
         pending = [key for key, asked in self.oracle.approvals.items() if not asked.verdict]
         return [
             *super().options(),
-            (12, self.decide, pending),
+            (6, self.decide, pending),
+            (6, self.race, pending),
             (4, self.call, self.world.roots),
             (2, self.deploy, DEPLOYS),
         ]
+
+    def race(self, journal, approval_id):
+        self.world.begin(self.world.scheduler.process, self.work(self.decide, approval_id))
+        self.decide(journal, approval_id)
 
     def deploy(self, journal, deploy):
         self.world.deploy = deploy
@@ -285,7 +290,9 @@ def scenario_of(seed):
         for _ in range(2 if kind == "draw" else 1)
     )
     drawn = Scenario.draw(random.Random(seed))
-    return replace(drawn, programs=programs, actors=choices.randint(10, 24), fault_rate=drawn.fault_rate / 3)
+    return replace(
+        drawn, programs=programs, actors=choices.randint(10, 24), fault_rate=drawn.fault_rate / 3, switch_rate=0.4
+    )
 
 
 simulate = partial(world.simulate, world_type=World)

@@ -252,3 +252,24 @@ def test_the_tools_need_no_pytest():
     program = "import sys; sys.modules['pytest'] = None; import durable, durable.testing as t\n"
     program += "assert t.crash_test(durable.workflow(id='run')(lambda: 1), only=2).killed == 1"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.long
+def test_an_amendment_that_needs_more_people_survives_every_kill(outbox):
+    @durable.approval_gate(approvers=lambda text: 2 if text == "large" else 1, role="finance", not_by="crash_test")
+    @durable.side_effect(key="sent")
+    def send(text: str):
+        return outbox.send(text)
+
+    class Amends(Policy):
+        def approval(self, journal, approval):
+            if approval.first_asked:
+                super().approval(journal, approval)
+            else:
+                journal.approve(approval.id, by="ann", roles="finance", set={"text": "large"})
+
+    def check(result):
+        assert outbox.sent == ["large"]
+
+    report = crash_test(flow_of(lambda: send("small")), reset=outbox.reset, check=check, policy=Amends())
+    assert report.killed == len(report.points) > 0

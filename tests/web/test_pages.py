@@ -10,6 +10,7 @@ import pytest
 import durable
 from durable import OutcomeUnknown
 from durable.tools import Toolbox
+from durable.web import Decider
 from tests.support.mongod import Mongod
 from tests.web.rig import AWKWARD, Shop, mounted
 
@@ -117,8 +118,8 @@ def test_an_amendment_that_is_unclear_is_refused_with_its_cause(web, shop, journ
     form = {"shown": shown(web.get("/"))}
     for field, typed, cause in (
         ("amount", "250", "No argument was changed"),
-        ("amount", '"5"', "takes int"),
-        ("amount", "250.0", "takes int"),
+        ("amount", '"5"', "takes a whole number"),
+        ("amount", "250.5", "takes a whole number"),
         ("note", "NaN", "not a finite number"),
         ("note", "1e999", "not a finite number"),
         ("note", "\u201chi\u201d", "straight quotes"),
@@ -237,3 +238,31 @@ def test_a_store_that_is_down_gives_a_message_and_keeps_the_form_for_another_try
     assert answer.status_code == 503 and shown(answer) == form["shown"]
     assert "The store is not answering" in text(answer) and "Not our parcel Try to deny again" in text(answer)
     assert f'/approvals/{approval_id}/deny"' in answer.text
+
+
+def test_deciders_have_roles_and_second_only_the_amendment_that_their_page_showed(journal):
+    wire = durable.approval_gate(approvers=2, role="finance", amend="amount")(lambda amount, to: amount)
+    with pytest.raises(durable.ApprovalPending) as pending, journal.run("r"):
+        wire(5000, "shop")
+    here = f"/approvals/{pending.value.approval_id}"
+
+    def decider(request):
+        name = request.headers.get("who", "eve")
+        return name if name == "eve" else Decider(name, ["finance"])
+
+    with mounted(journal, decider) as address, visiting(address) as web:
+
+        def post(who, action, page, **form):
+            return web.post(f"{here}/{action}", data={"shown": shown(page), **form}, headers={"who": who})
+
+        first = web.get(here)
+        assert 'name="set.amount"' in first.text and 'name="set.to"' not in first.text
+        assert [post("eve", action, first).status_code for action in ("approve", "deny")] == [403, 403]
+        assert post("ann", "amend", first, **{"set.amount": "4000"}).status_code == 303
+        stale = post("bob", "approve", first)
+        assert stale.status_code == 409 and "ann has amended this" in text(stale)
+        assert "Approved by 1 of 2: ann" in text(stale) and "4000" in text(stale)
+        assert post("bob", "approve", web.get(here)).status_code == 303
+        assert "Approved by ann, bob" in text(web.get(here))
+    with journal.run("r"):
+        assert wire(5000, "shop") == 4000

@@ -91,3 +91,15 @@ def test_an_undecorated_tool_may_hold_an_agent_that_suspends(agent, journal, ser
     journal.approve(parked(agent.attempt, [delegate]))
     assert agent.attempt([delegate]) == "Done."
     assert (done(), agent.turns, agent.told) == (["paid 250"], [0, 0, 1], ["Paid."])
+
+
+def test_a_gate_given_by_name_holds_an_amendment_to_its_policy(agent, journal, server):
+    gate = approval_gate(approvers=lambda amount: 2 if amount > 1000 else 1, role="finance", amend="amount")
+    tools, options = [refund_tool()], {"tools": {"refund": [gate, side_effect(key="refund:{order}")]}}
+    server.script = turns(calls(pay()), "Done.")
+    journal.approve(parked(agent.attempt, tools, **options), by="ann", roles="finance", set={"amount": 5000})
+    again = parked(agent.attempt, tools, **options)
+    assert done() == []
+    for name in ("ann", "bob"):
+        journal.approve(again, by=name, roles="finance")
+    assert (agent.attempt(tools, **options), done()) == ("Done.", ["paid 5000"])
