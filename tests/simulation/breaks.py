@@ -252,6 +252,12 @@ def a_decision_that_is_too_late_is_acknowledged():
 
 
 @breaks(3, played_in=deciding)
+def whoever_loses_a_race_is_neither_counted_nor_told():
+    write = Approvals._write_decision
+    yield Approvals, "_write_decision", lambda *line: write(*line) or True
+
+
+@breaks(3, played_in=deciding)
 def one_of_several_approvals_is_only_process():
     yield _level(records.Consented, Durability.PROCESS)
     yield stream.Stream, "flush", lambda self: None

@@ -191,15 +191,22 @@ class Actors(actors.Actors):
         pending = [key for key, asked in self.oracle.approvals.items() if not asked.verdict]
         return [
             *super().options(),
-            (6, self.decide, pending),
-            (6, self.race, pending),
+            (8, self.decide, pending),
+            (4, self.race, pending),
             (4, self.call, self.world.roots),
             (2, self.deploy, DEPLOYS),
         ]
 
     def race(self, journal, approval_id):
-        self.world.begin(self.world.scheduler.process, self.work(self.decide, approval_id))
-        self.decide(journal, approval_id)
+        """Two people who may both approve, and who have the same page before them."""
+        seen, choices = journal.approval(approval_id), self.world.choices
+
+        def approve(journal, name):
+            self._approve(journal, seen, name, BOTH, choices.choice((seen.amended, seen.amended, {"amount": LARGE})))
+
+        one, other = choices.sample(("ann", "bob", "cy"), 2)
+        self.world.begin(self.world.scheduler.process, self.work(approve, one))
+        approve(journal, other)
 
     def deploy(self, journal, deploy):
         self.world.deploy = deploy

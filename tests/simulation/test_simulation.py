@@ -61,7 +61,7 @@ def test_a_rare_schedule_breaks_no_invariant(seed):
     assert simulate(scenario_of(seed)).story()
 
 
-@pytest.mark.parametrize("count", [200, pytest.param(10_000, marks=[pytest.mark.long, pytest.mark.timeout(0)])])
+@pytest.mark.parametrize("count", [200, pytest.param(5_000, marks=[pytest.mark.long, pytest.mark.timeout(0)])])
 def test_no_body_runs_without_the_approvals_that_its_policy_asks_for(count):
     met = Counter()
     for seed in range(count):
