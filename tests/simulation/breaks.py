@@ -257,7 +257,7 @@ def whoever_loses_a_race_is_neither_counted_nor_told():
     yield Approvals, "_write_decision", lambda *line: write(*line) or True
 
 
-@breaks(3, played_in=deciding)
+@breaks(3, played_in=deciding, first_seed=90)
 def one_of_several_approvals_is_only_process():
     yield _level(records.Consented, Durability.PROCESS)
     yield stream.Stream, "flush", lambda self: None

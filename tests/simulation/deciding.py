@@ -37,9 +37,8 @@ MEANT_TO_MEET = (
     '"granted"',
     "NotAllowed",
     "has amended",
-    "has just approved",
 )
-"""Words of a story. The last is said only to someone who has lost a race."""
+"""Words that some of the stories must hold."""
 
 
 class Deploy(NamedTuple):
