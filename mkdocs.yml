@@ -45,10 +45,14 @@ nav:
   - Guides:
       - values.md
       - concurrency.md
+      - retries.md
       - approvals.md
+      - who-decides.md
+      - transactions.md
       - serving.md
       - conversations.md
       - recovery.md
+      - schedules.md
       - code-changes.md
       - decorators.md
       - testing.md

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -13,8 +13,10 @@ from durable._declare.above import Above
 from durable._declare.boundary import Boundary, EffectOptions, GateOptions, Options
 from durable._declare.invocation import Invocation
 from durable._declare.parameters import Ignore, names_in
+from durable._declare.policy import PolicyOptions
 from durable._declare.proxy import Arguments, Keywords, Proxy, made_from
 from durable._declare.retry import Errors, Retry
+from durable._declare.schedule import Schedule
 from durable._declare.templates import Template
 from durable._engine import context
 from durable._engine.calls import Frame
@@ -26,6 +28,7 @@ from durable._ops import foreign_retries, recall, run, step, stream
 from durable._ops.child import call_child
 from durable._ops.workflow import Launch, Workflow
 from durable._scheduler.drivers import SYNC, AsyncDriver, Driver, drive
+from durable._worker import schedules
 
 F = TypeVar("F", bound=Callable[..., Any])
 _WEEK = timedelta(days=7)
@@ -85,6 +88,7 @@ def side_effect(
     retry: Retry | None = None,
     ignore: Ignore = (),
     undo: Callable[..., Any] | None = None,
+    reconcile_undo: Callable[..., Any] | None = None,
 ) -> Callable[[F], F]: ...
 def side_effect(
     function: Any = None,
@@ -97,6 +101,7 @@ def side_effect(
     retry: Retry | None = None,
     ignore: Ignore = (),
     undo: Callable[..., Any] | None = None,
+    reconcile_undo: Callable[..., Any] | None = None,
 ) -> Any:
     """Run a call at most once per key, across runs, processes and hosts. Outside a run it raises `NoActiveRun`.
 
@@ -105,13 +110,15 @@ def side_effect(
         key: A format template over the parameters and `run_id`, or a callable. Without one, the key is this call
             in this run.
         name: What its records are called. It defaults to the function's `__qualname__`.
-        reconcile: Asked about a key with no outcome. Answers `Done(result)`, `NotDone()` or `None`.
+        reconcile: Asked about a key with no outcome. Answers `Done(result)`, `NotDone()`, `AskAgain(why)` or
+            `None`.
         not_applied: Exceptions which prove that nothing happened, and so release the key.
         retry: Try again, after exceptions in `not_applied` only.
         ignore: Parameters that are no part of the call's identity, and are never stored.
         undo: Reverses the effect in a `compensating` block. It can name `result` beside the parameters.
+        reconcile_undo: As `reconcile`, for an undo with no outcome.
     """
-    effect = EffectOptions(key, key is not _NO_KEY, reconcile, not_applied, undo)
+    effect = EffectOptions(key, key is not _NO_KEY, reconcile, not_applied, undo, reconcile_undo)
     options = Options(name=name, retry=retry, ignore=names_in(ignore), effect=effect)
     return _decorator(function, partial(_boundary, options))
 
@@ -127,6 +134,10 @@ def approval_gate(
     summary: Template | None = None,
     expires: Duration | None = _WEEK,
     standing: Template | None = None,
+    approvers: int | Callable[..., int] | None = None,
+    role: Template | None = None,
+    not_by: Template | Collection[Template] | None = None,
+    amend: str | Collection[str] | None = None,
     ignore: Ignore = (),
 ) -> Callable[[F], F]: ...
 def approval_gate(
@@ -137,6 +148,10 @@ def approval_gate(
     summary: Template | None = None,
     expires: Duration | None = _WEEK,
     standing: Template | None = None,
+    approvers: int | Callable[..., int] | None = None,
+    role: Template | None = None,
+    not_by: Template | Collection[Template] | None = None,
+    amend: str | Collection[str] | None = None,
     ignore: Ignore = (),
 ) -> Any:
     """Park a call until a person decides. Outside a run it raises `NoActiveRun`.
@@ -147,14 +162,24 @@ def approval_gate(
         summary: A line for the person who decides, as a template or a callable.
         expires: Silence for this long is a denial: 7 days unless set. `None` waits for ever.
         standing: The scope that a standing grant would cover. Without it there can be none.
+        approvers: How many different people must approve: a number, 1 unless set, or a callable.
+        role: The role that a person needs to decide, as a template or a callable.
+        not_by: Who may not approve or amend: a template, a callable, or a list of them.
+        amend: The parameters that may be amended. All may unless it is set, and `()` allows none.
         ignore: Parameters that are no part of the call's identity, and are never stored or shown.
     """
-    options = Options(ignore=names_in(ignore), gate=GateOptions(when, summary, expires, standing, names_in(ignore)))
+    ignored, policy = names_in(ignore), PolicyOptions(approvers, role, not_by, amend)
+    options = Options(ignore=ignored, gate=GateOptions(when, summary, expires, standing, ignored, policy))
     return _decorator(function, partial(_boundary, options))
 
 
 def workflow(
-    *, id: Template, name: str | None = None, journal: Journal | None = None, ignore: Ignore = ()
+    *,
+    id: Template,
+    name: str | None = None,
+    journal: Journal | None = None,
+    ignore: Ignore = (),
+    schedule: Schedule | None = None,
 ) -> Callable[[F], F]:
     """Make each call a run. Calling it again with the same id carries on where it stopped, or returns its result.
 
@@ -165,6 +190,7 @@ def workflow(
         name: What `resume` and `recover` find it by. It defaults to the function's `__qualname__`.
         journal: It defaults to `Journal()`, opened at the first call.
         ignore: Parameters that are not stored (see `provide`), and captured variables that make no difference.
+        schedule: Have the workers of `journal` start it at these times, each passed as `at`.
     """
     if not isinstance(journal, Journal | None):
         raise UsageError(f"journal= takes a Journal, such as Journal(url), and not a {type(journal).__name__}.")
@@ -190,6 +216,8 @@ def workflow(
 
         proxy = Proxy(function, call, flow)
         flow.above = Above(proxy)
+        if schedule is not None:
+            schedules.declare(flow, schedule)
         return proxy
 
     made: Callable[[F], F] = _decorator(None, decorate)
