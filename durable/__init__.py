@@ -44,6 +44,7 @@ from durable._journal.clock import Clock
 from durable._journal.transfer import Migration, migrate
 from durable._journal.views import Approval, Effect, Grant, RunInfo, Signal, Update, WaitingFor
 from durable._operator.aio import AsyncJournal
+from durable._operator.audit import AuditEntry
 from durable._operator.journal import Journal
 from durable._operator.stats import Stats, Tally
 from durable._operator.timeline import Event, Timeline
@@ -71,6 +72,7 @@ __all__ = [
     "ApprovalDenied",
     "ApprovalPending",
     "AsyncJournal",
+    "AuditEntry",
     "Clock",
     "Current",
     "Damage",

@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar, overload
 from durable._declare.above import Above
 from durable._declare.boundary import Boundary, EffectOptions, GateOptions, Options
 from durable._declare.invocation import Invocation
+from durable._declare.metadata import Describer, Metadata
 from durable._declare.parameters import Ignore, names_in
 from durable._declare.proxy import Arguments, Keywords, Proxy, made_from
 from durable._declare.retry import Errors, Retry
@@ -154,7 +155,12 @@ def approval_gate(
 
 
 def workflow(
-    *, id: Template, name: str | None = None, journal: Journal | None = None, ignore: Ignore = ()
+    *,
+    id: Template,
+    name: str | None = None,
+    metadata: Metadata | None = None,
+    journal: Journal | None = None,
+    ignore: Ignore = (),
 ) -> Callable[[F], F]:
     """Make each call a run. Calling it again with the same id carries on where it stopped, or returns its result.
 
@@ -163,6 +169,7 @@ def workflow(
     Args:
         id: The run's id: a format template over the parameters, or a callable.
         name: What `resume` and `recover` find it by. It defaults to the function's `__qualname__`.
+        metadata: Shown with the run and its approvals: a dict of templates, or a callable that gives a dict.
         journal: It defaults to `Journal()`, opened at the first call.
         ignore: Parameters that are not stored (see `provide`), and captured variables that make no difference.
     """
@@ -171,6 +178,9 @@ def workflow(
 
     def decorate(function: Any) -> Any:
         flow = Workflow(function, id, name, ignore, journal._backend if journal else None)
+
+        if metadata is not None:
+            flow.describer = Describer(metadata, flow.parameters)
 
         async def start(io: Driver, wrapped: Any, instance: object, args: Arguments, kwargs: Keywords) -> Any:
             values = flow.parameters.bind(instance, args, kwargs)

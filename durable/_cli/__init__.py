@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from durable._cli import approvals, effects, exits, following, recovery, runs, terminal, upkeep
+from durable._cli import approvals, audit, effects, exits, following, recovery, runs, terminal, upkeep
 from durable._cli.exits import Code
 from durable._cli.options import shared_options, with_shared_options
 
@@ -35,6 +35,7 @@ _COMMANDS = {
     "extend": approvals.extend,
     "grants": approvals.grants,
     "revoke": approvals.revoke,
+    "audit": audit.audit,
     "effects": effects.effects,
     "settle": effects.settle,
     "resume": recovery.resume,

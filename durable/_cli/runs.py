@@ -145,6 +145,8 @@ def fork(
     run: RunId,
     at: Annotated[str, typer.Option(metavar="STEP", help="The first step to run afresh: its number, id or name.")],
     new_id: Annotated[str, typer.Option("--as", metavar="NEW_RUN", help="The fork's id.")],
+    by: By = None,
+    reason: Reason = "",
 ) -> None:
     """Copy a run up to a step, as a new run.
 
@@ -154,6 +156,6 @@ def fork(
     Example:
       durable fork ticket:42 --at 7 --as ticket:42-retry
     """
-    info = shared.journal.fork(run, at=at, new_id=new_id)
+    info = shared.journal.fork(run, at=at, new_id=new_id, by=by, reason=reason)
     made = text.word(info.id)
     shared.result(info, f"Forked {text.word(run)} as {made}. To run it: durable resume {made} --app MODULE")

@@ -63,6 +63,7 @@ def _facts(run: Timeline, longest: int | None) -> Iterator[tuple[str, str]]:
         yield name, "" if value is None else text.cut(text.value(value), longest)
     yield "Parent", text.word(run.parent) if run.parent else ""
     yield "Fork of", text.word(run.forked_from) if run.forked_from else ""
+    yield "Forked by", (run.forked_by or "") + (f": {run.fork_reason}" if run.fork_reason else "")
     yield "Created", text.moment(run.created_at)
     yield "Updated", text.moment(run.updated_at)
     saved = f", with {text.count(run.tokens_saved, 'token')} saved by replay" if run.tokens_saved else ""

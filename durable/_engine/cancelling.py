@@ -9,18 +9,23 @@ from durable._errors import RunBusy
 from durable._format.records import CancelAsked, Ended
 from durable._interrupts import holding
 from durable._journal import names, run_tags, runs, signals, wake_index
+from durable._journal.audit import entries, trail
 from durable._journal.backend import Backend
 
 
-def cancel(backend: Backend, run_id: str, record: CancelAsked) -> bool:
+def cancel(backend: Backend, run_id: str, record: CancelAsked, *, by_a_person: bool = False) -> bool:
     """Cancel a run and its children. `False` if it has succeeded."""
     stream, history = runs.load(backend, run_id)
+    after: tuple[str, ...] = ()
     while history.run.cancel is None or history.run.status == "succeeded":
         if history.run.status == "succeeded" or not stream.position:
             stream.flush()
             return False
+        if by_a_person and not after:
+            after = trail.enter(stream, record, entries.cancellation(run_id, record))
         # It goes in the run's own stream, so the holder's next write runs into it and no step pays to poll.
-        if stream.append(record, names.run_tag(run_tags.DUE, history.run.created) if history.run.ended else None):
+        tag = names.run_tag(run_tags.DUE, history.run.created) if history.run.ended else None
+        if stream.append(record, tag, after):
             break
         before = stream.position
         history.load(stream.scan())

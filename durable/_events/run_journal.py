@@ -15,6 +15,7 @@ from durable._events.shapes import KIND_ITERATION, JournalEvent, RunMeta
 from durable._format.records import Began, CancelAsked, Ended, Opened, Record
 from durable._interrupts import holding
 from durable._journal import names, run_tags, runs, signal_index
+from durable._journal.audit import trail
 from durable._journal.stream import Stream, backwards, records_in
 from durable._operator.journal import Journal
 from durable._operator.pruning import Pruning
@@ -83,6 +84,7 @@ class RunJournal:
             if lease is None:
                 raise RunBusy(f"Run {run_id!r} is held by an attempt, so it cannot be deleted now.")
             if self._is_by_hand(run_id):
+                trail.witness(backend, run_id)
                 signals = [entry.stream for entry in backend.store.streams(names.signals_of(run_id))]
                 for stream in [*signals, *signal_index.streams_of(backend.store, run_id), name]:
                     backend.store.delete(stream)

@@ -14,6 +14,7 @@ from zlib import crc32
 import msgspec
 
 from durable._errors import JournalCorrupt
+from durable._format import audit_records  # noqa: F401 - `kinds` finds the classes that have been defined.
 from durable._format.records import Record, kinds
 from durable.store import UNTERMINATED
 

@@ -56,6 +56,8 @@ class Opened(Record, tag="opened", kw_only=True):
     ancestors: list[str] = []
     """The parent first."""
     forked_from: str = ""
+    forked_by: str = ""
+    fork_reason: str = ""
     by_hand: bool = False
     """A `RunJournal` records it. It holds no lease, and no attempt may start on it."""
 

@@ -108,8 +108,8 @@ class Key:
         if isinstance(record, Accepted):
             self.stream.accept(record)
 
-    def append(self, record: Record) -> bool:
-        written = self.stream.finish(self.prepare(record))
+    def append(self, record: Record, after: Sequence[str] = ()) -> bool:
+        written = self.stream.finish(self.prepare(record, after))
         if written:
             self.apply(record)
         return written

@@ -14,6 +14,7 @@ from durable._errors import AlreadyDecided
 from durable._format import codec
 from durable._format.records import Closed, Pointer, Signalled
 from durable._journal import names, runs, signal_index
+from durable._journal.audit import entries, trail
 from durable._journal.backend import Backend
 from durable._journal.stream import Stream, log, records_in
 from durable._model.history import History
@@ -22,9 +23,12 @@ _LONGEST_PAGE = 1024
 _NAMED_IN_THE_LOG = 10
 
 
-def send(backend: Backend, run_id: str, name: str, payload: Raw, *, signal_id: str | None, by: str) -> str:
+def send(
+    backend: Backend, run_id: str, name: str, payload: Raw, *, signal_id: str | None, by: str, audited: bool = False
+) -> str:
     """Store the signal, unless one with its id is there. Returns the id."""
     stream = backend.stream(names.signals_of(run_id) + name)
+    logs: tuple[str, ...] = ()
     while True:
         stream.position = backend.store.length(stream.name)
         after = [names.RUN + run_id]
@@ -43,10 +47,12 @@ def send(backend: Backend, run_id: str, name: str, payload: Raw, *, signal_id: s
             after.append(pointers.name)
         if _is_closed(stream):
             raise AlreadyDecided(f"Run {run_id!r} has closed the signal {name!r}, so it will never receive this one.")
-        record = Signalled(
-            at=backend.clock.time(), id=signal_id or signal_index.new_id(stream.position), payload=payload, by=by
-        )
-        if stream.append(record, names.NEWS, after):
+        if not logs:  # Once a record has its entry in the audit, it is tried again as it is.
+            record = Signalled(
+                at=backend.clock.time(), id=signal_id or signal_index.new_id(stream.position), payload=payload, by=by
+            )
+            logs = trail.enter(stream, record, entries.signal(run_id, name, record)) if audited else ()
+        if stream.append(record, names.NEWS, [*after, *logs]):
             return record.id
 
 

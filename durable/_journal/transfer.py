@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 from durable._errors import StoreError
 from durable._format.records import Imported, Importing
 from durable._journal import names, namespaces, upgrade
+from durable._journal.audit import logs
 from durable._journal.receipt import Receipt, has_history, overtaken, require_ready, turn
 from durable._journal.stream import listing
 from durable._stores import NoJournal, open_store
@@ -196,6 +197,8 @@ def _listing(store: Store) -> Iterator[Listed]:
 def _clear(source: Store, target: Store, lease: Lease) -> None:
     """Remove what an interrupted import left, once all of it is seen to be a copy or an index."""
     for _, stream in _copyable(target):
+        if stream.startswith(logs.ALL):  # The import adds to these, as an upgrade does.
+            continue
         last = max(target.length(stream) - 1, 0)
         original = source.read(stream, last, 1)
         for line in target.read(stream, last, 1):

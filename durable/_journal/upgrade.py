@@ -16,6 +16,7 @@ from durable._format.lines import VERSION
 from durable._format.records import Upgraded, Upgrading
 from durable._journal import names, signal_index, wake_index
 from durable._journal.access import Access
+from durable._journal.audit import format_1
 from durable._journal.clock import Clock
 from durable._journal.receipt import Receipt, has_history, require_ready, turn
 from durable._journal.stream import log
@@ -109,9 +110,10 @@ def upgrade(store: Store, receipt: Receipt) -> None:
 
 
 def build_indexes(store: Store) -> None:
-    """Add whatever an index lacks. This is safe beside live runs."""
+    """Add whatever an index or the audit lacks. This is safe beside live runs."""
     signal_index.build(store)
     wake_index.build(Access(store, Clock()))
+    format_1.build(store)
 
 
 def mark_done(receipt: Receipt) -> None:

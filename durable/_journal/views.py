@@ -38,6 +38,8 @@ class RunInfo:
     metadata: Any
     parent: str | None
     forked_from: str | None
+    forked_by: str | None
+    fork_reason: str
     created_at: datetime
     updated_at: datetime
     detail: str
@@ -143,6 +145,8 @@ def run_info(summary: Summary) -> RunInfo:
         metadata=codec.plain(opened.metadata),
         parent=opened.ancestors[0] if opened.ancestors else None,
         forked_from=opened.forked_from or None,
+        forked_by=opened.forked_by or None,
+        fork_reason=opened.fork_reason,
         created_at=moment(opened.at),
         updated_at=moment(summary.updated),
         detail=masked(ended.detail) if ended and ended.status == summary.status else "",

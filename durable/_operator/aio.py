@@ -12,6 +12,7 @@ from durable._format.durations import Duration
 from durable._journal.views import Update
 from durable._operator import results
 from durable._operator.approvals import Approvals
+from durable._operator.audit import Audit
 from durable._operator.effects import Effects
 from durable._operator.forks import Forks
 from durable._operator.recovery import Recovery
@@ -66,6 +67,8 @@ class AsyncJournal:
     extend = _awaitable(Approvals.extend)
     grants = _awaitable(Approvals.grants)
     revoke = _awaitable(Approvals.revoke)
+
+    audit = _awaitable(Audit.audit)
 
     effects = _awaitable(Effects.effects)
     effect = _awaitable(Effects.effect)

@@ -7,6 +7,7 @@ import os
 from contextlib import suppress
 from typing import TypedDict
 
+from durable._errors import UsageError
 from durable._journal import names
 from durable._journal.backend import Backend
 
@@ -16,6 +17,12 @@ class Operator:
 
     def _now(self) -> float:
         return self._backend.clock.time()
+
+
+def page_size(limit: int | None) -> int | None:
+    if limit is not None and (type(limit) is not int or not 0 <= limit <= 10**9):
+        raise UsageError(f"The limit must be a whole number from 0 to a billion, or None, but it is {limit!r:.80}.")
+    return limit
 
 
 class Signature(TypedDict):

@@ -13,6 +13,7 @@ from durable._format import codec
 from durable._format.durations import moment
 from durable._format.records import Accepted, Settled
 from durable._journal import names
+from durable._journal.audit import entries, trail
 from durable._journal.keys import Key
 from durable._journal.stream import log
 from durable._journal.views import Effect, effect_info
@@ -73,10 +74,12 @@ class Effects(Operator):
         while found.state == "unknown" and found.claim is claim:
             if losses := found.stream.losses:
                 accepted = Accepted(at=self._now(), damage=[loss.fingerprint for loss in losses], **signed(by, reason))
-                if not found.append(accepted):
+                entry = entries.acceptance(found.stream.name, claim, accepted)
+                if not found.append(accepted, trail.enter(found.stream, accepted, entry)):
                     found.refresh()
                     continue
-            if not found.append(Settled(at=self._now(), done=done, value=value, **signed(by, reason))):
+            settled = Settled(at=self._now(), done=done, value=value, **signed(by, reason))
+            if not found.append(settled, trail.enter(found.stream, settled, entries.settlement(key, claim, settled))):
                 found.refresh()
             elif not done:
                 log.warning("The key %r is released. If its first request still arrives, the effect happens twice", key)

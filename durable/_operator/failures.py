@@ -9,11 +9,12 @@ from typing import TypeVar
 
 from durable._engine import opening
 from durable._errors import AlreadyDecided, UsageError
-from durable._format.records import Ended, Wait
+from durable._format.records import Decision, Ended, Wait
 from durable._interrupts import holding
 from durable._journal import names, notices, run_tags, runs
+from durable._journal.audit import entries, trail
 from durable._journal.views import RunInfo, run_info
-from durable._operator.base import Operator, signed
+from durable._operator.base import Operator, Signature, signed
 from durable._scheduler.drivers import SYNC, drive
 from durable._worker import places
 
@@ -57,15 +58,14 @@ class Failures(Operator):
         backend, signature = self._backend, signed(by, reason)
         if not runs.existing(backend, run_id).opened.workflow:
             raise UsageError(f"Run {run_id!r} has no @workflow, so no worker can call it. Run its own code again.")
-        detail = f"Retried by {signature['by']}" + (f": {signature['reason']}" if reason else ".")
         with holding(lambda: opening.take(backend, run_id)):
-            while not self._queue_again(runs.existing(backend, run_id), detail, accept_drift):
+            while not self._queue_again(runs.existing(backend, run_id), signature, accept_drift):
                 pass
         info = run_info(runs.existing(backend, run_id))
         backend.wake(run_id)
         return info
 
-    def _queue_again(self, run: runs.Summary, detail: str, accept_drift: bool) -> bool:
+    def _queue_again(self, run: runs.Summary, signature: Signature, accept_drift: bool) -> bool:
         """`False` if someone appended since the run was read."""
         ended, stream = run.ended, self._backend.stream(names.RUN + run.id)
         stream.position = run.lines
@@ -82,9 +82,10 @@ class Failures(Operator):
             at=self._now(),
             attempt=ended.attempt,
             status="suspended",
-            detail=detail,
+            detail=f"Retried by {signature['by']}" + (f": {signature['reason']}" if signature["reason"] else "."),
             waits=[Wait("timer", until=0.0)],
             retried=True,
             accept_drift=accept_drift,
         )
-        return stream.append(queued, names.run_tag(run_tags.DUE, run.opened.at))
+        entry = entries.retry(run.id, Decision(at=queued.at, **signature), accept_drift)
+        return stream.append(queued, names.run_tag(run_tags.DUE, run.opened.at), trail.enter(stream, queued, entry))

@@ -16,6 +16,7 @@ from durable._format.records import (
     Failed,
     Input,
     Marked,
+    Opened,
     Record,
     Started,
     Voided,
@@ -23,15 +24,16 @@ from durable._format.records import (
 )
 from durable._interrupts import holding
 from durable._journal import names, run_tags, runs
+from durable._journal.audit import entries, trail
 from durable._journal.views import RunInfo, run_info
-from durable._operator.base import Operator
+from durable._operator.base import Operator, signed
 from durable._operator.timeline import Builder, Event
 
 _COPIED = (Input, CallRecord, Chunk, Voided, Drifted, Disowned, Marked, Compensating)
 
 
 class Forks(Operator):
-    def fork(self, run_id: str, *, at: str | int, new_id: str) -> RunInfo:
+    def fork(self, run_id: str, *, at: str | int, new_id: str, by: str | None = None, reason: str = "") -> RunInfo:
         """Make a run that replays this one up to the step `at`, and runs that step and the rest afresh.
 
         Keys stay committed, those made from the run's id too, and approvals are not inherited. The fork is due at once.
@@ -40,6 +42,8 @@ class Forks(Operator):
             run_id: The run to copy.
             at: The step's number or id in `show`, or its name if only one step has it.
             new_id: The fork's id.
+            by: Who decided. It defaults to the user of this process.
+            reason: Why.
         """
         backend = self._backend
         names.checked(new_id, "id of the fork")
@@ -50,25 +54,27 @@ class Forks(Operator):
         for record in records:
             builder.add(record)
         step = _step(builder.events, str(at).strip(), run_id)
-        now = self._now()
+        now, signature = self._now(), signed(by, reason)
         opened = structs.replace(summary.opened, at=now, forked_from=run_id, ancestors=[])
+        opened.forked_by, opened.fork_reason = signature["by"], signature["reason"]
         prefix = _prefix(records[: builder.first_records[step.number - 1]], step.id)
         due = Ended(at=now, attempt=0, status="suspended", detail="Forked.", waits=[Wait("timer", until=0.0)])
         with holding(lambda: opening.take(backend, new_id)) as lease:
             stream = backend.stream(names.RUN + new_id)
-            copy = [opened, *prefix, due]
+            copy = [opened, *prefix]
             # A fork that a crash cut short is finished by asking for it again. Until then it has no tag, and no
             # attempt may start on it, since a shorter prefix could lead to other effects.
             there = stream.records()
             stream.flush()
             if not lease or (
-                there and (there[1:] != copy[1 : len(there)] or getattr(there[0], "forked_from", "") != run_id)
+                there and (there[1:] != prefix[: len(there) - 1] or getattr(there[0], "forked_from", "") != run_id)
             ):
                 raise AlreadyDecided(f"There is already a run {new_id!r}. Give the fork another id.")
-            tag = names.run_tag(run_tags.DUE, there[0].at if there else now)
-            if not opening.append_all(
-                stream, [(record, tag if record is due else None) for record in copy[len(there) :]]
-            ):
+            if there and isinstance(there[0], Opened):
+                opened = there[0]
+            tag, entry = names.run_tag(run_tags.DUE, opened.at), entries.fork(new_id, opened, now, step.name)
+            is_copied = opening.append_all(stream, [(record, None) for record in copy[len(there) :]])
+            if not (is_copied and stream.append(due, tag, trail.enter(stream, due, entry))):
                 raise AlreadyDecided(f"Run {new_id!r} was started meanwhile. Give the fork another id.")
         backend.wake(new_id)
         return run_info(runs.existing(backend, new_id))

@@ -20,6 +20,7 @@ from durable._journal.receipt import require_ready
 from durable._journal.transfer import import_once
 from durable._operator.aio import AsyncJournal
 from durable._operator.approvals import Approvals
+from durable._operator.audit import Audit
 from durable._operator.effects import Effects
 from durable._operator.following import Following
 from durable._operator.forks import Forks
@@ -36,7 +37,7 @@ _defaults: dict[str | None, Backend] = {}
 _opening_default = threading.Lock()
 
 
-class Journal(Statistics, Runs, Approvals, Effects, Recovery, Following, Forks, Upkeep):
+class Journal(Statistics, Runs, Approvals, Audit, Effects, Recovery, Following, Forks, Upkeep):
     """Where runs, keys and approvals are recorded. One object can serve every thread of a process.
 
     Args:

@@ -13,6 +13,7 @@ from functools import cached_property
 from durable._format.records import Ended, Pruned, Settled, Started
 from durable._interrupts import holding
 from durable._journal import names, run_tags, runs, wake_index
+from durable._journal.audit import entries, trail
 from durable._journal.backend import Backend
 from durable._journal.stream import NAMES_PER_PAGE, listing, log
 from durable._operator.base import signed
@@ -48,9 +49,13 @@ class Pruning:
             if summary is None:
                 return False
             tombstone = self._backend.stream(names.PRUNED + run_id)
-            if not tombstone.append(Pruned(at=self._backend.clock.time(), status=summary.status, **signed(by, ""))):
+            record = Pruned(at=self._backend.clock.time(), status=summary.status, **signed(by, ""))
+            if self._backend.store.length(tombstone.name) or not tombstone.append(
+                record, after=trail.enter(tombstone, record, entries.pruning(run_id, record))
+            ):
                 tombstone.records()
                 tombstone.flush()
+            trail.witness(self._backend, run_id)
             return True
 
     def _signal_streams(self, run_ids: set[str]) -> Iterator[str]:

@@ -123,7 +123,7 @@ class Runs(Operator):
             name: What the run passes to `wait_for_signal`.
             payload: What that returns.
             id: Sending the same id again changes nothing, so a sender can retry.
-            by: Who sent it. It defaults to the user of this process.
+            by: Who sent it. It defaults to the user of this process. Only if it is given is the signal in the `audit`.
 
         Raises:
             AlreadyDecided: The run has succeeded or was cancelled, and will never receive this signal.
@@ -137,8 +137,8 @@ class Runs(Operator):
                     self._require_received(summary, name, signal_id)
                 return signal_id
             raise _never_received(summary, name)
-        sender = signed(by, "")["by"]
-        signal_id = signals.send(self._backend, run_id, name, raw, signal_id=signal_id, by=sender)
+        sender, is_named = signed(by, "")["by"], bool(by and by.strip())
+        signal_id = signals.send(self._backend, run_id, name, raw, signal_id=signal_id, by=sender, audited=is_named)
         summary = runs.existing(self._backend, run_id)  # It may have ended while the signal was on its way.
         if _is_over(summary):
             self._require_received(summary, name, signal_id)
@@ -156,7 +156,8 @@ class Runs(Operator):
     def cancel(self, run_id: str, reason: str = "", *, by: str | None = None) -> RunInfo:
         """Stop a run and its children at their next boundary, and withdraw their approvals. Nothing is undone."""
         summary = runs.existing(self._backend, run_id)
-        if not cancelling.cancel(self._backend, run_id, CancelAsked(at=self._now(), **signed(by, reason))):
+        asked = CancelAsked(at=self._now(), **signed(by, reason))
+        if not cancelling.cancel(self._backend, run_id, asked, by_a_person=True):
             raise AlreadyDecided(f"Run {run_id!r} has already succeeded, so there is nothing to cancel.")
         if summary.opened.ancestors:
             self._backend.wake(summary.opened.ancestors[0])

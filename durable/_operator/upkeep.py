@@ -8,8 +8,9 @@ from dataclasses import replace
 from durable._errors import NotFound
 from durable._format.durations import Duration, seconds
 from durable._format.lines import Damage
-from durable._format.records import Accepted
+from durable._format.records import Accepted, Claimed, Parked
 from durable._journal import names, run_tags, runs, wake_index
+from durable._journal.audit import entries, trail
 from durable._journal.stream import Stream, listing
 from durable._operator.base import Operator, signed
 from durable._operator.pruning import Pruning
@@ -19,7 +20,7 @@ class Upkeep(Operator):
     def prune(self, older_than: Duration, *, dry_run: bool = False, by: str | None = None) -> list[str]:
         """Delete the runs that finished longer ago than this, with their approvals and signals. Returns their ids.
 
-        Keys and standing grants are never deleted. A pruned id raises `RunPruned` from then on. A failed run that
+        Keys, standing grants and the audit stay. A pruned id raises `RunPruned` from then on. A failed run that
         needs an unknown key in order to finish is kept, with its children, and a warning in the log names the key.
         So is any run that an unfinished run has called.
         """
@@ -42,7 +43,7 @@ class Upkeep(Operator):
         for found in self._scanned(stream or ""):
             while stream in (None, found.name) and (losses := found.losses):
                 record = Accepted(at=self._now(), damage=[loss.fingerprint for loss in losses], **signed(by, reason))
-                if found.append(record, self._tag_after_loss(found.name)):
+                if self._accept(found, record):
                     accepted += [replace(loss, accepted=True) for loss in losses]
                     break
                 found.records()
@@ -53,6 +54,24 @@ class Upkeep(Operator):
         if (accepted or has_losses) and self._backend.is_indexed():
             wake_index.build(self._backend)
         return accepted
+
+    def _accept(self, stream: Stream, record: Accepted) -> bool:
+        name = stream.name
+        entry = entries.acceptance(name, self._names_the_run(name), record)
+        logs = trail.enter(stream, record, entry)
+        if name in logs:  # The damage is in the audit itself, which has just grown.
+            stream.records()
+        if not stream.append(record, self._tag_after_loss(name), logs):
+            return False
+        # No prune knows this stream to be a run's, and yet it may go.
+        if not entry.run:
+            trail.witness(self._backend, entry.run)
+        return True
+
+    def _names_the_run(self, stream: str) -> Parked | Claimed | None:
+        if stream.startswith(names.APPROVAL):
+            return self._backend.request(stream.removeprefix(names.APPROVAL)).parked
+        return self._backend.key(stream.removeprefix(names.KEY)).claim if stream.startswith(names.KEY) else None
 
     def _tag_after_loss(self, stream: str) -> str | None:
         """The lost line may be the one that closed the stream, which must then be listed as open again."""

@@ -12,6 +12,7 @@ from durable._declare.above import Above
 from durable._declare.boundary import name_of
 from durable._declare.captured import durable_id
 from durable._declare.forms import Forms
+from durable._declare.metadata import Describer
 from durable._declare.parameters import Ignore, Parameters, Passed, Values
 from durable._declare.templates import Template, Text
 from durable._engine import outcomes, seams
@@ -41,6 +42,8 @@ class NeedsCaller(UsageError):
 class Workflow:
     above: Above
     """Set by the decorator, once there is a proxy for others to wrap."""
+    describer: Describer | None = None
+    """Set by the decorator, from `metadata=`."""
 
     def __init__(
         self, function: Callable[..., Any], id: Template, name: str | None, ignore: Ignore, backend: Backend | None
@@ -92,7 +95,21 @@ class Workflow:
         )
         opened = Opened(at=0.0, root="", seed="", workflow=self.name, module=self.module, ancestors=list(ancestors))
         if_new = parameters.missing_identity(values, "a workflow", self.id.needs)
+        if_new = if_new or self._describe(opened, run_id, values)
         return Plan(backend, run_id, opened, recorded, forms, if_new, has_namesake_in=self.has_namesake_in)
+
+    def _describe(self, opened: Opened, run_id: str, values: Values) -> UsageError | None:
+        """Give the run its metadata, or say why not. One that is on record has its own, and may go on regardless."""
+        if self.describer is None:
+            return None
+        try:
+            with outside_the_run(None):
+                opened.metadata = codec.encode(self.describer(values, run_id), "metadata")
+        except Exception as error:
+            refusal = UsageError(f"Run {run_id!r} was not started, since its metadata= failed: {describe(error)}")
+            refusal.__cause__ = error
+            return refusal
+        return None
 
     def would_start(self, run_id: str, opened: Opened, recorded: Input | None) -> bool:
         """Whether a call with the stored input would be this run, or the one that it was forked from.

@@ -91,7 +91,8 @@ def signal(request: Request, form: Form) -> str:
 
 def fork(request: Request, form: Form) -> str:
     at, new_id = form.get("at", "").strip().removeprefix("#"), form.get("new_id", "").strip()
-    return link(request, "/run", id=journal_of(request).fork(_run_id(request), at=at, new_id=new_id).id, done="fork")
+    made = journal_of(request).fork(_run_id(request), at=at, new_id=new_id, by=request.scope[DECIDER])
+    return link(request, "/run", id=made.id, done="fork")
 
 
 def _as_shown(request: Request, form: Form) -> Approval:
