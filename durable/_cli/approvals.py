@@ -17,6 +17,11 @@ ApprovalId = Annotated[str, typer.Argument(metavar="ID", help="The approval's id
 def approvals(
     shared: Shared,
     run: Annotated[str | None, typer.Option("--run", metavar="RUN", help="Only this run's.")] = None,
+    search: Annotated[
+        str, typer.Option(metavar="TEXT", help="Words of the summary, arguments or metadata.", show_default=False)
+    ] = "",
+    name: Annotated[str | None, typer.Option(metavar="GATE", help="Only this gate's.")] = None,
+    after: Annotated[str | None, typer.Option(metavar="ID", help="The last approval of the page before.")] = None,
     limit: Limit = None,
 ) -> None:
     """List the approvals that wait for a decision.
@@ -24,8 +29,9 @@ def approvals(
     The oldest is first. Arguments are shown whole, however long.
 
     \b
-    Example:
+    Examples:
       durable approvals --run ticket:42
+      durable approvals --name refund --search acme --limit 20
     """
 
     def rows(approval: Approval) -> Iterator[terminal.Row]:
@@ -34,8 +40,9 @@ def approvals(
         notes = {"summary": approval.summary, "task": approval.task, "standing scope": approval.standing_scope}
         yield from (["", "", "", f"{name}: {text.value(note)}"] for name, note in notes.items() if note)
 
-    found = shared.journal.approvals(run_id=run, limit=limit)
-    shared.listing(found, "pending approvals", ["ID", "RUN", "EXPIRES", "CALL"], rows)
+    found = shared.journal.approvals(run_id=run, search=search, name=name, after=after, limit=limit)
+    what = "matching approvals" if search or name or after else "pending approvals"
+    shared.listing(found, what, ["ID", "RUN", "EXPIRES", "CALL"], rows)
 
 
 def approve(
@@ -97,7 +104,10 @@ def extend(
     shared.result(approval, f"Approval {approval.id} {expiry}.")
 
 
-def grants(shared: Shared) -> None:
+def grants(
+    shared: Shared,
+    revoked: Annotated[bool, typer.Option("--revoked", help="List those that were revoked instead.")] = False,
+) -> None:
     """List the standing grants that are in force.
 
     \b
@@ -106,11 +116,13 @@ def grants(shared: Shared) -> None:
     """
 
     def rows(grant: Grant) -> list[terminal.Row]:
-        left = text.time_left(grant.expires_at)
+        left = "revoked" if grant.revoked else text.time_left(grant.expires_at)
         return [[grant.id, grant.name, text.word(grant.scope), left, str(grant.uses), grant.granted_by, grant.reason]]
 
     heads = ["ID", "GATE", "SCOPE", "EXPIRES", "USES", "BY", "REASON"]
-    shared.listing(shared.journal.grants(), "standing grants", heads, rows)
+    shared.listing(
+        shared.journal.grants(revoked=revoked), "revoked grants" if revoked else "standing grants", heads, rows
+    )
 
 
 def revoke(

@@ -29,7 +29,7 @@ class Audited(Record, tag="audited", kw_only=True):
     action: Action
     target: str
     by: str = ""
-    roles: list[str] = []
+    roles: tuple[str, ...] = ()
     run: str = ""
     summary: str = ""
     reason: str = ""

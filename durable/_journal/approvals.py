@@ -85,9 +85,9 @@ class Request:
     def _tag(self, record: Record) -> str | None:
         """An approval is tagged while it waits for a decision, and then until its run has seen the decision."""
         if isinstance(record, Parked):
-            return "" if self.decided else names.approval_tag(record.at)
+            return "" if self.decided else names.approval_tag(record.at, table.read(self._known, record).expires)
         if isinstance(record, Extended) and self.parked:
-            return names.approval_tag(self.parked.at, names.EXTENDED_APPROVALS)
+            return names.approval_tag(self.parked.at, table.read(self._known, record).expires, names.EXTENDED_APPROVALS)
         return names.NEWS if isinstance(record, Decided) else None
 
     def _apply(self, record: Record) -> None:

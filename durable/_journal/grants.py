@@ -51,20 +51,20 @@ class Standing:
                 self._known = table.read(self._known, item[0])
         return self
 
-    def give(self, record: Granted) -> bool:
-        return self._append(record, names.grant_tag(record.name, record.scope))
+    def give(self, record: Granted, after: tuple[str, ...] = ()) -> bool:
+        return self._append(record, names.grant_tag(record.name, record.scope), after)
 
     def spend(self, record: Spent) -> bool:
         """Record a use of a grant that is live at `record.at`. After `False`, ask again whether it is live."""
         return self._append(record, None)
 
-    def revoke(self, record: Revoked) -> bool:
-        return self._append(record, "")
+    def revoke(self, record: Revoked, after: tuple[str, ...] = ()) -> bool:
+        return self._append(record, "", after)
 
-    def _append(self, record: Record, tag: str | None) -> bool:
+    def _append(self, record: Record, tag: str | None, after: tuple[str, ...] = ()) -> bool:
         """Write the record, or else read what came first."""
         table.require_writable(self._known, record)
-        written = self.stream.append(record, tag)
+        written = self.stream.append(record, tag, after)
         if written:
             self._known = table.read(self._known, record)
         else:

@@ -48,8 +48,18 @@ def created_in(tag: str) -> float:
     return (_FAR_FUTURE - int(tag.rpartition("/")[2])) / 1e6
 
 
-def approval_tag(created: float, under: str = PENDING_APPROVALS) -> str:
-    return f"{under}{int(created * 1e6):018d}"
+def approval_tag(created: float, expires: float | None, under: str = PENDING_APPROVALS) -> str:
+    return f"{under}{micros(created)}x{_FAR_FUTURE if expires is None else int(expires)}"
+
+
+def times_in(tag: str) -> tuple[str, str]:
+    """The digits of the creation and the expiry in an `approval_tag`. One of format 1 has no expiry in it."""
+    created, _, expires = tag.rpartition("/")[2].partition("x")
+    return created, expires
+
+
+def micros(unix: float) -> str:
+    return f"{int(unix * 1e6):018d}"
 
 
 def alarm_tag(due: float) -> str:

@@ -146,7 +146,8 @@ def _without_news(journal: Access, stream: str) -> tuple[Stream, str]:
         return key.stream, names.OPEN_KEYS if key.open else ""
     if stream.startswith(names.APPROVAL):
         request = journal.request(stream.removeprefix(names.APPROVAL))
-        return request.stream, names.approval_tag(request.parked.at) if request.parked and not request.decided else ""
+        parked = None if request.decided else request.parked
+        return request.stream, names.approval_tag(parked.at, request.expires) if parked else ""
     return _at_its_end(journal, stream), ""
 
 

@@ -15,6 +15,7 @@ from durable._operator.approvals import Approvals
 from durable._operator.audit import Audit
 from durable._operator.effects import Effects
 from durable._operator.forks import Forks
+from durable._operator.listings import Listings
 from durable._operator.recovery import Recovery
 from durable._operator.runs import Runs
 from durable._operator.stats import Statistics
@@ -60,12 +61,12 @@ class AsyncJournal:
     cancel = _awaitable(Runs.cancel)
     export = _awaitable(Runs.export)
 
-    approvals = _awaitable(Approvals.approvals)
+    approvals = _awaitable(Listings.approvals)
     approval = _awaitable(Approvals.approval)
     approve = _awaitable(Approvals.approve)
     deny = _awaitable(Approvals.deny)
     extend = _awaitable(Approvals.extend)
-    grants = _awaitable(Approvals.grants)
+    grants = _awaitable(Listings.grants)
     revoke = _awaitable(Approvals.revoke)
 
     audit = _awaitable(Audit.audit)

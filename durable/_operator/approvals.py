@@ -13,7 +13,7 @@ from durable._format.durations import Duration, seconds, stamp
 from durable._format.records import NULL, Consented, Decided, Extended, Granted, Revoked
 from durable._journal import names
 from durable._journal.approvals import Request
-from durable._journal.grants import Standing
+from durable._journal.audit import entries, trail
 from durable._journal.views import Approval, Grant, approval_info, grant_info
 from durable._model import approvals as table
 from durable._operator.base import Operator, Signature, signed
@@ -31,21 +31,6 @@ class Approvals(Operator):
         """
         self._backend.approval_hooks.append(hook)
         return hook
-
-    def approvals(self, *, run_id: str | None = None, limit: int | None = None) -> list[Approval]:
-        """The approvals that wait for a decision, the oldest first."""
-        found: list[Approval] = []
-        tagged = self._backend.store.tagged(names.PENDING_APPROVALS)
-        for stream in dict.fromkeys(
-            each.stream for each in sorted(tagged, key=lambda each: each.tag.rpartition("/")[2])
-        ):
-            if len(found) == limit:
-                break
-            request = self._backend.request(stream.removeprefix(names.APPROVAL))
-            pending = request.parked and not (request.decided or request.overdue(self._now()))
-            if pending and request.parked and run_id in (None, request.parked.run):
-                found.append(approval_info(request, self._now()))
-        return found
 
     def approval(self, approval_id: str) -> Approval:
         """One approval, decided or not."""
@@ -127,19 +112,16 @@ class Approvals(Operator):
             if self._write_decision(request, Extended(at=now, lifetime=lifetime, **person.signs)):
                 return approval_info(request, now)
 
-    def grants(self) -> list[Grant]:
-        """The standing grants that are in force."""
-        listed = self._backend.store.tagged(names.LIVE_GRANTS)
-        found = [self._backend.standing(entry.stream.removeprefix(names.GRANT)) for entry in listed]
-        return sorted((grant_info(grant) for grant in found if grant.live(self._now())), key=lambda g: g.created_at)
-
     def revoke(self, grant_id: str, *, by: str | None = None, reason: str = "") -> Grant:
         """End a standing grant, from the next call on."""
         grant = self._backend.standing(_typed(grant_id, "grant id"))
         if grant.granted is None:
             raise NotFound(f"There is no standing grant {grant_id!r} in {self._backend}. To list them: durable grants")
+        parked = self._backend.request(grant.granted.approval).parked
         while grant.revoked is None:
-            grant.revoke(Revoked(at=self._now(), **signed(by, reason)))
+            record = Revoked(at=self._now(), **signed(by, reason))
+            entry = entries.revocation(grant.id, parked, grant.granted, record)
+            grant.revoke(record, trail.enter(grant.stream, record, entry))
         grant.stream.flush()
         return grant_info(grant)
 
@@ -184,7 +166,8 @@ class Approvals(Operator):
 
     def _write_decision(self, request: Request, line: Consented | Decided | Extended) -> bool:
         """Every approval, amendment, denial and extension by a person is appended here, unless another comes first."""
-        return request.append(line)
+        entry = entries.decision(request.id, request.state, line)
+        return request.append(line, trail.enter(request.stream, line, entry))
 
     def _give_grant(self, request: Request, stands: Decided) -> None:
         """The id follows from the approval, so repeating the command finishes what a crash cut short, and no more."""
@@ -202,9 +185,10 @@ class Approvals(Operator):
             module=parked.module,
             role=next(iter(request.state.policy.roles), ""),
         )
-        stream = self._backend.stream(names.GRANT + names.short_hash("grant", request.id))
-        Standing(stream).give(granted)
-        stream.flush()
+        grant = self._backend.standing(names.short_hash("grant", request.id))
+        if not grant.stream.position:
+            grant.give(granted, trail.enter(grant.stream, granted, entries.grant(grant.id, parked, granted)))
+        grant.stream.flush()
 
 
 class _Signature(Signature):

@@ -17,6 +17,7 @@ from durable._format.times import When, boundary
 from durable._journal import names
 from durable._journal.audit import format_1, logs
 from durable._journal.audit.trail import Evidence
+from durable._model.approvals import folded
 from durable._operator.base import Operator, page_size
 
 _ID = re.compile(r"([0-9]{1,18})-([0-9a-f]{24})")
@@ -73,7 +74,7 @@ class Audit(Operator):
         end = math.inf if until is None else boundary(until, now, "until")
         if since is not None and start > end:
             raise UsageError(f"The period would end before it begins, at {stamp(start)}. Swap since and until.")
-        person = None if by is None else logs.folded(names.checked(by, "name of a person", 10_000))
+        person = None if by is None else folded(names.checked(by, "name of a person", 10_000))
         if run_id is not None:
             names.checked(run_id, "run id")
         cursor = _cursor(after) if after else (math.inf, "")
@@ -82,7 +83,7 @@ class Audit(Operator):
         return (
             _view(entry)
             for entry in _following(entered, *cursor)
-            if entry.at < end and person in (None, logs.folded(entry.by)) and run_id in (None, entry.run)
+            if entry.at < end and person in (None, folded(entry.by)) and run_id in (None, entry.run)
             if evidence.is_true(entry)
         )
 
@@ -90,7 +91,7 @@ class Audit(Operator):
         """The entries of the narrowest logs that hold all that is wanted, true or not, the newest first."""
         store = self._backend.store
         if not self._backend.is_indexed():  # To upgrade it would lock an older release out, for the sake of a look.
-            yield from reversed(sorted(format_1.found_in(store), key=attrgetter("at")))
+            yield from sorted(format_1.found_in(store), key=attrgetter("at"))[::-1]
         elif run_id is not None:
             yield from logs.newest_first(store, logs.of_run(run_id), end)
         else:
@@ -123,7 +124,7 @@ def _view(entry: Audited) -> AuditEntry:
         id=f"{round(entry.at * 1e6)}-{entry.proof}",
         at=moment(entry.at),
         by=entry.by,
-        roles=tuple(entry.roles),
+        roles=entry.roles,
         action=entry.action,
         target=entry.target,
         run_id=entry.run or None,

@@ -19,11 +19,11 @@ from durable._journal.clock import Clock
 from durable._journal.receipt import require_ready
 from durable._journal.transfer import import_once
 from durable._operator.aio import AsyncJournal
-from durable._operator.approvals import Approvals
 from durable._operator.audit import Audit
 from durable._operator.effects import Effects
 from durable._operator.following import Following
 from durable._operator.forks import Forks
+from durable._operator.listings import Listings
 from durable._operator.recovery import Recovery
 from durable._operator.runs import Runs
 from durable._operator.stats import Statistics
@@ -37,7 +37,7 @@ _defaults: dict[str | None, Backend] = {}
 _opening_default = threading.Lock()
 
 
-class Journal(Statistics, Runs, Approvals, Audit, Effects, Recovery, Following, Forks, Upkeep):
+class Journal(Statistics, Runs, Listings, Audit, Effects, Recovery, Following, Forks, Upkeep):
     """Where runs, keys and approvals are recorded. One object can serve every thread of a process.
 
     Args:

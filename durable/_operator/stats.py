@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from durable._format.durations import moment
-from durable._journal import names, run_tags, runs
-from durable._operator.approvals import Approvals
+from durable._journal import names, pending, run_tags, runs
 from durable._operator.effects import Effects
 from durable._operator.runs import Runs
 from durable._worker import finding
@@ -40,9 +39,9 @@ class Stats:
     """Keys whose outcome is unknown."""
 
 
-class Statistics(Runs, Approvals, Effects):
+class Statistics(Runs, Effects):
     def stats(self) -> Stats:
-        """Count the open runs, the pending approvals and the unknown keys. Runs that only wait are not read."""
+        """Count the open runs, the pending approvals and the unknown keys. What only waits is not read."""
         backend = self._backend
         stuck = {run.id: run.opened.at for run in self._stuck()}
         ready = {run.id: run.opened.at for run in finding.ready(backend, tidy=False) if run.id not in stuck}
@@ -62,7 +61,7 @@ class Statistics(Runs, Approvals, Effects):
             ready=_tally(map(moment, ready.values())),
             waiting=_tally(map(moment, waiting.values())),
             stuck=_tally(map(moment, stuck.values())),
-            approvals=_tally(approval.created_at for approval in self.approvals()),
+            approvals=_tally(map(moment, pending.creation_times(backend))),
             unknown=_tally(effect.started_at for effect in self._unknown(None, search=False)),
         )
 

@@ -79,7 +79,8 @@ class Upkeep(Operator):
             return names.run_tag(run_tags.DUE if run.ended else "running", run.opened.at)
         if stream.startswith(names.APPROVAL):
             request = self._backend.request(stream.removeprefix(names.APPROVAL))
-            return names.approval_tag(request.parked.at) if request.parked and not request.decided else None
+            parked = None if request.decided else request.parked
+            return names.approval_tag(parked.at, request.expires) if parked else None
         return names.OPEN_KEYS if stream.startswith(names.KEY) else None
 
     def _scanned(self, prefix: str) -> Iterator[Stream]:

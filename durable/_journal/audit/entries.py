@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from durable._format import codec
@@ -14,6 +14,7 @@ from durable._format.records import (
     Accepted,
     CancelAsked,
     Claimed,
+    Consented,
     Decided,
     Decision,
     Extended,
@@ -26,23 +27,26 @@ from durable._format.records import (
     Signalled,
 )
 from durable._journal import names
+from durable._model.approvals import ApprovalState, read
 
 _LONGEST_VALUE = 200
 _LONGEST_SUMMARY = 2000
 
 
-def decision(approval_id: str, parked: Parked | None, record: Decided | Extended) -> Audited:
-    """For an approval, an amendment, a denial or an extension."""
+def decision(approval_id: str, before: ApprovalState, record: Consented | Decided | Extended) -> Audited:
+    """For an approval, an amendment, a denial or an extension. Whoever only seconds an amendment approves."""
     action: Action
+    parked = before.parked
     if isinstance(record, Extended):
         until = "with no expiry" if record.lifetime is None else f"until {stamp(record.at + record.lifetime)}"
         action, said = "extend", f"Extended {until}"
-    elif record.verdict == "denied":
-        action, said = "deny", "Denied"
-    elif record.amended != NULL:
-        action, said = "amend", f"Approved with {_listed(codec.plain(record.amended))}"
+    elif isinstance(record, Decided) and record.verdict == "denied":
+        action, said = "deny", "Denied" if record.final else "Denied for now"
     else:
-        action, said = "approve", "Approved"
+        action = "approve" if record.amended in (NULL, before.amended) else "amend"
+        said = "Approved" + (f" with {_listed(codec.plain(record.amended))}" if record.amended != NULL else "")
+        if before.policy.approvers > 1:
+            said += f" ({len(read(before, record).consents)} of {before.policy.approvers})"
     summary = f"{said}: {_call(parked)}" + (f". {parked.summary}" if parked and parked.summary else "")
     return _entry(action, record, approval_id, parked.run if parked else "", summary)
 
@@ -96,15 +100,13 @@ def signal(run_id: str, name: str, record: Signalled) -> Audited:
     return _entry("signal", record, name, run_id, f"Sent the signal {name}, with the id {record.id}")
 
 
-def _entry(
-    action: Action, record: Decision, target: str, run_id: str, summary: str, roles: Sequence[str] = ()
-) -> Audited:
+def _entry(action: Action, record: Decision, target: str, run_id: str, summary: str) -> Audited:
     return Audited(
         at=moment(record.at).timestamp(),  # As it is shown, so that an entry's own time can begin a period.
         action=action,
         target=target,
         by=record.by,
-        roles=list(roles),
+        roles=record.roles,
         run=run_id,
         summary=names.storable(_cut(summary, _LONGEST_SUMMARY)),
         reason=record.reason,
@@ -112,7 +114,10 @@ def _entry(
 
 
 def _call(record: Parked | Claimed | None) -> str:
-    return f"{record.name}({_listed(codec.plain(record.values) or {})})" if record else "a call whose record is lost"
+    if record is None:
+        return "a call whose record is lost"
+    carried = codec.plain(record.carried) if isinstance(record, Parked) else None
+    return f"{record.name}({_listed((codec.plain(record.values) or {}) | (carried or {}))})"
 
 
 def _listed(arguments: Mapping[str, Any]) -> str:

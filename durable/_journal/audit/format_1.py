@@ -38,6 +38,7 @@ from durable._journal import names
 from durable._journal.audit import entries, logs
 from durable._journal.audit.trail import pieces
 from durable._journal.stream import Stream, listing
+from durable._model.approvals import ApprovalState
 from durable.store import Append, Durability, Store
 
 _FAMILIES = (names.APPROVAL, names.GRANT, names.KEY, names.PRUNED, names.RUN, names.SIGNAL)
@@ -121,7 +122,7 @@ def _entry_for(store: Store, name: str, subject: Record | None, record: Record) 
     claim = subject if isinstance(subject, Claimed) else None
     match record:
         case Decided(verdict="approved" | "denied") | Extended():
-            return entries.decision(rest, parked, record)
+            return entries.decision(rest, ApprovalState(parked), record)
         case Granted():
             return entries.grant(rest, _parked(store, record), record)
         case Revoked():

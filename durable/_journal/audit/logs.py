@@ -18,6 +18,7 @@ from msgspec import structs
 from durable._format.audit_records import Audited
 from durable._journal import names
 from durable._journal.stream import backwards, log, records_in
+from durable._model.approvals import folded
 from durable.store import Store
 
 DAYS = "audit/"
@@ -43,10 +44,6 @@ def of_person(by: str) -> str:
 
 def of_run(run_id: str) -> str:
     return RUNS + names.short_hash(run_id)
-
-
-def folded(by: str) -> str:
-    return by.strip().casefold()
 
 
 def proof_of(stream: str, line: bytes) -> str:
