@@ -68,6 +68,7 @@ nav:
   - Operating:
       - stores.md
       - cli.md
+      - audit.md
       - console.md
       - tracing.md
       - fleet.md

@@ -208,6 +208,7 @@ PROGRAMS = {
     "praisonai": "praisonai_turns",
     "fleet": "fleet",
     "console": "console",
+    "audit": "audit",
     "serving": "serving",
 }
 """Sections that are modules with a `main()`, and run only when named."""

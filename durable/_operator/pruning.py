@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import groupby
 
 from durable._format.records import Ended, Pruned, Settled, Started
 from durable._interrupts import holding
@@ -38,8 +39,10 @@ class Pruning:
         """Tombstones come first and runs go last, so a crash leaves runs that are refused, and pruned next time."""
         store = self._backend.store
         closed = [run_id for run_id in run_ids if self._close(run_id, by)]
-        for stream in self._signal_streams(set(closed)):
-            store.delete(stream)
+        for run_id, streams in groupby(self._signal_streams(set(closed)), names.run_in):
+            trail.witness(self._backend, run_id)
+            for stream in streams:
+                store.delete(stream)
         return [run_id for run_id in closed if self._delete(run_id)]
 
     def _close(self, run_id: str, by: str | None) -> bool:
@@ -55,7 +58,6 @@ class Pruning:
             ):
                 tombstone.records()
                 tombstone.flush()
-            trail.witness(self._backend, run_id)
             return True
 
     def _signal_streams(self, run_ids: set[str]) -> Iterator[str]:
@@ -76,6 +78,7 @@ class Pruning:
                 named.add(names.APPROVAL + record.approval)
             elif isinstance(record, Ended):
                 named.update(wake_index.streams_for(run_id, record.waits))
+        trail.witness(self._backend, run_id)
         for stream in (*named, names.SUBMITTED + run_id, names.RUN + run_id):
             store.delete(stream)
         return True

@@ -1,12 +1,18 @@
 """Each thing that a person can do: how to get ready for it, do it, and tell without the audit whether it was done."""
 
+import itertools
+import os
+import signal
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
+import wrapt
+
 import durable
-from durable import RunPruned, approval_gate, durable_step, side_effect, workflow
-from durable.store import Append
+from durable import Journal, RunPruned, approval_gate, durable_step, side_effect, workflow
+from durable._stores import open_store
+from durable.store import Append, Store
 
 ANA = {"by": "Ana", "reason": "Checked."}
 
@@ -79,6 +85,7 @@ def is_forked(journal, run):
 
 def finish_approved(journal, run):
     journal.approve(park(journal, run), by="Bo")
+    journal.signal(run, "go", by="Bo")
     attempt(journal, run, lambda: refund(run, 250))
 
 
@@ -155,6 +162,36 @@ SCENES = {
 
 def actions(journal, **filters):
     return [entry.action for entry in journal.audit(**filters)]
+
+
+class Watched(wrapt.ObjectProxy):
+    """A store that says when it is about to write. Lines go one at a time, even those that it could commit together."""
+
+    def __init__(self, store, before_write):
+        super().__init__(store)
+        self._self_before_write = before_write
+
+    def append(self, append):
+        self._self_before_write(append.stream)
+        return self.__wrapped__.append(append)
+
+    def append_many(self, appends):
+        return Store.append_many(self, appends)
+
+    def delete(self, stream):
+        self._self_before_write(stream)
+        self.__wrapped__.delete(stream)
+
+
+def dying(url, number):
+    """A journal whose process is killed just before the write with this number."""
+    writes = itertools.count()
+
+    def die(stream):
+        if next(writes) == number:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    return Journal(Watched(open_store(url, namespace="default", create=False), die))
 
 
 class Meter:

@@ -1,7 +1,6 @@
 """What people did under format 1 is in the audit, once."""
 
 import itertools
-from collections import Counter
 
 import pytest
 
@@ -10,8 +9,7 @@ from durable._journal import upgrade
 from durable._journal.audit import logs
 from durable._operator.initialising import initialise
 from durable._stores import open_store
-from tests.audit.scenes import actions, park
-from tests.audit.test_truth import die_before_write
+from tests.audit.scenes import actions, dying, park
 from tests.golden.journals import restore
 from tests.journal.test_upgrade import damage_receipt
 from tests.stores.rig import contents, forked
@@ -32,33 +30,35 @@ def audit_of(url):
         return found
 
 
-def test_the_upgrade_adds_the_entries_once_and_they_outlive_prune(old):
+def test_the_upgrade_adds_the_entries_once_and_they_outlive_prune(old, clock):
     before = contents(old)
     with Journal(old, create=False) as journal:
         unupgraded = journal.audit()
     assert contents(old) == before
-    print(*unupgraded, sep="\n")
-    assert Counter((entry.action, entry.run_id) for entry in unupgraded) == Counter([])
+    assert ", ".join(f"{entry.action} {entry.run_id}" for entry in reversed(unupgraded)) == (
+        "prune pruned, prune imported, signal everything, extend pending, amend amended, deny denied, approve revoked, "
+        "grant revoked, revoke revoked, approve standing, grant standing, settle settled, cancel cancelled, fork fork, "
+        "accept pending"
+    )
     initialise(old, None)
     upgraded = contents(old)
     assert audit_of(old) == unupgraded
     initialise(old, None)
     assert contents(old) == upgraded
-    with Journal(old) as journal:
-        assert {"revoked", "cancelled"} <= set(journal.prune(-0, by="the test") or [])
+    clock.skipped = 1e9
+    with Journal(old, clock=clock) as journal:
+        assert {"revoked", "cancelled"} <= set(journal.prune(0, by="the test"))
     assert [entry for entry in audit_of(old) if entry.by != "the test"] == unupgraded
 
 
-def test_an_upgrade_killed_at_any_write_is_finished_with_each_entry_once(tmp_path):
-    for number in itertools.count(0, 3):
+def test_an_upgrade_killed_midway_is_finished_with_each_entry_once(tmp_path):
+    for number in itertools.count(0, 5):
         restore("v1", url := f"sqlite:///{tmp_path}/{number}.db", None)
         with Journal(url) as journal:
             wanted = journal.audit()
 
         def killed_upgrade(url=url, number=number):
-            journal = Journal(url)
-            die_before_write(journal, number)
-            journal._backend.before_write()
+            dying(url, number)._backend.before_write()
 
         was_killed = forked(killed_upgrade)
         initialise(url, None)

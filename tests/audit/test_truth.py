@@ -1,8 +1,6 @@
 """The audit has every action that happened and none that did not, whatever dies, races, is pruned or is moved."""
 
 import itertools
-import os
-import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import get_args
@@ -15,29 +13,12 @@ from durable._format.audit_records import Action
 from durable._journal.audit import logs
 from durable._stores.memory import MemoryStore
 from durable.store import Append, Durability
-from tests.audit.scenes import ANA, SCENES, actions, attempt, look, park, refund
+from tests.audit.scenes import ANA, SCENES, Watched, actions, attempt, dying, look, park, refund
 from tests.stores.rig import forked
 
 
 def test_every_action_has_a_scene():
     assert set(SCENES) == set(get_args(Action))
-
-
-def die_before_write(journal, number):
-    """Lines go one at a time, so that a kill also parts those which the store would commit together."""
-    store, writes = journal._backend.store, itertools.count()
-    append, delete = store.append, store.delete
-
-    def dying(write):
-        def call(given):
-            if next(writes) == number:
-                os.kill(os.getpid(), signal.SIGKILL)
-            return write(given)
-
-        return call
-
-    store.append, store.delete = dying(append), dying(delete)
-    store.append_many = lambda appends: [store.append(each) for each in appends]
 
 
 def by_each_path(journal, run):
@@ -57,8 +38,7 @@ def test_a_kill_at_every_write_leaves_the_audit_true(each_journal, url, name):
         others = [entry for entry in journal.audit() if entry.by != "Ana"]
 
         def act(run=run, made=made, number=number):
-            with Journal(url) as own:
-                die_before_write(own, number)
+            with dying(url, number) as own:
                 scene.act(own, run, made)
 
         was_killed = forked(act)
@@ -120,32 +100,26 @@ def test_repeating_an_action_adds_no_entry_and_no_line(journal, name):
     assert (journal.audit(), store.length(logs.of_run("r"))) == before
 
 
-def failing_writes_to(journal, monkeypatch, prefix):
-    append = journal._backend.store.append
-
-    def refuse(given):
-        if given.stream.startswith(prefix):
+def failing_at(journal, prefix):
+    def refuse(stream):
+        if stream.startswith(prefix):
             raise StoreError("The disk is full.")
-        return append(given)
 
-    monkeypatch.setattr(journal._backend.store, "append", refuse)
-    monkeypatch.setattr(journal._backend.store, "append_many", lambda appends: [*map(refuse, appends)])
+    return Journal(Watched(journal._backend.store, refuse))
 
 
-def test_an_action_whose_entry_cannot_be_written_is_not_taken(journal, monkeypatch):
+def test_an_action_whose_entry_cannot_be_written_is_not_taken(journal):
     approval = park(journal, "r")
-    failing_writes_to(journal, monkeypatch, logs.RUNS)
     with pytest.raises(StoreError):
-        journal.approve(approval, **ANA)
+        failing_at(journal, logs.RUNS).approve(approval, **ANA)
     assert (journal.approval(approval).status, journal.audit()) == ("pending", [])
 
 
-def test_an_entry_that_never_came_true_stays_hidden_when_its_run_is_deleted_and_its_id_reused(journal, monkeypatch):
+def test_an_entry_that_never_came_true_stays_hidden_when_its_run_is_deleted_and_its_id_reused(journal):
     by_hand = RunJournal(journal)
     by_hand.open_run("r")
-    with monkeypatch.context() as patch, pytest.raises(StoreError):
-        failing_writes_to(journal, patch, "signal/")
-        journal.signal("r", "go", id="1", by="Ana")
+    with pytest.raises(StoreError):
+        failing_at(journal, "signal/").signal("r", "go", id="1", by="Ana")
     for sender in ("Bo", "Cy"):
         journal.signal("r", "go", id="1", by=sender)
         by_hand.delete_run("r")
@@ -197,10 +171,11 @@ def test_what_the_kit_does_by_itself_is_not_in_the_audit(journal, clock):
     assert [(entry.action, entry.run_id) for entry in journal.audit()] == [("extend", "late"), ("cancel", "parent")]
 
 
-def test_each_person_of_a_two_person_rule_has_an_entry_with_their_roles(journal):
-    @approval_gate(approvers=2, role="finance", name="pay")
-    def pay(amount: int): ...
+@approval_gate(approvers=2, role="finance")
+def pay(amount: int): ...
 
+
+def test_each_person_of_a_two_person_rule_has_an_entry_with_their_roles(journal):
     attempt(journal, "r", lambda: pay(250))
     [approval] = journal.approvals()
     with pytest.raises(durable.NotAllowed):
