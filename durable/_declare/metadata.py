@@ -22,7 +22,7 @@ class Describer:
             parts = {name: _part(part, parameters, f"metadata[{name!r}]") for name, part in metadata.items()}
             self._make: Maker = lambda values, **extras: {name: make(values, **extras) for name, make in parts.items()}
         elif callable(metadata):
-            self._make = immediate(metadata, parameters, "metadata=")
+            self._make = _part(metadata, parameters, "metadata=")
         else:
             raise UsageError(
                 f"{self._where} is {metadata!r:.80}. Give a dict such as {{'customer': '{{customer}}'}}, or a callable."
@@ -37,7 +37,9 @@ class Describer:
 
 def _part(part: object, parameters: Parameters, where: str) -> Maker:
     if callable(part):
-        return immediate(part, parameters, where)
+        callback = immediate(part, parameters, where)
+        hidden = parameters.ignored.difference(callback.names)  # Or `lambda **given: given` would store them.
+        return lambda values, **extras: callback({key: values[key] for key in values if key not in hidden}, **extras)
     if isinstance(part, str) and part.strip():
         return Text(part, parameters, where, identifies=False)
     return lambda values, **extras: part

@@ -160,3 +160,11 @@ def test_metadata_that_fails_starts_no_run_and_stops_none_that_has_begun(journal
     journal.approve(pending.value.approval_id)
     assert flow("old") == 250
     assert [(run.id, run.metadata) for run in journal.runs()] == [("old", {"first": True})]
+
+
+def test_metadata_holds_an_ignored_argument_only_if_it_names_it(journal):
+    @workflow(id="r", journal=journal, ignore=["token", "user"], metadata=lambda user, **rest: {"user": user, **rest})
+    def flow(order, token, user): ...
+
+    flow("A-1", "a secret", "Ana")
+    assert journal.info("r").metadata == {"user": "Ana", "order": "A-1"}
