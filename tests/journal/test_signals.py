@@ -122,4 +122,5 @@ def test_the_index_is_not_exported_and_goes_with_its_run(journal):
     journal.cancel("r")
     journal.prune("0s")
     by_hand.delete_run("h")
-    assert [entry.stream for entry in journal._backend.store.streams()] == ["import", "pruned/r"]
+    left = [entry.stream for entry in journal._backend.store.streams()]
+    assert [stream for stream in left if not stream.startswith("audit")] == ["import", "pruned/r"]

@@ -84,7 +84,7 @@ def test_the_release_cannot_open_an_upgraded_journal_and_one_that_is_open_starts
     assert released.refuses("with journal.run('r'): pay(2)")
     assert released.refuses("with journal.run('new'): pay(3)")
     after = contents(old)["default"]
-    assert {entry: lines for entry, lines in after.items() if not entry.stream.startswith("index/")} == before
+    assert {entry: lines for entry, lines in after.items() if not entry.stream.startswith(("index/", "audit"))} == before
     send_again(old)
 
 

@@ -50,13 +50,14 @@ _BATCH = 5000
 
 def build(store: Store) -> None:
     """Add the entries that are missing. This is safe beside live runs."""
-    missing = _missing(store)
+    missing, is_first = _missing(store), True
     while batch := sorted(islice(missing, _BATCH), key=attrgetter("at")):
         for family in range(len(logs.ALL)):
             by_log = defaultdict(list)
             for entry in batch:
                 by_log[logs.logs_of(entry)[family]].append(entry)
-            _add(store, by_log)
+            _add(store, _left_to_add(store, by_log) if is_first else by_log)
+        is_first = False
 
 
 def found_in(store: Store) -> Iterator[Audited]:
@@ -74,8 +75,21 @@ def found_in(store: Store) -> Iterator[Audited]:
 
 def _missing(store: Store) -> Iterator[Audited]:
     for run_id, found in groupby(found_in(store), attrgetter("run")):
-        there = {each.proof for each in Stream(store, logs.of_run(run_id)).walk() if isinstance(each, Audited)}
-        yield from (entry for entry in found if entry.proof not in there)
+        yield from _lacking(store, logs.of_run(run_id), found)
+
+
+def _lacking(store: Store, log: str, wanted: Iterable[Audited]) -> Iterator[Audited]:
+    there = {each.proof for each in Stream(store, log).walk() if isinstance(each, Audited)}
+    return (entry for entry in wanted if entry.proof not in there)
+
+
+def _left_to_add(store: Store, by_log: dict[str, list[Audited]]) -> dict[str, list[Audited]]:
+    """An earlier pass may have been cut short in what is now the first batch, perhaps before it flushed."""
+    left = {name: list(_lacking(store, name, wanted)) for name, wanted in by_log.items()}
+    for name in left:
+        if not left[name]:
+            store.flush(name, store.length(name))
+    return {name: wanted for name, wanted in left.items() if wanted}
 
 
 def _add(store: Store, by_log: dict[str, list[Audited]]) -> None:
