@@ -45,11 +45,13 @@ nav:
   - Guides:
       - values.md
       - concurrency.md
+      - retries.md
       - approvals.md
       - who-decides.md
       - serving.md
       - conversations.md
       - recovery.md
+      - schedules.md
       - code-changes.md
       - decorators.md
       - testing.md

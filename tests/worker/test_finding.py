@@ -167,7 +167,7 @@ def test_each_wake_up_is_found_on_each_store_and_leaves_no_lead_behind(each_jour
     assert cost_of_a_search(each_journal).keys() == {"tagged"}
     each_journal.prune(0)
     kept = {entry.stream.partition("/")[0] for entry in each_journal._backend.store.streams()}
-    assert kept == {"import", "key", "pruned"}
+    assert kept == {"import", "key", "pruned", "audit", "auditby", "auditrun"}
 
 
 @pytest.mark.parametrize("kind", ["signal", "deadline", "timer", "approval", "key", "child"])
