@@ -210,6 +210,7 @@ PROGRAMS = {
     "console": "console",
     "audit": "audit",
     "serving": "serving",
+    "transactions": "transactions",
 }
 """Sections that are modules with a `main()`, and run only when named."""
 
