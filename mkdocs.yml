@@ -73,6 +73,7 @@ nav:
       - stores.md
       - postgres.md
       - cli.md
+      - audit.md
       - console.md
       - tracing.md
       - fleet.md

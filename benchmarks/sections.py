@@ -235,6 +235,7 @@ PROGRAMS = {
     "praisonai": "praisonai_turns",
     "fleet": "fleet",
     "console": "console",
+    "audit": "audit",
     "serving": "serving",
     "transactions": "transactions",
 }

@@ -46,6 +46,7 @@ from durable._journal.clock import Clock
 from durable._journal.transfer import Migration, migrate
 from durable._journal.views import Approval, Consent, Effect, Grant, RunInfo, Signal, Update, WaitingFor
 from durable._operator.aio import AsyncJournal
+from durable._operator.audit import AuditEntry
 from durable._operator.journal import Journal
 from durable._operator.stats import Stats, Tally
 from durable._operator.timeline import Event, Timeline
@@ -75,6 +76,7 @@ __all__ = [
     "ApprovalPending",
     "AskAgain",
     "AsyncJournal",
+    "AuditEntry",
     "Claim",
     "Clock",
     "Consent",

@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar, overload
 from durable._declare.above import Above
 from durable._declare.boundary import Boundary, EffectOptions, GateOptions, Options
 from durable._declare.invocation import Invocation
+from durable._declare.metadata import Describer, Metadata
 from durable._declare.parameters import Ignore, names_in
 from durable._declare.policy import PolicyOptions
 from durable._declare.proxy import Arguments, Keywords, Proxy, made_from
@@ -177,6 +178,7 @@ def workflow(
     *,
     id: Template,
     name: str | None = None,
+    metadata: Metadata | None = None,
     journal: Journal | None = None,
     ignore: Ignore = (),
     schedule: Schedule | None = None,
@@ -188,6 +190,7 @@ def workflow(
     Args:
         id: The run's id: a format template over the parameters, or a callable.
         name: What `resume` and `recover` find it by. It defaults to the function's `__qualname__`.
+        metadata: Shown with the run and its approvals: a dict of templates, or a callable that gives a dict.
         journal: It defaults to `Journal()`, opened at the first call.
         ignore: Parameters that are not stored (see `provide`), and captured variables that make no difference.
         schedule: Have the workers of `journal` start it at these times, each passed as `at`.
@@ -197,6 +200,9 @@ def workflow(
 
     def decorate(function: Any) -> Any:
         flow = Workflow(function, id, name, ignore, journal._backend if journal else None)
+
+        if metadata is not None:
+            flow.describer = Describer(metadata, flow.parameters)
 
         async def start(io: Driver, wrapped: Any, instance: object, args: Arguments, kwargs: Keywords) -> Any:
             values = flow.parameters.bind(instance, args, kwargs)
