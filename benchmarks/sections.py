@@ -79,6 +79,14 @@ SECTIONS = {
         ],
         "MongoDB and the peers are capped. Temporal is always async, so its figures are those for a step.",
     ),
+    "limits": Section(
+        "Steps",
+        [
+            *_at([c.SQLITE], "steps", 1000, allowance=_JUDGED),
+            *_at([c.SQLITE], "limited_steps", 1000, variant="under a limit", allowance=_JUDGED),
+        ],
+        "The limit has both a concurrency and a rate, and is never full.",
+    ),
     "effects": Section(
         "Effects",
         [

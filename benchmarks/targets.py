@@ -87,6 +87,12 @@ TARGETS = [
         4,
         lambda rows: rows.usual(c.SQLITE) / (rows.usual(c.INSERT_FLUSHED) + rows.usual(c.INSERT)),
     ),
+    Target(
+        "What a limit that is not full adds to a step, over a step",
+        "limits",
+        2,
+        lambda rows: rows.usual(c.SQLITE, "under a limit") / rows.usual(c.SQLITE) - 1,
+    ),
     Target("Replaying a step, over a raw insert", "replay", 0.75, _over(c.SQLITE, c.INSERT, "replay")),
     Target("A step on MongoDB, over a raw `insert_one`", "steps", 1.5, _over(c.MONGO, c.INSERT_ONE)),
     Target("Round trips for a step on MongoDB", "trips", 1, lambda rows: rows.of(c.MONGO, "a step")[0]["trips"]),

@@ -1,6 +1,7 @@
 """Decorators that make AI agents survive crashes, with effects that happen at most once."""
 
 from durable._declare.answers import Done, NotDone
+from durable._declare.limit import Limit
 from durable._declare.providers import provide
 from durable._declare.retry import Retry
 from durable._decorators import Description, approval_gate, describe, durable_step, side_effect, workflow
@@ -86,6 +87,7 @@ __all__ = [
     "JournalCorrupt",
     "JournalEvent",
     "KeyConflict",
+    "Limit",
     "Migration",
     "NoActiveRun",
     "NotDone",

@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar, overload
 from durable._declare.above import Above
 from durable._declare.boundary import Boundary, EffectOptions, GateOptions, Options
 from durable._declare.invocation import Invocation
+from durable._declare.limit import Limit
 from durable._declare.parameters import Ignore, names_in
 from durable._declare.proxy import Arguments, Keywords, Proxy, made_from
 from durable._declare.retry import Errors, Retry
@@ -44,6 +45,7 @@ def durable_step(
     name: str | None = None,
     kind: Literal["step", "model", "tool"] | None = None,
     retry: Retry | None = None,
+    limit: Limit | None = None,
     ignore: Ignore = (),
     on_drift: Literal["raise", "replay"] | None = None,
 ) -> Callable[[F], F]: ...
@@ -54,6 +56,7 @@ def durable_step(
     name: str | None = None,
     kind: str | None = None,
     retry: Retry | None = None,
+    limit: Limit | None = None,
     ignore: Ignore = (),
     on_drift: str | None = None,
 ) -> Any:
@@ -64,10 +67,13 @@ def durable_step(
         name: What its records are called. It defaults to the function's `__qualname__`.
         kind: `"step"` (the default), `"model"` (token usage is recorded too) or `"tool"` (so is its start).
         retry: Try again after these exceptions.
+        limit: Each try waits in place until this has room.
         ignore: Parameters that are no part of the call's identity, and are never stored.
         on_drift: With `"replay"`, a resumed run gets the recorded result even if the arguments have changed.
     """
-    options = Options(name=name, kind=kind, retry=retry, on_drift=on_drift, ignore=names_in(ignore), repeatable=True)
+    options = Options(
+        name=name, kind=kind, retry=retry, limit=limit, on_drift=on_drift, ignore=names_in(ignore), repeatable=True
+    )
     return _decorator(function, partial(_boundary, options))
 
 
@@ -83,6 +89,7 @@ def side_effect(
     reconcile: Callable[..., Any] | None = None,
     not_applied: Errors = (),
     retry: Retry | None = None,
+    limit: Limit | None = None,
     ignore: Ignore = (),
     undo: Callable[..., Any] | None = None,
 ) -> Callable[[F], F]: ...
@@ -95,6 +102,7 @@ def side_effect(
     reconcile: Callable[..., Any] | None = None,
     not_applied: Errors = (),
     retry: Retry | None = None,
+    limit: Limit | None = None,
     ignore: Ignore = (),
     undo: Callable[..., Any] | None = None,
 ) -> Any:
@@ -108,11 +116,12 @@ def side_effect(
         reconcile: Asked about a key with no outcome. Answers `Done(result)`, `NotDone()` or `None`.
         not_applied: Exceptions which prove that nothing happened, and so release the key.
         retry: Try again, after exceptions in `not_applied` only.
+        limit: Each try waits in place until this has room, after its gate and before its key is claimed.
         ignore: Parameters that are no part of the call's identity, and are never stored.
         undo: Reverses the effect in a `compensating` block. It can name `result` beside the parameters.
     """
     effect = EffectOptions(key, key is not _NO_KEY, reconcile, not_applied, undo)
-    options = Options(name=name, retry=retry, ignore=names_in(ignore), effect=effect)
+    options = Options(name=name, retry=retry, limit=limit, ignore=names_in(ignore), effect=effect)
     return _decorator(function, partial(_boundary, options))
 
 
@@ -154,7 +163,12 @@ def approval_gate(
 
 
 def workflow(
-    *, id: Template, name: str | None = None, journal: Journal | None = None, ignore: Ignore = ()
+    *,
+    id: Template,
+    name: str | None = None,
+    journal: Journal | None = None,
+    ignore: Ignore = (),
+    limit: Limit | None = None,
 ) -> Callable[[F], F]:
     """Make each call a run. Calling it again with the same id carries on where it stopped, or returns its result.
 
@@ -165,12 +179,14 @@ def workflow(
         name: What `resume` and `recover` find it by. It defaults to the function's `__qualname__`.
         journal: It defaults to `Journal()`, opened at the first call.
         ignore: Parameters that are not stored (see `provide`), and captured variables that make no difference.
+        limit: A run that finds it full raises `Waiting`, and a worker starts it when there is room.
     """
     if not isinstance(journal, Journal | None):
         raise UsageError(f"journal= takes a Journal, such as Journal(url), and not a {type(journal).__name__}.")
 
     def decorate(function: Any) -> Any:
         flow = Workflow(function, id, name, ignore, journal._backend if journal else None)
+        flow.set_limit(limit)
 
         async def start(io: Driver, wrapped: Any, instance: object, args: Arguments, kwargs: Keywords) -> Any:
             values = flow.parameters.bind(instance, args, kwargs)

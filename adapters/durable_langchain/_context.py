@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, NoReturn, TypeVar
 
 from langchain_core.runnables.config import var_child_runnable_config
 
-from durable import UsageError, current
+from durable import Limit, UsageError, current
 from durable.tools import Reply, Rules, Toolbox, advice_on_divergence, stop_on_refusal
 from durable_langchain._updates import Sources
 
@@ -35,10 +35,17 @@ class Node:
 class Options:
     """The options of one middleware, graph or tool."""
 
-    def __init__(self, tools: Rules | None = None, effects: bool | None = None, on_drift: OnDrift = None) -> None:
+    def __init__(
+        self,
+        tools: Rules | None = None,
+        effects: bool | None = None,
+        on_drift: OnDrift = None,
+        limit: Limit | None = None,
+    ) -> None:
         if on_drift not in (None, "raise", "replay"):
             raise UsageError(f'on_drift= is "raise" or "replay", and not {on_drift!r:.80}.')
         self.on_drift = on_drift
+        self.limit = limit
         self.toolbox = Toolbox(tools, effects=effects)
         self.named = frozenset(tools or ())
         self.effects = effects
@@ -59,6 +66,8 @@ INSIDE: ContextVar[tuple[str, str] | None] = ContextVar("durable_langchain_insid
 NODE: ContextVar[Node | None] = ContextVar("durable_langchain_node", default=None)
 OPTIONS: ContextVar[tuple[Options, ...]] = ContextVar("durable_langchain_options", default=())
 """Those of the graphs and agents around the calling code, the nearest first."""
+LIMIT: ContextVar[Limit | None] = ContextVar("durable_langchain_limit", default=None)
+"""That of the middleware whose model is being called."""
 
 
 @contextmanager
@@ -97,6 +106,11 @@ def options_for(name: str, own: Options) -> Options:
         return named
     around = OPTIONS.get() if enclosing_node() and own.effects is None else ()
     return next((each for each in around if each.effects is not None and name not in each.named), own)
+
+
+def limit_around() -> Limit | None:
+    """For a model with none of its own: its middleware's, or that of the nearest graph which has one."""
+    return LIMIT.get() or next((each.limit for each in OPTIONS.get() if each.limit), None)
 
 
 def answers_the_asked_call(call_id: str | None) -> bool:

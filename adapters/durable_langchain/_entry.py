@@ -9,7 +9,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 
-from durable import UsageError
+from durable import Limit, UsageError
 from durable.tools import Rules
 from durable_langchain._context import OnDrift, Options
 from durable_langchain._copies import mixed
@@ -25,7 +25,14 @@ M = TypeVar("M", bound=BaseChatModel)
 T = TypeVar("T", bound=BaseTool)
 
 
-def durable_graph(graph: G, *, tools: Rules | None = None, effects: bool | None = None, on_drift: OnDrift = None) -> G:
+def durable_graph(
+    graph: G,
+    *,
+    tools: Rules | None = None,
+    effects: bool | None = None,
+    on_drift: OnDrift = None,
+    limit: Limit | None = None,
+) -> G:
     """A copy of a compiled graph that records each node, and the subgraphs, chat models and tools that a node calls.
 
     Args:
@@ -33,6 +40,7 @@ def durable_graph(graph: G, *, tools: Rules | None = None, effects: bool | None 
         tools: Decorators by tool name, as for `DurableMiddleware`. They hold in every subgraph and sub-agent.
         effects: `True` makes each undecorated tool an effect. `False` lets one that was killed in mid-call run again.
         on_drift: With `"replay"`, a resumed run goes on from its recorded input even if it is given another.
+        limit: For each call of a chat model that has no limit of its own.
     """
     if not isinstance(graph, Pregel):
         advice = " Call its compile() first." if hasattr(graph, "compile") else ""
@@ -41,7 +49,9 @@ def durable_graph(graph: G, *, tools: Rules | None = None, effects: bool | None 
         raise UsageError("This graph is durable already. Wrap it once.")
     if problem := unsupported(graph, {}):
         raise UsageError(problem)
-    options = Options(tools, effects, on_drift)
+    if limit is not None:
+        Steps("model", None, limit)  # A bad one is refused here, and not at the first call.
+    options = Options(tools, effects, on_drift, limit)
     if options.named or effects:
         offered = tools_in(graph)
         options.toolbox.require_tools({tool.name: None for tool in offered})
@@ -51,13 +61,14 @@ def durable_graph(graph: G, *, tools: Rules | None = None, effects: bool | None 
     return graph.with_config(configurable={MARK: options})
 
 
-def durable_model(model: M, *, name: str = "model", on_drift: OnDrift = None) -> M:
+def durable_model(model: M, *, name: str = "model", on_drift: OnDrift = None, limit: Limit | None = None) -> M:
     """A copy of a chat model that records each call, streamed or not. It is still an instance of the model's class.
 
     Args:
         model: The chat model. Call `bind_tools` or `with_structured_output` on the copy.
         name: What its records are called.
         on_drift: With `"replay"`, a resumed run gets the recorded reply even if the prompt has changed.
+        limit: For each of its calls.
     """
     if not isinstance(model, BaseChatModel):
         raise UsageError(
@@ -67,7 +78,7 @@ def durable_model(model: M, *, name: str = "model", on_drift: OnDrift = None) ->
     if isinstance(model, RecordedModel):
         raise UsageError("This chat model is durable already. Wrap it once.")
     install()
-    return mixed(model, RecordedModel, _steps=Steps(name, on_drift))
+    return mixed(model, RecordedModel, _steps=Steps(name, on_drift, limit))
 
 
 def durable_tool(tool: T, *decorators: Callable[[Any], Any]) -> T:

@@ -13,11 +13,12 @@ from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.tools import BaseTool
 from langgraph.config import get_config
 
-from durable import UsageError, iteration, scope
+from durable import Limit, UsageError, iteration, scope
 from durable.tools import Rules, stop_on_refusal, warn_outside_run
 from durable_langchain._context import (
     ASKED,
     INSIDE,
+    LIMIT,
     OPTIONS,
     Asked,
     OnDrift,
@@ -44,25 +45,34 @@ class DurableMiddleware(AgentMiddleware[Any, Any, Any]):
             `{"refund": [approval_gate(), side_effect(key="refund:{order}")]}`.
         effects: `True` makes each undecorated tool an effect. `False` lets one that was killed in mid-call run again.
         on_drift: With `"replay"`, a resumed run gets the recorded replies even if the prompt has changed.
+        limit: For each model call, unless the model has one of its own.
     """
 
-    def __init__(self, *, tools: Rules | None = None, effects: bool | None = None, on_drift: OnDrift = None) -> None:
+    def __init__(
+        self,
+        *,
+        tools: Rules | None = None,
+        effects: bool | None = None,
+        on_drift: OnDrift = None,
+        limit: Limit | None = None,
+    ) -> None:
         install()
         self._options = Options(tools, effects)
         self._named = self._options.named
         self._offered: set[str] = set()
-        self._steps = Steps("model", on_drift)
+        self._steps = Steps("model", on_drift, limit)
+        self._limit = limit
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> Any:
-        with self._asking(request, self._steps.ask, handler) as ask:
+        with self._asking(request, self._steps.limited().ask, handler) as ask:
             return ask()
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> Any:
-        with self._asking(request, self._steps.aask, handler) as ask:
+        with self._asking(request, self._steps.limited().aask, handler) as ask:
             return await ask()
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
@@ -96,10 +106,11 @@ class DurableMiddleware(AgentMiddleware[Any, Any, Any]):
             return handler(request)
 
         if own_node():  # The model's own call is recorded there, and the node's record holds what is made of it.
-            yield send
+            with holding(LIMIT, self._limit):
+                yield send
             return
         note_plain_graph()
-        with suggesting_durable_graph(), _model_lane():
+        with suggesting_durable_graph(), _model_lane(), holding(LIMIT, self._limit):
             if isinstance(request.model, RecordedModel):
                 yield send
             else:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, closing
-from functools import cached_property, partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.outputs import ChatGeneration, LLMResult
 
-from durable import UsageError, current, durable_step
+from durable import Limit, UsageError, current, durable_step
 from durable.tools import join_lane, require_nothing_skipped, warn_outside_run
-from durable_langchain._context import OnDrift, is_in_a_plain_graph, own_node, suggesting_durable_graph
+from durable_langchain._context import OnDrift, is_in_a_plain_graph, limit_around, own_node, suggesting_durable_graph
 from durable_langchain._outages import marking_outages
 from durable_langchain._parsing import note_chunk, note_reply
 from durable_langchain._unsupported import note_plain_graph
@@ -27,10 +27,10 @@ _Model = BaseChatModel if TYPE_CHECKING else object
 class Steps:
     """The steps that a model's calls become. `request` identifies the call beside its messages; `send` makes it."""
 
-    def __init__(self, name: str, on_drift: OnDrift) -> None:
-        self._name = name
-        whole = durable_step(name=name, kind="model", ignore="send", on_drift=on_drift)
-        streamed = durable_step(name=f"{name} stream", kind="model", ignore="send", on_drift=on_drift)
+    def __init__(self, name: str, on_drift: OnDrift, limit: Limit | None = None) -> None:
+        self._name, self._on_drift, self._limit = name, on_drift, limit
+        whole = durable_step(name=name, kind="model", ignore="send", on_drift=on_drift, limit=limit)
+        streamed = durable_step(name=f"{name} stream", kind="model", ignore="send", on_drift=on_drift, limit=limit)
         self.ask, self.aask = whole(_ask), whole(_aask)
         self._stream, self._astream = streamed(_stream), streamed(_astream)
 
@@ -84,13 +84,16 @@ class Steps:
         """A node that runs again may put another time in its prompt, so its calls replay by their order alone."""
         if own_node() is None:
             note_plain_graph()
-            return self
+            return self.limited()
         join_lane()
-        return self._by_order
+        return _variant(self._name, "replay", self._limit or limit_around())
 
-    @cached_property
-    def _by_order(self) -> Steps:
-        return Steps(self._name, "replay")
+    def limited(self) -> Steps:
+        limit = None if self._limit else limit_around()
+        return _variant(self._name, self._on_drift, limit) if limit else self
+
+
+_variant = lru_cache(256)(Steps)
 
 
 def _ask(messages: object, request: object, send: Callable[[], Any]) -> Any:

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any, Literal, TypeVar
 
-from durable import UsageError
+from durable import Limit, UsageError
 from durable.tools import Rules
 
 if find_spec("praisonaiagents") is None:
@@ -26,7 +26,7 @@ def _unsupported(problem: str) -> str:
 try:
     from praisonaiagents import Agent, AgentFlow, AgentTeam
 
-    from durable_praisonai import _agent, _conversation, _cover, _hooks, _members
+    from durable_praisonai import _agent, _conversation, _cover, _hooks, _members, _models
 except ImportError as error:
     raise ImportError(_unsupported(f"cannot be imported as the adapter expects ({error})")) from error
 
@@ -45,6 +45,7 @@ def durable_agent(
     effects: bool | None = None,
     raise_errors: bool | None = None,
     on_drift: Literal["raise", "replay"] = "raise",
+    limit: Limit | None = None,
 ) -> A:
     """Record its model and tool calls in whichever run calls it, and return the same object.
 
@@ -58,6 +59,7 @@ def durable_agent(
         raise_errors: A model's error ends the run, so that it can be tried again. With `False`, PraisonAI may swallow
             the error and answer `None`, and every resume then does the same.
         on_drift: With `"replay"`, a resumed run gets its recorded replies even if the prompts have changed.
+        limit: For each model call.
     """
     whole: Any = agent
     if not isinstance(whole, Agent | AgentTeam | AgentFlow):
@@ -68,6 +70,10 @@ def durable_agent(
         )
     _conversation.opening_step(False, on_drift)
     options = _cover.Options(tools, effects, raise_errors, on_drift, of_agent=isinstance(whole, Agent))
+    if not isinstance(limit, Limit | None):
+        raise UsageError(f"limit= is {limit!r:.80}. Pass Limit('name', concurrency=8).")
+    _models.model_step(False, False, on_drift, limit)  # A key that cannot be read is refused here.
+    options.limit = limit
     _require_recordable(whole, options)
     _hooks.install()
     if isinstance(whole, Agent):

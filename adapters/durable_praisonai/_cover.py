@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from durable import UsageError, describe
+from durable import Limit, UsageError, describe
 from durable.tools import Rules, Toolbox
 
 _COVER: ContextVar[Cover | None] = ContextVar("durable_praisonai_cover", default=None)
@@ -22,6 +22,8 @@ _COVER: ContextVar[Cover | None] = ContextVar("durable_praisonai_cover", default
 
 class Options:
     """What one call of `durable_agent` was given."""
+
+    limit: Limit | None = None
 
     def __init__(
         self, rules: Rules | None, effects: bool | None, raise_errors: bool | None, on_drift: str, *, of_agent: bool
@@ -56,6 +58,10 @@ class Cover:
     @property
     def on_drift(self) -> str:
         return "replay" if any(layer.on_drift == "replay" for layer in self.layers) else "raise"
+
+    @property
+    def limit(self) -> Limit | None:
+        return next((layer.limit for layer in self.layers if layer.limit), None)
 
     def names(self, tool: str) -> bool:
         return any(tool in layer.rules for layer in self.layers)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextlib import AbstractContextManager, aclosing, closing, contextmanager
-from functools import cache, partial, wraps
+from functools import cache, lru_cache, partial, wraps
 from typing import Any
 
 import wrapt
@@ -65,7 +65,7 @@ def _recorded(send: Callable[..., Any], is_async: bool, api_key: str | None) -> 
     def prepare(conversation: Conversation, args: tuple[Any, ...], request: dict[str, Any]) -> Any:
         whole = dict(zip(("model", "messages"), args, strict=False)) | request
         conversation.next_turn(_tool_results(whole))
-        step = _step(is_async, bool(request.get("stream")), conversation.on_drift)
+        step = model_step(is_async, bool(request.get("stream")), conversation.on_drift, conversation.cover.limit)
         ends_run = conversation.cover.raise_errors is not False
         on_error = partial(_model_errors.prepared, request.get("api_key") or api_key, ends_run)
         return partial(step, partial(send, *args, **request), on_error, **_identity(whole))
@@ -176,7 +176,8 @@ async def _astream(send: Callable[[], Any], on_error: Preparing, **request: Any)
             yield stored(chunk)
 
 
-@cache
-def _step(is_async: bool, streams: bool, on_drift: Any) -> Callable[..., Any]:
+@lru_cache(256)
+def model_step(is_async: bool, streams: bool, on_drift: Any, limit: durable.Limit | None) -> Callable[..., Any]:
     body: Callable[..., Any] = (_astream if is_async else _stream) if streams else (_aask if is_async else _ask)
-    return durable.durable_step(name="model", kind="model", ignore=("send", "on_error"), on_drift=on_drift)(body)
+    ignore = ("send", "on_error")
+    return durable.durable_step(name="model", kind="model", ignore=ignore, on_drift=on_drift, limit=limit)(body)

@@ -12,6 +12,7 @@ from benchmarks.watch import watch
 from durable import (
     ApprovalPending,
     Journal,
+    Limit,
     Waiting,
     approval_gate,
     current,
@@ -29,6 +30,11 @@ def step(number: int) -> int:
 
 @durable_step
 async def async_step(number: int) -> int:
+    return number
+
+
+@durable_step(limit=Limit("provider", concurrency=8, rate=(10_000_000, "1m")))
+def limited_step(number: int) -> int:
     return number
 
 
@@ -93,6 +99,12 @@ class Kit:
             for number in range(size):
                 watch.lap()
                 step(number)
+
+    def limited_steps(self, name: str, size: int) -> None:
+        with watch, self.journal.run(name):
+            for number in range(size):
+                watch.lap()
+                limited_step(number)
 
     def async_steps(self, name: str, size: int) -> None:
         async def run() -> None:

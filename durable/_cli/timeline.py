@@ -18,6 +18,7 @@ _WAITS = {
     "signal": "signal {}",
     "timer": "a timer",
     "child": "child run {}",
+    "limit": "room under the limit {}",
 }
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from durable._declare import forwarding, namesakes, returns
+from durable._declare.limit import Limit, Limited
 from durable._declare.parameters import Parameters
 from durable._declare.retry import Errors, Retry, error_classes
 from durable._declare.templates import Callback, Template, Text, immediate
@@ -45,6 +46,7 @@ class Options:
     name: str | None = None
     kind: str | None = None
     retry: Retry | None = None
+    limit: Limit | None = None
     on_drift: str | None = None
     ignore: frozenset[str] = field(default_factory=frozenset)
     effect: EffectOptions | None = None
@@ -54,7 +56,7 @@ class Options:
 
     def stacked_on(self, inner: Options, name: str) -> Options:
         merged: dict[str, Any] = {"ignore": self.ignore | inner.ignore}
-        for option in ("name", "kind", "retry", "on_drift", "effect", "gate", "repeatable"):
+        for option in ("name", "kind", "retry", "limit", "on_drift", "effect", "gate", "repeatable"):
             mine, theirs = getattr(self, option), getattr(inner, option)
             if mine is not None and theirs is not None and mine != theirs:
                 raise UsageError(f"The decorators on {name} give it two different values for {option}. Keep one.")
@@ -102,6 +104,7 @@ class Boundary:
         self.effect = Effect(options.effect, self.parameters) if options.effect else None
         self.gate = Gate(options.gate, self.parameters) if options.gate else None
         self.retry = options.retry
+        self.limit = None if options.limit is None else Limited(options.limit, self.parameters)
         self.module = "" if options.name else module_of(function)
         """A standing grant is bound to this too, unless the name was chosen."""
         if self.module and self.gate and self.gate.standing:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from durable._engine import context
 from durable._engine.attempt import Attempt
+from durable._engine.plan import Admitted
 from durable._errors import JournalCorrupt, StoreError
 from durable._format.records import Ended
 from durable._journal import notices, run_tags, runs, signals, wake_index
@@ -20,6 +21,8 @@ def let_go(attempt: Attempt, ended: Ended | None) -> None:
             wake_index.put_to_rest(attempt.backend, attempt.run_id, flushed=attempt.stream.position)
         elif ended and ended.status in runs.FINISHED and not ended.diverged:
             signals.log_unreceived(attempt.backend, attempt.run_id, ended.status)
+        if isinstance(attempt.lease, Admitted):
+            attempt.lease.has_ended()
     except (StoreError, JournalCorrupt) as error:
         log.warning("The end of run %r is recorded, but its waits and signals were not read: %s", attempt.run_id, error)
 

@@ -16,6 +16,7 @@ from msgspec import Raw
 from durable._declare.forms import Forms
 from durable._engine import earlier
 from durable._engine.attempt import Attempt
+from durable._engine.plan import CallSlot
 from durable._errors import NotRecordable, Suspended
 from durable._format import codec, identity
 from durable._format.records import CallRecord, Failed, Started, Touched, Usage, Wait
@@ -115,6 +116,8 @@ class Call(Ticket):
     """Whose scope it is, if an adapter has said."""
     key = ""
     """That of an effect, once it is known."""
+    slot: CallSlot | None = None
+    """During a try of a call that has a limit."""
     usage: Usage | None = None
     touched: dict[Touched, None] | None = None
     inner: Frame | None = None
@@ -320,6 +323,12 @@ class Call(Ticket):
         )
         if drain := self.attempt.plan.drain:
             drain.require_going(self)
+        await self.regain_slots()
+
+    async def regain_slots(self) -> None:
+        for outer in self.frame.calls():
+            if outer.slot:
+                await outer.slot.regain(self)
 
     def suspend(self, error: Suspended, wait: Wait) -> Stop:
         """Suspend the run now, whatever its other branches are doing."""

@@ -11,8 +11,8 @@ from msgspec import structs
 
 from durable._declare import captured
 from durable._engine.attempt import Attempt
-from durable._engine.plan import Plan
-from durable._errors import AlreadyDecided, Diverged, DurableError, RunBusy, UsageError
+from durable._engine.plan import Admitted, Plan
+from durable._errors import AlreadyDecided, Diverged, DurableError, RunBusy, UsageError, Waiting
 from durable._format import identity
 from durable._format.records import Began, CancelAsked, Ended, Input, Record, Returned, Started, Wait
 from durable._interrupts import holding
@@ -49,6 +49,8 @@ class Opening:
                 raise _busy(plan.run_id)
             try:
                 self._lease = None if plan.checking else take(plan.backend, plan.run_id)
+                if self._lease and plan.limit:
+                    self._lease = plan.limit.around(self._lease)
                 return _begin(plan, self._lease)
             except BaseException:
                 self.abandon()
@@ -97,7 +99,11 @@ def submit(plan: Plan) -> None:
             _submit_to_existing(plan, history, queued)
             return
         records = _first_records(plan, stream, history)
+        if plan.limit:
+            queued.waits = [plan.limit.wait(history.run)]
         if append_all(stream, [*records, (queued, _tag(history, run_tags.DUE))]):
+            if plan.limit:
+                wake_index.put_to_rest(backend, plan.run_id, flushed=stream.position)
             return
 
 
@@ -167,6 +173,8 @@ def _record_beginning(plan: Plan, stream: Stream, history: History, lease: Lease
                 return False
             raise SetAside(detail)
     records = _first_records(plan, stream, history)
+    if isinstance(lease, Admitted) and (wait := lease.enter(history.run)):
+        return _keep_out(plan, stream, history, [*records, *closing], wait)
     began = Began(
         at=now,
         attempt=history.run.attempts + 1,
@@ -180,7 +188,36 @@ def _record_beginning(plan: Plan, stream: Stream, history: History, lease: Lease
         return False
     if not is_new:
         wake_index.alert_watchers(backend, run_id)
+    if isinstance(lease, Admitted):
+        lease.has_begun(history.run)
     return True
+
+
+def _keep_out(plan: Plan, stream: Stream, history: History, before: Tagged, wait: Wait) -> bool:
+    """Suspend the run with no attempt, and raise. Asking again while it is queued writes nothing."""
+    error = Waiting(
+        f"Run {plan.run_id!r} waits behind the limit {wait.ref!r}, which is full. A worker starts it when there is "
+        "room, or you can run it again."
+    )
+    error.run_id = plan.run_id
+    ended = history.run.ended
+    if ended and ended.waits == [wait] and not (ended.diverged or ended.cut):
+        raise NotDue if plan.recovering else error
+    queued = Ended(
+        at=plan.backend.clock.time(),
+        attempt=history.run.attempts,
+        status="suspended",
+        detail=f"It waits behind the limit {wait.ref!r}.",
+        waits=[wait],
+        recovered=plan.recovering,
+    )
+    if not append_all(stream, [*before, (queued, _tag(history, run_tags.DUE))]):
+        return False
+    if _orphaned(plan.backend, history):
+        stream.append(CancelAsked(at=queued.at, by="its parent"), after=_ancestry(history))
+        return False
+    wake_index.put_to_rest(plan.backend, plan.run_id, flushed=stream.position)
+    raise error
 
 
 def _has_progressed_below(backend: Backend, history: History) -> bool:

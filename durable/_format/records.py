@@ -87,16 +87,28 @@ class Began(Record, tag="began", kw_only=True):
         return Durability.HOST if self.recovered else Durability.PROCESS
 
 
+class Bounds(Struct, omit_defaults=True, frozen=True):
+    """What a limit allows. Zero sets no bound."""
+
+    slots: int = 0
+    starts: int = 0
+    window: float = 0.0
+
+
 class Wait(Struct, omit_defaults=True, frozen=True):
     """One thing that a suspended run waits for. It can move when that happens, or at `until`."""
 
-    on: Literal["approval", "key", "sender", "signal", "timer", "child"]
+    on: Literal["approval", "key", "sender", "signal", "timer", "child", "limit"]
     ref: str = ""
     until: float | None = None
     seen: tuple[str, ...] = ()
     """In format 1, the ids of the signals that the run has already received."""
     passed: int | None = None
     """How many lines of the signal's stream hold nothing more for the run."""
+    workflow: str = ""
+    bounds: Bounds | None = None
+    is_start: bool = False
+    """With the two above, for a limit: whose it is, what it allowed, and whether its rate counts this run."""
 
 
 class Ended(Record, tag="ended", kw_only=True):
@@ -120,6 +132,10 @@ class Ended(Record, tag="ended", kw_only=True):
     """It ended in the same trouble as the attempt before, of which the hooks have been told."""
     replayed: int = 0
     tokens_saved: int = 0
+
+    def limit(self) -> Wait | None:
+        """The limit that kept an attempt from beginning. Such a run waits for nothing else."""
+        return self.waits[0] if self.waits and self.waits[0].on == "limit" else None
 
     def unknown_keys(self) -> list[str]:
         """Those that it waits for a person to settle."""
@@ -457,6 +473,20 @@ class Upgrading(HostRecord, tag="upgrading", kw_only=True):
 
 class Upgraded(HostRecord, tag="upgraded", kw_only=True):
     format: int
+
+
+# The streams of limits
+
+
+class Counted(Record, tag="counted", kw_only=True):
+    """A start under a limit's rate."""
+
+
+class Behind(Record, tag="behind", kw_only=True):
+    """The limits that the calls of a running run are waiting behind, while `holder` has the run."""
+
+    holder: str
+    limits: list[str] = []
 
 
 # A stream of the index of signals

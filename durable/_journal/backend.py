@@ -60,6 +60,14 @@ class Backend(Access):
         self.before_write()
         return self.store.hold(names.NOTICE + run_id, ttl=self._lease, heartbeat=self._heartbeat)
 
+    def hold_name(self, name: str) -> Lease | None:
+        """For a caller that holds a run already."""
+        return self.store.hold(name, ttl=self._lease, heartbeat=self._heartbeat)
+
+    def has_listeners(self) -> bool:
+        """Whether anyone could hear of a `wake`."""
+        return bool(listeners or self.wake_hooks)
+
     def is_indexed(self) -> bool:
         """A namespace of format 1 has no index until its first write."""
         return self._guard.is_upgraded()

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from heapq import merge
 
 from durable._errors import NotFound, RunCancelled, RunPruned
-from durable._format.records import Accepted, CancelAsked, Decided, Ended, Input, Notified, Opened, Status, Wait
-from durable._journal import names, run_tags
+from durable._format.records import Accepted, Bounds, CancelAsked, Decided, Ended, Input, Notified, Opened, Status, Wait
+from durable._journal import limits, names, run_tags
 from durable._journal.access import Access
 from durable._journal.stream import Stream, backwards, records_in
 from durable._model.history import History
@@ -18,6 +18,8 @@ FINISHED: tuple[Status, ...] = ("succeeded", "failed", "cancelled")
 OPEN_TAGS = run_tags.of("running", "interrupted", "suspended")
 CUT_BY_PARENT = "Its parent cut it short, so only its parent carries it on."
 _PAGE = 200
+declared_bounds: dict[str, Bounds] = {}
+"""What the code in this process allows each workflow, so that a deploy which raises a limit speeds up its queue."""
 
 
 @dataclass
@@ -143,6 +145,8 @@ def is_over(backend: Access, run_id: str, wait: Wait) -> bool:
             return _has_more(backend, names.signals_of(run_id) + wait.ref, wait.passed)
         case "signal":
             return bool({signal.id for signal in backend.signals(run_id, wait.ref)[1]} - set(wait.seen))
+        case "limit":
+            return limits.has_room(backend, wait.ref, bounds_of(wait))
         case "child":
             child = summary_of(backend, wait.ref)
             if child is None or child.status in FINISHED:
@@ -151,6 +155,12 @@ def is_over(backend: Access, run_id: str, wait: Wait) -> bool:
             can_go_on = is_cut or can_move(backend, child.id, child.status, child.ended)
             return can_go_on and not backend.store.is_held(names.RUN + child.id)
     return False
+
+
+def bounds_of(wait: Wait) -> Bounds:
+    """What a queued run must find room in."""
+    bounds = declared_bounds.get(wait.workflow, wait.bounds) or Bounds()
+    return bounds if wait.is_start else Bounds(slots=bounds.slots)
 
 
 def _has_more(backend: Access, stream: str, position: int) -> bool:

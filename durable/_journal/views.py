@@ -18,11 +18,11 @@ from durable._journal.runs import Summary
 
 @dataclass(frozen=True, kw_only=True)
 class WaitingFor:
-    """One thing that a suspended run waits for."""
+    """One thing that a suspended run waits for, or a limit that a call of a running one waits behind."""
 
-    on: Literal["approval", "key", "sender", "signal", "timer", "child"]
+    on: Literal["approval", "key", "sender", "signal", "timer", "child", "limit"]
     ref: str
-    """The approval's id, the key, the signal's name or the child's id."""
+    """The approval's id, the key, the signal's name, the child's id or the limit's key."""
     until: datetime | None
 
 

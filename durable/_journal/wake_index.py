@@ -10,6 +10,7 @@ A run that can move always has a *lead*, which is a tag that points to it:
     a timer or an expiry came            its *alarm*, a stream whose tag is a time
     its child can move                   the child's lead, and the run's watch on the child
     its child has moved                  its alarm, which the child sets to now before it can end
+    its limit has room                   its alarm, whose tag is then a place in one of the `queues`
 
 A lead commits with its record, so no crash parts them. It is cleared only once its run is *at rest*: the last attempt
 has ended, no wait is over or about to be, and the alarm and the watches are durable. Clearing is a conditional append
@@ -24,7 +25,7 @@ from itertools import islice
 
 from durable._errors import JournalCorrupt
 from durable._format.records import Extended, Wait
-from durable._journal import names, run_tags, runs
+from durable._journal import names, queues, run_tags, runs
 from durable._journal.access import Access
 from durable._journal.runs import Summary
 from durable._journal.stream import NAMES_PER_PAGE, Stream, listing
@@ -97,6 +98,12 @@ def alert_watchers(journal: Access, run_id: str) -> None:
             pass
 
 
+def leave_queue(journal: Access, run_id: str) -> None:
+    """Called by the attempt that has begun. Its start is made durable first, since that is its lead from now on."""
+    _at_its_end(journal, names.RUN + run_id).flush()
+    _at_its_end(journal, names.alarm_of(run_id)).retag("")
+
+
 def clear(journal: Access, stream: str) -> None:
     """Clear the lead on this stream, if its runs are at rest."""
     if stream.startswith(names.RUN):
@@ -164,6 +171,10 @@ def _index(journal: Access, run_id: str, flushed: int = 0) -> Summary | None:
         return None
     if _is_under_way(run):
         return None
+    if place := queues.place_of(run):
+        if run.lines > flushed:
+            journal.store.flush(names.RUN + run_id, run.lines)
+        return run if alarm.retag(place, Durability.HOST) else None
     waits = _open_waits(run)
     # Each watch is there before its wait is asked about, so whoever ends the wait later finds the watch.
     watches = [_watch(journal, run_id, watched) for watched in map(_watched, waits) if watched]
@@ -277,7 +288,7 @@ def _first_look(journal: Access, run_id: str) -> float:
         run = runs.summary_of(journal, run_id)
         if run is None:
             return _NEVER
-        needs_a_watch = any(map(_watched, _open_waits(run)))
+        needs_a_watch = any(map(_watched, _open_waits(run))) or queues.wait_of(run)
         return _NOW if needs_a_watch or _is_under_way(run) or _is_blocked(run) else _next_look(journal, run)
     except JournalCorrupt:  # One run that cannot be read must not keep a whole namespace from its upgrade.
         return _NOW

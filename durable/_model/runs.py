@@ -61,6 +61,8 @@ def after(run: RunState, record: Record) -> RunState:
         case Ended():
             died = record.status == "interrupted" and not record.diverged
             gave_way = record.waits == [Wait("timer", until=0.0)] and not record.diverged  # As when it is drained.
+            if record.limit() and not record.diverged:  # No attempt was made, so a recovery's count stands.
+                died, gave_way = record.recovered, True
             return replace(
                 run,
                 ended=record,

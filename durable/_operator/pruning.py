@@ -12,7 +12,7 @@ from functools import cached_property
 
 from durable._format.records import Ended, Pruned, Settled, Started
 from durable._interrupts import holding
-from durable._journal import names, run_tags, runs, wake_index
+from durable._journal import behind, limits, names, run_tags, runs, wake_index
 from durable._journal.backend import Backend
 from durable._journal.stream import NAMES_PER_PAGE, listing, log
 from durable._operator.base import signed
@@ -36,6 +36,7 @@ class Pruning:
     def prune(self, run_ids: list[str], by: str | None) -> list[str]:
         """Tombstones come first and runs go last, so a crash leaves runs that are refused, and pruned next time."""
         store = self._backend.store
+        limits.forget_old_starts(self._backend)
         closed = [run_id for run_id in run_ids if self._close(run_id, by)]
         for stream in self._signal_streams(set(closed)):
             store.delete(stream)
@@ -71,7 +72,7 @@ class Pruning:
                 named.add(names.APPROVAL + record.approval)
             elif isinstance(record, Ended):
                 named.update(wake_index.streams_for(run_id, record.waits))
-        for stream in (*named, names.SUBMITTED + run_id, names.RUN + run_id):
+        for stream in (*named, names.SUBMITTED + run_id, behind.stream_of(run_id), names.RUN + run_id):
             store.delete(stream)
         return True
 

@@ -52,7 +52,8 @@ class Recovery(Failures):
                 "would have two sets of keys and could repeat an effect. Use one journal for both."
             )
         run_id = flow.run_id(values)
-        opening.submit(flow.plan(self._backend, run_id, values, passed))
+        plan = flow.plan(self._backend, run_id, values, passed)
+        opening.submit(flow.limit.on(plan, values) if flow.limit else plan)
         self._backend.tell_workers(run_id)
         return run_id
 
@@ -166,6 +167,9 @@ class Recovery(Failures):
     async def _recover(self, io: Driver, run_id: str | None, concurrency: int, accept_drift: bool) -> list[Report]:
         if run_id is not None:
             await off_the_loop(io, partial(runs.existing, self._backend, run_id))
+            has_a_task_queue = bool(self._backend.wake_hooks)
+            if has_a_task_queue and await off_the_loop(io, partial(dispatch.gives_way, self._backend, run_id)):
+                return []
             done = await dispatch.recover(io, Plan(self._backend, run_id, recovering=True, accept_drift=accept_drift))
             if done and done.outcome in NEEDS_OTHER_CODE:
                 await off_the_loop(io, partial(self._chooser.note_for_others, done))

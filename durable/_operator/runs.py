@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any, get_args
 
@@ -15,10 +16,10 @@ from durable._format import codec
 from durable._format.durations import Duration
 from durable._format.lines import Damage, version_of
 from durable._format.records import CancelAsked, Status
-from durable._journal import names, notices, run_tags, runs, signals
+from durable._journal import behind, names, notices, run_tags, runs, signals
 from durable._journal.runs import Summary
 from durable._journal.stream import log
-from durable._journal.views import RunInfo, run_info
+from durable._journal.views import RunInfo, WaitingFor, run_info
 from durable._operator import results
 from durable._operator.base import Operator, signed
 from durable._operator.timeline import Builder, Timeline
@@ -62,7 +63,12 @@ class Runs(Operator):
             for run in filter(None, found)
             if status in (None, run.status) and workflow in (None, run.opened.workflow) and wanted in run.id.casefold()
         )
-        return list(islice(map(run_info, matching), limit))
+        return list(islice(map(self._described, matching), limit))
+
+    def _described(self, run: Summary) -> RunInfo:
+        keys = behind.limits_of(self._backend, run.id) if run.status == "running" else []
+        waits = tuple(WaitingFor(on="limit", ref=key, until=None) for key in keys)
+        return replace(run_info(run), waiting_for=waits) if waits else run_info(run)
 
     def _stuck(self) -> Sequence[Summary]:
         found = (runs.summary_of(self._backend, run_id) for run_id in notices.maybe_in_trouble(self._backend))
@@ -70,7 +76,7 @@ class Runs(Operator):
 
     def info(self, run_id: str) -> RunInfo:
         """How one run stands. This reads only the two ends of it."""
-        return run_info(runs.existing(self._backend, run_id))
+        return self._described(runs.existing(self._backend, run_id))
 
     def show(self, run_id: str, *, offset: int = 0, limit: int | None = None, longest: int | None = None) -> Timeline:
         """A run with its timeline.
@@ -85,7 +91,7 @@ class Runs(Operator):
         builder = Builder(self._backend, summary)
         for record in self._backend.stream(names.RUN + run_id).records():
             builder.add(record)
-        return builder.finish(run_info(summary), offset, limit, longest)
+        return builder.finish(self._described(summary), offset, limit, longest)
 
     def result(self, run_id: str, *, timeout: Duration | None = 0) -> Any:
         """What the run's workflow returned. Otherwise this raises its failure, `RunCancelled` or `Suspended`.

@@ -32,6 +32,8 @@ class NeverBegan(UsageError):
 async def run_step(call: Call, invocation: Invocation) -> Result:
     if not call.attempt.writer.is_up_to_date():
         await call.attempt.writer.look(call.io)
+    if call.slot:
+        await call.slot.before_body()
     call.require_no_fault()
     call.io.deliver()
     watch = changes.watch(call, invocation)

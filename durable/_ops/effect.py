@@ -48,6 +48,8 @@ async def run_once(call: Call, terms: Terms, key: Key, start: dict[str, Any]) ->
         if await has_outcome(call, asker(call, terms), key):
             return await deliver(call, terms, key)
     try:
+        if call.slot:
+            await call.slot.before_body()
         call.require_no_fault()
         call.io.deliver()
         call.require_wanted()
@@ -202,7 +204,7 @@ async def find_key(call: Call, terms: Terms) -> Key:
     key = Key(attempt.backend.stream(names.KEY + call.key))
     await claims.require_identity(call, terms, key)
     # Most keys are new, and then the claim itself finds that out.
-    needs_reading = call.past or boundary.retry or boundary.gate or attempt.stream.losses
+    needs_reading = call.past or boundary.retry or boundary.limit or boundary.gate or attempt.stream.losses
     return await call.ask(key.refresh) if needs_reading else key
 
 

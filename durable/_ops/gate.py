@@ -155,6 +155,13 @@ async def _spend_a_standing_grant(call: Call, terms: Terms, gate: Gate) -> str:
     return ""
 
 
+async def has_lost_its_grant(call: Call, terms: Terms) -> bool:
+    """For a call that has waited since it spent a standing grant."""
+    if not terms.grant:
+        return False
+    return not (await call.ask(call.attempt.backend.standing, terms.grant)).live(call.attempt.now())
+
+
 def _standing_scope(call: Call, terms: Terms, gate: Gate | None) -> str | None:
     if not (gate and gate.standing):
         return None

@@ -7,6 +7,7 @@ before the key, so that nothing is committed for a call that a person may deny.
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -20,7 +21,7 @@ from durable._engine.live import Result
 from durable._errors import DurableError
 from durable._format import identity
 from durable._format.records import Drifted, Returned
-from durable._ops import body, effect, gate, lookalikes, stream
+from durable._ops import body, effect, gate, limit, lookalikes, stream
 from durable._ops.terms import Terms
 from durable._replay import divergence
 from durable._scheduler.barrier import Risk
@@ -69,10 +70,12 @@ async def perform(call: Call, invocation: Invocation, risk: Risk | None = None, 
     terms = Terms.asked_for(call, invocation) if is_gated or boundary.effect else None
     if terms and boundary.effect:
         await effect.require_identifiable(call, terms)
+    if boundary.limit:
+        limit.require_may_wait(call, invocation)
     await live.go_live(call, risk or _risk(call, boundary, is_gated), may_park=is_gated, values=invocation.values)
     if rule and not is_gated:
         return await live.run(call, partial(rule, call, invocation), invocation)
-    if boundary.announces or past:
+    if boundary.announces or past or boundary.limit:
         return await live.run(call, partial(_run, call, invocation, terms, is_gated), invocation)
     return await live.run(call, partial(body.run_step, call, invocation), invocation)
 
@@ -91,9 +94,9 @@ def _risk(call: Call, boundary: Boundary, is_gated: bool) -> Risk:
     return Risk.NAMED if is_gated or boundary.kind == "tool" else Risk.STEP
 
 
-async def _run(call: Call, invocation: Invocation, terms: Terms | None, is_gated: bool) -> Result:
+async def _run(call: Call, invocation: Invocation, terms: Terms | None, is_gated: bool, tried: int = 0) -> Result:
     retry, past = invocation.boundary.retry, call.past
-    used = past.tries if past else 0
+    used = tried or (past.tries if past else 0)
     key = None
     if terms and is_gated:
         terms = await seams.admit(call, [gate.admit], terms)
@@ -107,10 +110,16 @@ async def _run(call: Call, invocation: Invocation, terms: Terms | None, is_gated
             spent = DurableError(f"{call} was killed in the last of its {used} tries. Run it again for a fresh budget.")
             raise spent from (outcomes.recorded_error(call, past.last_try) if past and past.last_try else None)
         fields = (terms.start_fields() if terms else {}) | ({"tries": tries} if retry else {})
+        slot = limit.Slot(call, invocation) if invocation.boundary.limit else None
         try:
+            if slot:
+                await slot.take()
+                if terms and slot.has_waited and await gate.has_lost_its_grant(call, terms):
+                    break
             if terms and key:
                 return await effect.run_once(call, terms, key, fields)
-            await call.start(**fields)
+            if invocation.boundary.announces or past:
+                await call.start(**fields)
             if terms and tries == used + 1:  # After that, the body itself may have changed them.
                 terms.require_unchanged(call)
             return await body.run_step(call, invocation)
@@ -120,9 +129,13 @@ async def _run(call: Call, invocation: Invocation, terms: Terms | None, is_gated
             if wait is None or (call.inner and call.inner.stopped):
                 raise
             await _record_failed_try(call, error)
+        finally:
+            if slot:
+                await slot.give_back()
         await call.pause(wait)
         call.require_no_fault()
-    raise AssertionError
+    assert terms  # Its standing grant ended while it waited for a slot, so it goes back to its gate.
+    return await _run(call, invocation, replace(terms, grant=""), is_gated, tries - 1)
 
 
 async def _record_failed_try(call: Call, error: Exception) -> None:

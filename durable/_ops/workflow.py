@@ -12,6 +12,7 @@ from durable._declare.above import Above
 from durable._declare.boundary import name_of
 from durable._declare.captured import durable_id
 from durable._declare.forms import Forms
+from durable._declare.limit import Limit
 from durable._declare.parameters import Ignore, Parameters, Passed, Values
 from durable._declare.templates import Template, Text
 from durable._engine import outcomes, seams
@@ -22,12 +23,13 @@ from durable._engine.session import Session
 from durable._errors import NotFound, UsageError
 from durable._format import arguments, codec, identity
 from durable._format.classes import module_of, same_module
-from durable._format.records import Input, Opened
+from durable._format.records import Bounds, Input, Opened
 from durable._format.trees import describe
-from durable._journal import names
+from durable._journal import names, runs
 from durable._journal.backend import Backend
 from durable._ops import changes
 from durable._ops.changes import Beside
+from durable._ops.limited_runs import WorkflowLimit
 from durable._scheduler.drivers import Driver
 
 registry: dict[str, dict[str, Workflow]] = {}
@@ -41,6 +43,7 @@ class NeedsCaller(UsageError):
 class Workflow:
     above: Above
     """Set by the decorator, once there is a proxy for others to wrap."""
+    limit: WorkflowLimit | None = None
 
     def __init__(
         self, function: Callable[..., Any], id: Template, name: str | None, ignore: Ignore, backend: Backend | None
@@ -56,6 +59,12 @@ class Workflow:
         self.module = module_of(function)
         self._goes_by_its_def = not name and bool(namesakes.home_of(function))
         registry.setdefault(self.name, {})[self.module] = self
+
+    def set_limit(self, limit: Limit | None) -> None:
+        """With none too, since runs may be queued behind one that an earlier deploy had."""
+        name = f"{self.module}:{self.name}"
+        self.limit = None if limit is None else WorkflowLimit(limit, self.function, self.parameters, name)
+        runs.declared_bounds[name] = self.limit.limited.bounds if self.limit else Bounds()
 
     def run_id(self, values: Values, **extras: str) -> str:
         with outside_the_run(None):
@@ -131,6 +140,10 @@ class Launch:
         self._makers = makers
 
     async def run(self, io: Driver, session: Session) -> Any:
+        if limit := self.workflow.limit:
+            limit.require_not_nested(session.plan, self.values)
+            session.plan = limit.on(session.plan, self.values)
+
         async def attempt() -> Any:
             try:
                 return await self._attempt(io, session)

@@ -9,10 +9,11 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from durable._errors import JournalCorrupt, StoreError
-from durable._journal import runs
+from durable._journal import queues, runs
 from durable._journal.backend import Backend
 from durable._journal.runs import Summary
 from durable._worker import finding
@@ -42,7 +43,7 @@ class Chooser:
         for run_id, rest in list(self._rests.items()):
             if rest.until <= time.time():
                 self._rests.pop(run_id, None)
-        ready = finding.ready(self._backend, thorough=thorough)
+        ready = finding.ready(self._backend, thorough=thorough, wanted=partial(self._would_start, wanted))
         due = [run for run in ready if not self._is_resting(run) and wanted(run)]
         going = {run.id for run in due}
         return [run for run in due if not going.intersection(run.opened.ancestors[:1])]
@@ -61,6 +62,8 @@ class Chooser:
     def look_at(self, run_id: str) -> Summary | None:
         """What a look would choose because of news of this run: itself, or a run above it."""
         chosen, run = None, runs.summary_of(self._backend, run_id)
+        if run and queues.must_give_way(self._backend, run, partial(self._would_start, lambda run: True)):
+            return None
         while run:
             if can_move(self._backend, run) and not self._is_resting(run):
                 chosen = run
@@ -78,6 +81,8 @@ class Chooser:
         run = None
         with suppress(StoreError, JournalCorrupt):
             run = runs.summary_of(self._backend, run_id)
+        if run and report is None and queues.wait_of(run):
+            return  # Another took the room, and it is found again only when there is more.
         if run and chosen and run.ended and run.ended.retried and run.lines != chosen.lines and not self._once:
             return  # An operator has already asked for another attempt.
         length = REST if report and report.outcome != "error" else AFTER_AN_ERROR
@@ -89,6 +94,13 @@ class Chooser:
             is_interrupted = run.status == "interrupted"
             return is_interrupted and runs.load(self._backend, run.id)[1].run.crashes >= _CRASHES_IN_COMPANY
         return False
+
+    def _would_start(self, wanted: Callable[[Summary], bool], run: Summary) -> bool:
+        """By itself, or through a run above it that would call it."""
+        if wanted(run) and not self._is_resting(run):
+            return True
+        parent = runs.summary_of(self._backend, run.opened.ancestors[0]) if run.opened.ancestors else None
+        return bool(parent and can_move(self._backend, parent) and self._would_start(wanted, parent))
 
     def _is_resting(self, run: Summary) -> bool:
         rest = self._rests.get(run.id)

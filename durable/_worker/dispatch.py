@@ -14,7 +14,7 @@ from durable._engine.plan import Plan
 from durable._engine.session import Session
 from durable._errors import DurableError, NotFound, RunBusy, RunCancelled, RunPruned, StoreError, Suspended
 from durable._format.trees import describe
-from durable._journal import runs
+from durable._journal import queues, runs
 from durable._journal.backend import Backend
 from durable._journal.stream import log
 from durable._ops import recall
@@ -88,6 +88,17 @@ async def recover(io: Driver, plan: Plan) -> Report | None:
     """There is no report if the run cannot move, or another has taken it."""
     prepared = await places.off_the_loop(io, partial(prepare_recovery, plan))
     return await attempt(io, prepared) if isinstance(prepared, Prepared) else prepared
+
+
+def gives_way(backend: Backend, run_id: str) -> bool:
+    """For a task queue, whose messages come in their own order. Only a run that this process could start counts."""
+    run = runs.existing(backend, run_id)
+
+    def could_start(other: runs.Summary) -> bool:
+        is_alike = other.opened.workflow == run.opened.workflow
+        return is_alike and isinstance(prepare_recovery(Plan(backend, other.id, recovering=True)), Prepared)
+
+    return queues.must_give_way(backend, run, could_start)
 
 
 def prepare_recovery(plan: Plan) -> Prepared | Report | None:

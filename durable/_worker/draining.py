@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import asyncio
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import Context
 
 from durable._engine import context, seams
@@ -47,16 +49,22 @@ class Drain:
 
     async def pause(self, call: Call, seconds: float) -> None:
         if not _may_be_stopped(call):
-            return await call.io.pause(seconds)
+            await call.io.pause(seconds)
+            return
         waker = call.io.waker()
-        with self._lock:
-            self._pausing[waker] = None
-        try:
+        with self.waking(waker):
             call.io.deliver()
             if not self.has_begun:
                 await waker.wait(seconds)
             call.io.deliver()
             self.require_going(call)
+
+    @contextmanager
+    def waking(self, waker: Waker) -> Iterator[None]:
+        with self._lock:
+            self._pausing[waker] = None
+        try:
+            yield
         finally:
             with self._lock:
                 del self._pausing[waker]

@@ -10,13 +10,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from durable._errors import JournalCorrupt, StoreError
-from durable._journal import names, run_tags, runs, wake_index
+from durable._journal import names, queues, run_tags, runs, wake_index
 from durable._journal.backend import Backend
 from durable._journal.runs import Summary
 from durable._journal.stream import NAMES_PER_PAGE, log
 
 
-def ready(backend: Backend, *, thorough: bool = True, tidy: bool = True) -> list[Summary]:
+def ready(
+    backend: Backend, *, thorough: bool = True, tidy: bool = True, wanted: queues.Wanted = lambda run: True
+) -> list[Summary]:
     """The runs that can move, the oldest first.
 
     Args:
@@ -24,14 +26,18 @@ def ready(backend: Backend, *, thorough: bool = True, tidy: bool = True) -> list
         thorough: Also ask whether each holder is alive, and read each blocked run. Nothing tells of a death or of new
             code, so that costs in proportion to those runs. Whoever searches many times a second does it less often.
         tidy: Clear the leads that led nowhere. Without it nothing is written.
+        wanted: Which of the runs that are queued behind a limit the caller would start.
     """
     search = _Search(backend)
     if backend.is_indexed():
         stale = [stream for stream in dict.fromkeys(_leads(backend, thorough)) if not search.follow(stream)]
         for run_id in runs.listed(backend, (run_tags.BLOCKED,), page=NAMES_PER_PAGE) if thorough else ():
             search.ask(run_id)
+        front, left = queues.fronts(backend, wanted)
+        for run in front:
+            search.ask(run.id)
         if tidy:
-            _clear(backend, stale)
+            _clear(backend, [*stale, *left])
     else:
         for run_id in runs.listed(backend, runs.OPEN_TAGS):
             search.ask(run_id)
@@ -88,7 +94,7 @@ class _Search:
         except JournalCorrupt as error:  # One run from a newer release must not hold up the others.
             log.warning("Run %r is left alone: %s", run_id, error)
             return False
-        if run is None or (run.ended and (run.ended.diverged or not can_move)):
+        if run is None or (run.ended and (run.ended.diverged or not can_move or queues.wait_of(run))):
             self._needs_its_lead[run_id] = False
         if run and can_move:
             self.found.append(run)

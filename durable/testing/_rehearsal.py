@@ -155,6 +155,9 @@ class Rehearsal:
         for deadline in sorted(deadlines):
             if not self._due():
                 self._clock.advance(max(0.0, deadline.timestamp() - self._clock.time()) + 0.001)
+        for power in range(32) if any(wait.on == "limit" for _, wait in waits) else ():
+            if not self._due():  # A rate's window is not on record.
+                self._clock.advance(2**power)
         if self._due():
             return
         for _, wait in waits:

@@ -1,0 +1,111 @@
+"""The runs that wait behind a limit, the oldest first.
+
+A queued run's alarm has a tag that sorts by its limit's key, its workflow and then its age. So a search reads the front
+of each queue and never the rest. Nothing has to tell of a slot that comes free, since each search asks the leases. That
+is why a holder's death loses no wake-up.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from durable._errors import JournalCorrupt
+from durable._format.records import Wait
+from durable._journal import limits, names, runs
+from durable._journal.access import Access
+from durable._journal.runs import Summary
+from durable.store import Listed
+
+Wanted = Callable[[Summary], bool]
+_QUEUES = "queue/"
+_NAME_LENGTH = len(_QUEUES) + 2 * len(names.short_hash())
+_PAGE = 16
+_NEAR_THE_FRONT = 8
+
+
+def place_of(run: Summary) -> str | None:
+    """The tag for its alarm, if it is queued."""
+    wait = wait_of(run)
+    if wait is None:
+        return None
+    # Those that the rate holds back have a queue of their own, since one that only needs a slot may pass them.
+    kind = names.short_hash(wait.workflow, str(wait.is_start))
+    return f"{_QUEUES}{names.short_hash(wait.ref)}{kind}{int(run.opened.at * 1e6):018d}"
+
+
+def wait_of(run: Summary) -> Wait | None:
+    ended = run.ended
+    return ended.limit() if ended and run.status == "suspended" and not (ended.diverged or ended.cut) else None
+
+
+def fronts(
+    journal: Access, wanted: Wanted, *, key: str | None = None, most: int | None = None
+) -> tuple[list[Summary], list[str]]:
+    """The runs that there is room for, the oldest first, and the alarms that were met whose runs are not queued.
+
+    Args:
+        journal: The journal.
+        wanted: A run that nobody would start keeps its place, and holds up no other.
+        key: Look only behind this limit.
+        most: How many to take from each queue.
+    """
+    found: list[Summary] = []
+    stale: list[str] = []
+    listing = _Listing(journal, _QUEUES + ("" if key is None else names.short_hash(key)))
+    for queue in listing.queues():
+        room: Iterator[object] | None = None
+        has_room, taken = False, 0
+        for entry in queue:
+            try:
+                run = runs.summary_of(journal, names.run_in(entry.stream))
+            except JournalCorrupt:
+                continue
+            if run is None or (wait := wait_of(run)) is None or place_of(run) != entry.tag:
+                stale.append(entry.stream)
+                continue
+            room = room or limits.room(journal, wait.ref, runs.bounds_of(wait))
+            if not (has_room := has_room or next(room, None) is not None):
+                break
+            if wanted(run) and not journal.store.is_held(names.RUN + run.id):
+                found.append(run)
+                has_room, taken = False, taken + 1
+                if taken == most:
+                    break
+    return sorted(found, key=lambda run: (run.opened.at, run.id)), stale
+
+
+def must_give_way(journal: Access, run: Summary, wanted: Wanted) -> bool:
+    """Whether older runs would take the room that there is. News of a run must not let it pass them."""
+    wait = wait_of(run)
+    if wait is None:
+        return False
+    front, _ = fronts(journal, wanted, key=wait.ref, most=_NEAR_THE_FRONT)
+    return bool(front) and all(other.id != run.id and other.opened.at <= run.opened.at for other in front)
+
+
+class _Listing:
+    """Pages through the queues, and skips what is left unread of each."""
+
+    def __init__(self, journal: Access, prefix: str) -> None:
+        self._store, self._prefix = journal.store, prefix
+        self._page: list[Listed] = []
+        self._after: Listed | None = None
+        self._is_last_page = False
+
+    def queues(self) -> Iterator[Iterator[Listed]]:
+        while first := self._peek():
+            name = first.tag[:_NAME_LENGTH]
+            yield self._entries(name)
+            self._page = [entry for entry in self._page if not entry.tag.startswith(name)]
+            self._after = Listed(f"{name}z", "")
+
+    def _entries(self, name: str) -> Iterator[Listed]:
+        while (entry := self._peek()) and entry.tag.startswith(name):
+            self._after = self._page.pop(0)
+            yield entry
+
+    def _peek(self) -> Listed | None:
+        if not (self._page or self._is_last_page):
+            self._page = self._store.tagged(self._prefix, after=self._after, limit=_PAGE)
+            self._is_last_page = len(self._page) < _PAGE
+        return self._page[0] if self._page else None
