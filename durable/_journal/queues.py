@@ -7,7 +7,8 @@ is why a holder's death loses no wake-up.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 
 from durable._errors import JournalCorrupt
 from durable._format.records import Wait
@@ -49,7 +50,8 @@ def fronts(
         key: Look only behind this limit.
         most: How many to take from each queue.
     """
-    found: list[Summary] = []
+    found: dict[str, list[Summary]] = defaultdict(list)
+    places: dict[str, int] = defaultdict(int)
     stale: list[str] = []
     listing = _Listing(journal, _QUEUES + ("" if key is None else names.short_hash(key)))
     for queue in listing.queues():
@@ -67,11 +69,17 @@ def fronts(
             if not (has_room := has_room or next(room, None) is not None):
                 break
             if wanted(run) and not journal.store.is_held(names.RUN + run.id):
-                found.append(run)
                 has_room, taken = False, taken + 1
+                found[wait.ref].append(run)
+                places[wait.ref] = max(places[wait.ref], taken)
                 if taken == most:
                     break
-    return sorted(found, key=lambda run: (run.opened.at, run.id)), stale
+    # The queues behind one key have each been offered the same room.
+    return _by_age(run for each in found for run in _by_age(found[each])[: places[each]]), stale
+
+
+def _by_age(found: Iterable[Summary]) -> list[Summary]:
+    return sorted(found, key=lambda run: (run.opened.at, run.id))
 
 
 def must_give_way(journal: Access, run: Summary, wanted: Wanted) -> bool:

@@ -82,6 +82,10 @@ def _key(call: Call, invocation: Invocation) -> str:
 # One try
 
 
+class _Limited(dict[Call, None]):
+    """An attempt's calls that hold a slot, or wait for one."""
+
+
 class Slot:
     """A try's part in its limit. `give_back` must follow, whatever happens."""
 
@@ -99,6 +103,7 @@ class Slot:
     async def take(self) -> None:
         call = self._call
         call.slot = self
+        call.attempt.state(_Limited)[call] = None
         await self._wait_for(call, self._share, is_start=True)
         if self.has_waited:
             await call.attempt.writer.look(call.io)
@@ -111,6 +116,7 @@ class Slot:
     async def give_back(self) -> None:
         self._has_ended = True
         self._call.slot = None
+        self._call.attempt.state(_Limited).pop(self._call, None)
         await self._let_go(self._call, self._share)
 
     async def _let_go(self, call: Call, share: Share) -> None:
@@ -181,8 +187,8 @@ async def _regain(call: Call, terms: None) -> seams.Go[None]:
 
 async def end_unread_streams(attempt: Attempt) -> None:
     """Nobody can read on once the run has ended, and the collector may be long in coming."""
-    for call in list(attempt.scheduler.room.live):
-        if isinstance(call, Call) and call.slot and call.yielded_at is not None:
+    for call in list(attempt.state(_Limited)):
+        if call.slot and call.yielded_at is not None:
             await call.slot.give_back()
 
 
@@ -257,8 +263,8 @@ class _Wait:
         call = self._call
         if self._line.is_first(self._share):  # Any run's, since it may be waiting for this call's run in turn.
             for attempt in list(context.attempts):
-                for other in list(attempt.scheduler.room.live) if attempt.scheduler.room.everyone else ():
-                    if isinstance(other, Call) and isinstance(other.slot, Slot):
+                for other in list(attempt.state(_Limited)) if attempt.scheduler.room.everyone else ():
+                    if isinstance(other.slot, Slot):
                         await other.slot.lend_if_idle(call)
         if not self._is_shown and now - self._began >= _LOOK:
             await self._show(1)

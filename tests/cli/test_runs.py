@@ -1,7 +1,7 @@
 import pytest
 
 import durable
-from durable import durable_step
+from durable import Limit, durable_step, workflow
 
 
 @durable_step
@@ -68,3 +68,11 @@ def test_a_failed_run_is_retried_with_no_code_and_then_counted_as_ready(cli, jou
     assert cli("retry", "r", "--by", "ann", "--accept-drift", "--json").json["detail"] == "Retried by ann."
     assert cli("stats", "--json").json["ready"]["count"] == 1
     assert ["ready", "1"] in [line.split()[:2] for line in cli("stats").out.splitlines()]
+
+
+def test_runs_and_show_say_which_limit_a_run_waits_behind(cli, journal):
+    limit = Limit("customer:{customer}", concurrency=1)
+    journal.submit(workflow(id="queued", name="cli.queued", limit=limit)(lambda customer: None), 7)
+    assert "waits for room under the limit customer:7" in cli("runs").out
+    assert "waits for room under the limit customer:7" in cli("show", "queued").out
+    assert cli("runs", "--json").json[0]["waiting_for"] == [{"on": "limit", "ref": "customer:7", "until": None}]

@@ -1,6 +1,6 @@
 """Invariant 5, once the faults have stopped: nothing is stranded, and answering what is in view finishes every run."""
 
-from durable._journal import runs
+from durable._journal import names, runs
 from durable.store import UNTERMINATED
 from tests.simulation.scheduler import Violation
 
@@ -36,9 +36,19 @@ def require_all_found(world, journal):
     found = [info.id for info in journal.ready()]
     for run in can_move:
         is_half_forked = "~" in run.id and not any(disk.tags[f"run/{run.id}"])
-        if run.id not in found and not (is_half_forked or is_woken_by_a_torn_line(disk)):
+        if run.id not in found and not (is_half_forked or is_woken_by_a_torn_line(disk) or is_behind(disk, run, found)):
             raise Violation(5, f"run {run.id} can move, and the index does not lead to it")
     return found
+
+
+def is_behind(disk, run, found):
+    """Only the front of a limit's queue is ready, and the parents of those at the front."""
+    if not any(wait.on in ("limit", "child") for wait in (run.ended.waits if run.ended else ())):
+        return False
+    return any(
+        stream.endswith("/alarm") and tags[-1].startswith("queue/") and names.run_in(stream) in found
+        for stream, tags in disk.tags.items()
+    )
 
 
 def is_woken_by_a_torn_line(disk):
@@ -71,6 +81,9 @@ def answer(world, journal, info):
     wait = info.waiting_for[0]
     if wait.on == "timer" or (wait.until and world.random.random() < 0.7):
         world.pass_time(7200)
+    elif wait.on == "limit":  # A worker would pass over a run at the front that needs a person.
+        world.pass_time(2)
+        actors.work(actors.recover, info.id)(journal)
     elif wait.on == "signal":
         actors.work(actors.signal, info.id)(journal)
     elif wait.on == "approval":

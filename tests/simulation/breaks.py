@@ -12,12 +12,12 @@ from unittest.mock import patch
 from durable import NotDone
 from durable._engine import attempt, outcomes
 from durable._format import records
-from durable._journal import approvals, grants, keys, names, runs, stream, wake_index, writes
+from durable._journal import approvals, grants, keys, limits, names, queues, runs, stream, wake_index, writes
 from durable._model import approvals as approval_table
 from durable._model import grants as grant_table
 from durable._model import history
 from durable._model import keys as key_table
-from durable._ops import effect, gate, inbox, terms, timeout, undo, unknown
+from durable._ops import effect, gate, inbox, limit, limit_lines, terms, timeout, undo, unknown
 from durable._replay import lanes
 from durable._scheduler import barrier, order, scheduler, stops
 from durable._worker import draining, finding
@@ -303,6 +303,28 @@ def a_drain_lets_new_calls_begin():
 def a_drained_run_is_not_left_ready():
     left_ready = draining._left_ready
     yield draining, "_left_ready", lambda attempt: left_ready(attempt)._replace(wait=records.Wait("timer"))
+
+
+@breaks(6, played_in=concurrent)
+def a_slot_is_given_back_before_its_body_runs():
+    yield limit.Slot, "before_body", lambda self: self._let_go(self._call, self._share)
+
+
+@breaks(6, played_in=concurrent)
+def a_rate_forgets_the_starts_of_the_period_before():
+    free_at = limits.Starts._free_at
+    yield limits.Starts, "_free_at", lambda self, ahead: free_at(self, ahead) if self._during >= self._most else 0
+
+
+@breaks(6, played_in=concurrent)
+def each_process_has_slots_of_its_own():
+    hold = limit_lines.Share._hold
+    yield limit_lines.Share, "_take_slot", lambda self, taken: hold(self, program.world.scheduler.started + 9)
+
+
+@breaks(5, played_in=concurrent)
+def a_search_misses_the_queues_of_limits():
+    yield queues, "fronts", lambda *args, **options: ([], [])
 
 
 def catch(name):

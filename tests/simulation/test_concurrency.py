@@ -16,6 +16,8 @@ EVENTS = (
     "retry of a failed run",
     "attempt at a fork",
     "pruned run",
+    "call that waited for a limit",
+    "run behind a limit",
     "diverged attempt",
     "effects",
     "approvals",

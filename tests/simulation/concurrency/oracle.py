@@ -27,6 +27,8 @@ class Oracle(oracle.Oracle):
 
     def _run(self, run, record, process, position):
         super()._run(run, record, process, position)
+        if self.world.limits:
+            self.world.limits.written(run, record)
         if record["t"] in ("started", "returned", "failed") and b'"t":"ended"' in self.disk.lines[f"run/{run}"][-2]:
             raise Violation(5, f"run {run} records a call after its attempt has ended")
         if record["t"] == "began":

@@ -35,6 +35,7 @@ class Scenario(scenario.Scenario):
     """Which of `fork` and `prune` the operators use."""
     drain_rate: float = 0
     """The chance, wherever a fault can strike, that the worker which holds the run begins to drain."""
+    limits: tuple | None = None
 
     @classmethod
     def draw(cls, random):

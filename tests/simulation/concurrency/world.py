@@ -2,7 +2,7 @@
 
 Bodies take virtual time here, and three more faults can strike: the task of a run is cancelled, a worker drains, and a
 deploy renames a scope. The invariants keep their numbers, so a second winner of a race breaks 1, and an unexcused
-`Diverged` breaks 4.
+`Diverged` breaks 4. Exceeding a limit breaks 6.
 """
 
 import asyncio
@@ -10,9 +10,11 @@ import random
 from collections import Counter
 from contextlib import nullcontext
 from contextvars import Context
+from dataclasses import replace
 
 from durable._engine import seams
 from tests.simulation import threads, world
+from tests.simulation.concurrency import limits
 from tests.simulation.concurrency.actors import Actors
 from tests.simulation.concurrency.draining import Drains
 from tests.simulation.concurrency.excuses import Excuses
@@ -40,10 +42,20 @@ class World(world.World):
         self.deployed = {}
         """For each actor, what was renamed when it began."""
         self.cancelled, self.drains = set(), Drains(self)
+        self.limits, self.since_slots_lapsed = scenario.limits and limits.Watch(self), 0
 
     def play(self):
-        with seams.installed(seams.wrappers, self.drains) if self.scenario.drain_rate else nullcontext():
+        limited = self.limits.applied() if self.limits else nullcontext()
+        with seams.installed(seams.wrappers, self.drains) if self.scenario.drain_rate else nullcontext(), limited:
             super().play()
+
+    def _elapsed(self, seconds):
+        """A call that waits for a dead holder's slot would otherwise keep the schedule from its next actor."""
+        super()._elapsed(seconds)
+        self.since_slots_lapsed += seconds
+        if self.limits and self.since_slots_lapsed > limits.LEASE:
+            self.since_slots_lapsed = 0
+            self._lapse(lambda process: not process.alive)
 
     def _index(self, place, ops):
         super()._index(place, ops)
@@ -163,7 +175,7 @@ class World(world.World):
 
 
 def scenario_of(seed):
-    return Scenario.draw(random.Random(seed))
+    return replace(Scenario.draw(random.Random(seed)), limits=limits.draw(seed))
 
 
 def simulate(scenario):
