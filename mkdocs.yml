@@ -49,6 +49,7 @@ nav:
       - serving.md
       - conversations.md
       - recovery.md
+      - limits.md
       - code-changes.md
       - decorators.md
       - testing.md

@@ -52,8 +52,7 @@ class Recovery(Failures):
                 "would have two sets of keys and could repeat an effect. Use one journal for both."
             )
         run_id = flow.run_id(values)
-        plan = flow.plan(self._backend, run_id, values, passed)
-        opening.submit(flow.limit.on(plan, values) if flow.limit else plan)
+        opening.submit(flow.plan(self._backend, run_id, values, passed))
         self._backend.tell_workers(run_id)
         return run_id
 

@@ -101,7 +101,8 @@ class Workflow:
         )
         opened = Opened(at=0.0, root="", seed="", workflow=self.name, module=self.module, ancestors=list(ancestors))
         if_new = parameters.missing_identity(values, "a workflow", self.id.needs)
-        return Plan(backend, run_id, opened, recorded, forms, if_new, has_namesake_in=self.has_namesake_in)
+        plan = Plan(backend, run_id, opened, recorded, forms, if_new, has_namesake_in=self.has_namesake_in)
+        return self.limit.on(plan, values) if self.limit else plan
 
     def would_start(self, run_id: str, opened: Opened, recorded: Input | None) -> bool:
         """Whether a call with the stored input would be this run, or the one that it was forked from.
@@ -142,7 +143,8 @@ class Launch:
     async def run(self, io: Driver, session: Session) -> Any:
         if limit := self.workflow.limit:
             limit.require_not_nested(session.plan, self.values)
-            session.plan = limit.on(session.plan, self.values)
+            if session.plan.limit is None:  # It was planned from its id alone.
+                session.plan = limit.on(session.plan, self.values)
 
         async def attempt() -> Any:
             try:

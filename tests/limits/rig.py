@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from contextlib import contextmanager
+from functools import partial
 
 from durable import durable_step
 
@@ -51,14 +52,14 @@ def occupied(journal, limit, run_id="occupier"):
 def counting(journal, monkeypatch):
     """The uses of the store from now on, by method."""
     store, uses = journal._backend.store, Counter()
+
+    def counted(name, method, /, *args, **options):
+        result = method(*args, **options)
+        uses[name] += max(len(result), 1) if name == "tagged" else 1
+        return result
+
     for name in ("append", "append_many", "read", "length", "tagged", "streams", "hold", "is_held"):
-
-        def counted(*args, _name=name, _method=getattr(store, name), **options):
-            result = _method(*args, **options)
-            uses[_name] += max(len(result), 1) if _name == "tagged" else 1
-            return result
-
-        monkeypatch.setattr(store, name, counted)
+        monkeypatch.setattr(store, name, partial(counted, name, getattr(store, name)))
     return uses
 
 
