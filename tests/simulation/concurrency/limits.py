@@ -2,6 +2,7 @@
 
 import random
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 from unittest.mock import patch
 
@@ -13,6 +14,7 @@ from durable.store import Liveness
 from tests.simulation import program as sync
 from tests.simulation.concurrency import calls, program
 from tests.simulation.concurrency.scenario import is_within
+from tests.simulation.scenario import Op
 from tests.simulation.scheduler import Violation
 
 SHARE = 0.15
@@ -34,6 +36,17 @@ def draw(seed):
         return None
     on = chance.choice(("calls", "calls", "calls", "outer steps", "runs", "children"))
     return Limits(on, *chance.choice(((1, None), (1, None), (2, None), (2, (2, 0.5)), (None, (1, 0.5)))))
+
+
+def added_to(scenario, seed):
+    """Runs and children need company, or their limit would never be full."""
+    limits, programs = draw(seed), scenario.programs
+    if limits and limits.on == "runs":
+        programs = (programs * 2)[:2]
+    elif limits and limits.on == "children":
+        children = (Op("child", inner=inner) for inner in (programs[0], (Op("keyed"), Op("step"))))
+        programs = ((Op("gather all", inner=tuple(Op("scoped branch", inner=(child,)) for child in children)),),)
+    return replace(scenario, programs=programs, limits=limits)
 
 
 def _innermost():

@@ -10,7 +10,6 @@ import random
 from collections import Counter
 from contextlib import nullcontext
 from contextvars import Context
-from dataclasses import replace
 
 from durable._engine import seams
 from tests.simulation import threads, world
@@ -175,7 +174,7 @@ class World(world.World):
 
 
 def scenario_of(seed):
-    return replace(Scenario.draw(random.Random(seed)), limits=limits.draw(seed))
+    return limits.added_to(Scenario.draw(random.Random(seed)), seed)
 
 
 def simulate(scenario):
