@@ -68,7 +68,8 @@ class Runs(Operator):
     def _described(self, run: Summary) -> RunInfo:
         keys = behind.limits_of(self._backend, run.id) if run.status == "running" else []
         waits = tuple(WaitingFor(on="limit", ref=key, until=None) for key in keys)
-        return replace(run_info(run), waiting_for=waits) if waits else run_info(run)
+        info = run_info(run)
+        return replace(info, waiting_for=info.waiting_for + waits) if waits else info
 
     def _stuck(self) -> Sequence[Summary]:
         found = (runs.summary_of(self._backend, run_id) for run_id in notices.maybe_in_trouble(self._backend))

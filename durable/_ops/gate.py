@@ -156,7 +156,7 @@ async def _spend_a_standing_grant(call: Call, terms: Terms, gate: Gate) -> str:
 
 
 async def has_lost_its_grant(call: Call, terms: Terms) -> bool:
-    """For a call that has waited since it spent a standing grant."""
+    """For a call that may have waited since it spent a standing grant."""
     if not terms.grant:
         return False
     return not (await call.ask(call.attempt.backend.standing, terms.grant)).live(call.attempt.now())

@@ -114,7 +114,7 @@ async def _run(call: Call, invocation: Invocation, terms: Terms | None, is_gated
         try:
             if slot:
                 await slot.take()
-                if terms and slot.has_waited and await gate.has_lost_its_grant(call, terms):
+                if terms and await gate.has_lost_its_grant(call, terms):
                     break
             if terms and key:
                 return await effect.run_once(call, terms, key, fields)
