@@ -45,11 +45,15 @@ nav:
   - Guides:
       - values.md
       - concurrency.md
+      - retries.md
       - approvals.md
+      - who-decides.md
+      - transactions.md
       - serving.md
       - conversations.md
       - recovery.md
       - limits.md
+      - schedules.md
       - code-changes.md
       - decorators.md
       - testing.md

@@ -19,6 +19,7 @@ _WAITS = {
     "timer": "a timer",
     "child": "child run {}",
     "limit": "room under the limit {}",
+    "retry": "a retry of {}",
 }
 
 
@@ -104,6 +105,8 @@ def _details(event: Event, longest: int | None) -> Iterator[str]:
         yield f"under grant {event.grant_id}"
     if event.tries > 1:
         yield f"try {event.tries}"
+    if event.retry_at:
+        yield f"next try at {text.moment(event.retry_at)}"
     if event.chunks:
         produced = "streamed" if event.status == "done" else "had produced"
         yield f"{produced} {text.count(len(event.chunks), 'chunk')}: {text.cut(gist(event.chunks), longest)}"
@@ -119,7 +122,8 @@ def _details(event: Event, longest: int | None) -> Iterator[str]:
 
 
 def _decision(approval: Approval, longest: int | None) -> str:
-    by = f" by {approval.decided_by}" if approval.decided_by else ""
+    who = ", ".join(approval.approved_by) if approval.status == "approved" else approval.decided_by
+    by = f" by {who}" if who else ""
     amended = f" with {text.cut(text.call('', approval.amended), longest)}" if approval.amended else ""
     reason = f": {text.cut(text.value(approval.reason), longest)}" if approval.reason else ""
     return f"approval {approval.id} {approval.status}{by}{amended}{reason}"

@@ -19,7 +19,7 @@ from durable._engine.attempt import Attempt
 from durable._engine.plan import CallSlot
 from durable._errors import NotRecordable, Suspended
 from durable._format import codec, identity
-from durable._format.records import CallRecord, Failed, Started, Touched, Usage, Wait
+from durable._format.records import CallRecord, Claimed, Failed, Started, Touched, Usage, Wait
 from durable._journal import names, runs
 from durable._journal.stream import log
 from durable._model.calls import STEP_KINDS, Past, unpacked
@@ -118,6 +118,8 @@ class Call(Ticket):
     """That of an effect, once it is known."""
     slot: CallSlot | None = None
     """During a try of a call that has a limit."""
+    claim: Claimed | None = None
+    """That under which an effect's body runs."""
     usage: Usage | None = None
     touched: dict[Touched, None] | None = None
     inner: Frame | None = None
@@ -326,7 +328,7 @@ class Call(Ticket):
         await self.regain_slots()
 
     async def regain_slots(self) -> None:
-        for outer in self.frame.calls():
+        for outer in (self, *self.frame.calls()):
             if outer.slot:
                 await outer.slot.regain(self)
 

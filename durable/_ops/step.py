@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
-from itertools import count
 from typing import Any
 
 from durable._declare.boundary import Boundary
@@ -21,7 +20,7 @@ from durable._engine.live import Result
 from durable._errors import DurableError
 from durable._format import identity
 from durable._format.records import Drifted, Returned
-from durable._ops import body, effect, gate, limit, lookalikes, stream
+from durable._ops import body, effect, gate, limit, lookalikes, retries, stream
 from durable._ops.terms import Terms
 from durable._replay import divergence
 from durable._scheduler.barrier import Risk
@@ -94,16 +93,20 @@ def _risk(call: Call, boundary: Boundary, is_gated: bool) -> Risk:
     return Risk.NAMED if is_gated or boundary.kind == "tool" else Risk.STEP
 
 
-async def _run(call: Call, invocation: Invocation, terms: Terms | None, is_gated: bool, tried: int = 0) -> Result:
+async def _run(call: Call, invocation: Invocation, terms: Terms | None, is_gated: bool) -> Result:
     retry, past = invocation.boundary.retry, call.past
-    used = tried or (past.tries if past else 0)
+    used = past.tries if past else 0
     key = None
+    if retry:  # Before the gate, so that a grant which is revoked during the wait does not cover the next try.
+        await retries.finish_waiting(call, retry)
     if terms and is_gated:
         terms = await seams.admit(call, [gate.admit], terms)
         invocation = terms.invocation
     if terms and invocation.boundary.effect:
         key = terms.finished_key or await effect.find_key(call, terms)
-    for tries in count(used + 1):
+
+    async def try_once(tries: int) -> Result:
+        nonlocal terms, invocation, key
         if terms and key and await effect.has_outcome(call, effect.asker(call, terms), key):
             return await effect.deliver(call, terms, key)
         if retry and tries > retry.attempts:
@@ -114,35 +117,30 @@ async def _run(call: Call, invocation: Invocation, terms: Terms | None, is_gated
         try:
             if slot:
                 await slot.take()
-                if terms and await gate.has_lost_its_grant(call, terms):
-                    break
-            if terms and key:
-                return await effect.run_once(call, terms, key, fields)
-            if invocation.boundary.announces or past:
-                await call.start(**fields)
-            if terms and tries == used + 1:  # After that, the body itself may have changed them.
-                terms.require_unchanged(call)
-            return await body.run_step(call, invocation)
-        except Exception as error:
-            is_safe = not call.chunks and (key is None or key.state == "released")
-            wait = retry._wait_after(tries, error) if retry and is_safe else None
-            if wait is None or (call.inner and call.inner.stopped):
-                raise
-            await _record_failed_try(call, error)
+            if not (slot and terms and await gate.has_lost_its_grant(call, terms)):
+                return await run_body(fields, is_first=tries == used + 1)
         finally:
             if slot:
                 await slot.give_back()
-        await call.pause(wait)
-        call.require_no_fault()
-    assert terms  # Its standing grant ended while it waited for a slot, so it goes back to its gate.
-    return await _run(call, invocation, replace(terms, grant=""), is_gated, tries - 1)
+        assert terms  # Its standing grant ended while it waited for a slot, so it goes back to its gate.
+        terms = await seams.admit(call, [gate.admit], replace(terms, grant=""))
+        invocation = terms.invocation
+        key = key and (terms.finished_key or await effect.find_key(call, terms))
+        return await try_once(tries)
 
+    async def run_body(fields: dict[str, Any], *, is_first: bool) -> Result:
+        if terms and key:
+            return await effect.run_once(call, terms, key, fields)
+        if invocation.boundary.announces or past:
+            await call.start(**fields)
+        if terms and is_first:  # After that, the body itself may have changed them.
+            terms.require_unchanged(call)
+        return await body.run_step(call, invocation)
 
-async def _record_failed_try(call: Call, error: Exception) -> None:
-    call.post(outcomes.failure(call, error, "raised", retrying=True))
-    call.drop_inner_records()
-    await call.attempt.writer.confirm(call.io)
-    await call.ask(call.attempt.pin_failures, call.id)
+    def is_safe_to_repeat() -> bool:
+        return not call.chunks and (key is None or key.state == "released")
+
+    return await (retries.run(call, retry, try_once, is_safe_to_repeat) if retry else try_once(used + 1))
 
 
 def _take_a_drifted_record(call: Call, boundary: Boundary) -> None:

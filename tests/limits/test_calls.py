@@ -382,3 +382,23 @@ def test_limits_work_under_a_forced_replay_and_are_not_there_outside_a_run(journ
         replayed()
     work(4)
     assert ran == [1, 2, 3, 4]
+
+
+@both_modes
+def test_no_slot_is_held_while_a_retry_has_suspended_its_run(journal, mode):
+    retry = Retry(KeyError, initial="1h", maximum="1h", suspend_after="1s")
+    failing = durable_step(limit=ONE, retry=retry)(mode.function("async def failing(): raise KeyError"))
+    with occupied(journal, Limit("other", concurrency=1)), pytest.raises(durable.Waiting):
+        mode.run(journal, "r", failing)
+    with occupied(journal, ONE, "next"), pytest.raises(durable.Waiting):
+        mode.run(journal, "r", failing)  # It waits out the rest without asking for a slot.
+
+
+def test_a_schedules_tick_queues_behind_its_limit(journal):
+    @workflow(id="tick:{at}", journal=journal, limit=ONE, schedule=durable.Schedule("* * * * *"))
+    def ticking(at): ...
+
+    with occupied(journal, ONE):
+        assert journal.recover() == []
+        assert journal.runs(workflow=durable.describe(ticking).name)[0].waiting_for[0].on == "limit"
+    assert {report.outcome for report in journal.recover()} == {"succeeded"}
