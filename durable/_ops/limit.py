@@ -238,7 +238,7 @@ class _Wait:
         clock = self._call.attempt.backend.clock
         if not free_at:
             waited = host.monotonic() - (self._share.first_since or 0.0)
-            await self._doze(waker, max(min(waited / 10, _LONGEST_PAUSE), _SHORTEST_PAUSE, min(4 * cost, 1)))
+            await self._doze(waker, max(min(waited / 10, _LONGEST_PAUSE), _SHORTEST_PAUSE, min(cost, 1)))
             return
         deadline = host.monotonic() + clock.wait(max(free_at - clock.time(), 0))
         while (left := min(deadline - host.monotonic(), free_at - clock.time())) > 1e-6:

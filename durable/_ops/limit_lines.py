@@ -11,6 +11,7 @@ import math
 import os
 import threading
 from collections import OrderedDict
+from itertools import islice
 from weakref import WeakKeyDictionary
 
 from durable._format.records import Bounds
@@ -23,7 +24,7 @@ from durable.store import Lease
 
 _COURTESY = 0.25
 """The seconds for which room is left to a process that waits. It asks at least twice in that time, unless frozen."""
-_TURN = 0.12
+_TURN = 0.5
 """The seconds after a line was served before it claims to be next. Any other that waits has asked by then."""
 _TRUSTED = 0.02
 """The seconds for which it is taken as known that no other process waits."""
@@ -145,9 +146,10 @@ class Line:
         if not share.backend.store.is_held(self._next):
             self._nobody_waited_at, share.room_since = now, None
             return False
-        if not limits.has_room(share.backend, share.key, share.bounds):
+        room = len(list(islice(limits.room(share.backend, share.key, share.bounds), 2)))
+        if room != 1:  # With room for two, it takes nothing from the other.
             share.room_since = None
-            return True
+            return room == 0
         share.room_since = now if share.room_since is None else share.room_since
         return now - share.room_since < _COURTESY
 

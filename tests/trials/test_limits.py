@@ -51,7 +51,9 @@ def kill_workers_until_done(calls):
     workers = [start_worker() for _ in range(4)]
     try:
         while len(journal.runs("succeeded")) < calls // 5:
-            assert time.monotonic() < deadline
+            assert time.monotonic() < deadline, "The runs have not finished."
+            for run in journal.runs(stuck=True):  # Bad luck can kill one run five times in a row.
+                journal.retry(run.id)
             time.sleep(chance.uniform(0.4, 1.2))
             victim = workers.pop(chance.randrange(4))
             deaths[victim] = time.time()
@@ -69,7 +71,7 @@ def trial(world, calls):
     """Gives the most at once, the most in any window, and the share of the rate that was used."""
     world.write(PROGRAM)
     ending = world.call(f"kill_workers_until_done({calls})")
-    assert ending.error is None
+    assert ending.error is None, ending.message
     deaths = ending.value
     spans = {}
     for what, number, process, moment in map(str.split, world.did):
