@@ -21,9 +21,15 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
+    # The earlier release has no PostgreSQL store, so there is no such journal to upgrade.
+    items[:] = [item for item in items if not ("released" in item.fixturenames and store_of(item) == "postgresql")]
     for item in items:
         if item.get_closest_marker("long") and not config.getoption("--long"):
             item.add_marker(pytest.mark.skip(reason="a long trial: pass --long"))
+
+
+def store_of(item):
+    return item.callspec.params.get("url") if hasattr(item, "callspec") else None
 
 
 @pytest.fixture(autouse=True)
@@ -35,11 +41,13 @@ def own_program(monkeypatch, tmp_path_factory):
     monkeypatch.setattr(locating, "_RELATIVE", str(notes))
 
 
-@pytest.fixture(params=["sqlite", "file", "mongodb"])
+@pytest.fixture(params=["sqlite", "file", "mongodb", "postgresql"])
 def url(request, tmp_path):
     """A fresh journal's URL, on each real store."""
     if request.param == "mongodb":
         return request.getfixturevalue("mongod").journal_url()
+    if request.param == "postgresql":
+        return request.getfixturevalue("postgres_journal_url")
     return {"sqlite": f"sqlite:///{tmp_path}/journal.db", "file": f"file://{tmp_path}/journal"}[request.param]
 
 
