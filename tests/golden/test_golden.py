@@ -12,6 +12,7 @@ WAITING = ["everything", "pending", "amended", "denied", "standing", "unknown", 
 NEW_IN_FORMAT_2 = {"abandoned", "disowned", "upgrading", "upgraded", "pointer", "closed"}
 NEW_IN_FORMAT_2 |= {"audited", "witnessed"}
 NEW_IN_FORMAT_2 |= {"consented", "tightened"}
+NEW_IN_FORMAT_2 |= {"counted", "behind"}
 
 
 def test_format_1_opens_and_every_waiting_run_finishes_with_nothing_repeated(url, request):
