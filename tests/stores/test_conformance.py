@@ -63,7 +63,7 @@ class TestMongo(StoreConformance):
 
 
 class TestPostgres(StoreConformance):
-    test_a_line_whose_flush_failed_is_not_taken_for_durable = None  # That takes a standby: see test_postgres_faults.
+    test_a_line_whose_flush_failed_is_not_taken_for_durable = None  # That takes a standby: see postgres/test_failover.
 
     @pytest.fixture(autouse=True)
     def _server(self, postgres_url):

@@ -19,6 +19,10 @@ Rows = list[tuple[Any, ...]]
 _CANCELLING = 2.0
 
 
+class Silent(Exception):
+    """The server said nothing for the whole timeout."""
+
+
 class Unconfirmed(Exception):
     """The commit's wait for the standby was cancelled. Its rows can be read, and a failover may lose them."""
 
@@ -39,14 +43,16 @@ class Connection:
     def run(self, statement: str, values: Sequence[object], timeout: float) -> Rows:
         """One round trip. Without values, it may hold several statements, and gives the rows of the last.
 
-        After any exception, close the connection. `TimeoutError` means that the server was silent for `timeout`.
+        After any exception, close the connection.
         """
         try:
             self._send(statement.encode(), values, timeout)
             results = self._receive(timeout)
-        except (TimeoutError, KeyboardInterrupt, SystemExit):
+        except psycopg.Error:
+            raise
+        except BaseException:  # Silence, or whatever a signal's handler raises, such as Ctrl-C or a task's time limit.
             # A backend that waits does not notice that its client has gone. It would keep its locks, and commit late.
-            with suppress(psycopg.Error, TimeoutError):
+            with suppress(psycopg.Error, Silent):
                 self._connection.cancel_safe(timeout=_CANCELLING)
                 self._receive(_CANCELLING)
             raise
@@ -88,5 +94,5 @@ class Connection:
         poller = select.poll()
         poller.register(self._libpq.socket, events)
         if not poller.poll(timeout * 1000):
-            raise TimeoutError
+            raise Silent
         self._libpq.consume_input()

@@ -2,6 +2,9 @@
 
 Nothing is left on a connection between statements, so a pooler may send each to another backend, and a frozen process
 holds no lock. Every statement is safe to repeat, and every wait has an end.
+
+psycopg-pool would not do. It connects in threads of its own, which a forked child lacks, and a caller that it cannot
+serve learns only that time ran out, and not that the password was wrong.
 """
 
 from __future__ import annotations
@@ -20,7 +23,7 @@ from psycopg import errors
 from durable._errors import StoreError
 from durable._stores.leases import now
 from durable._stores.postgres.address import Address
-from durable._stores.postgres.connection import Connection, Rows, Unconfirmed
+from durable._stores.postgres.connection import Connection, Rows, Silent, Unconfirmed
 
 _CONTENDED = (errors.SerializationFailure, errors.DeadlockDetected, errors.LockNotAvailable)
 _pools: weakref.WeakSet[Pool] = weakref.WeakSet()
@@ -60,7 +63,7 @@ class Pool:
             except Empty:
                 problem = f"all {self._size} connections stayed busy for {timeout:g} seconds"
                 raise self._failure("is overloaded", problem, "Check the server, or raise pool_size") from None
-            except TimeoutError:
+            except Silent:
                 self._down_since = -math.inf
                 self.close()
                 problem = f"it said nothing for {timeout:g} seconds"

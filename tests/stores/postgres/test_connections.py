@@ -8,6 +8,7 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 
 import pytest
 
@@ -175,15 +176,20 @@ def test_a_frozen_backend_is_given_up_and_the_next_call_has_another(postgres, po
             os.kill(pid, signal.SIGCONT)
 
 
-def test_ctrl_c_in_a_statement_frees_its_turn_and_leaves_nothing_running(postgres, url):
+@pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError, LookupError])
+def test_what_a_signal_raises_in_a_statement_frees_its_turn_and_leaves_nothing_running(postgres, url, error, request):
     def interrupt():
         until(lambda: waiting(postgres, "relation"))
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
 
+    def handle(*_):
+        raise error
+
+    request.addfinalizer(partial(signal.signal, signal.SIGUSR1, signal.signal(signal.SIGUSR1, handle)))
     with opened(url + "?pool_size=2") as store:
         with lines_locked(postgres, url):
             threading.Thread(target=interrupt).start()
-            with pytest.raises(KeyboardInterrupt):
+            with pytest.raises(error):
                 store.append(Append("s", 0, b"interrupted"))
             until(lambda: not waiting(postgres, "relation"))
         assert store.append(Append("s", 0, b"again"))
