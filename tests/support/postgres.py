@@ -79,10 +79,10 @@ class _Server:
         return False
 
     def _program(self, name):
-        """Where the server's user can run it. Under a private folder, such as root's home, that takes a copy."""
+        """A copy would not do for a program in a private folder, since conda's builds do not follow a move."""
         path = Path(program(name)).resolve()
         if self._user and not all(folder.stat().st_mode & 0o001 for folder in path.parents):
-            return shutil.copytree(path.parents[1], self.folder / "programs", symlinks=True) / "bin" / name
+            pytest.fail(f"The user nobody cannot reach {path}. Remove it, and run `scripts/install test`.")
         return path
 
 
