@@ -8,6 +8,18 @@ from durable._stores import locating, program
 from tests.support.world import MovableClock, World
 
 pytest_plugins = ["tests.support.mongod", "tests.support.postgres", "tests.support.released", "pytester"]
+# These try the engine's features in child processes, and ask nothing of a store that the other tests on it do not.
+LONG_ON_POSTGRES = (
+    "tests/calls/test_replay_under_crashes.py",
+    "tests/calls/test_tool.py",
+    "tests/calls/test_who_decides.py",
+    "tests/events/",
+    "tests/operator/test_following.py",
+    "tests/runs/test_closing_signals.py",
+    "tests/scheduler/",
+    "tests/trials/test_features.py",
+)
+EXCEPT_FOR = ("test_a_step_that_returned_before_a_kill_never_runs_again", "test_an_approval_for_250_pays_nothing_else")
 
 
 def pytest_addoption(parser):
@@ -24,12 +36,16 @@ def pytest_collection_modifyitems(config, items):
     # The earlier release has no PostgreSQL store, so there is no such journal to upgrade.
     items[:] = [item for item in items if not ("released" in item.fixturenames and store_of(item) == "postgresql")]
     for item in items:
+        is_redundant = store_of(item) == "postgresql" and item.nodeid.startswith(LONG_ON_POSTGRES)
+        if is_redundant and item.originalname not in EXCEPT_FOR:
+            item.add_marker("long")
         if item.get_closest_marker("long") and not config.getoption("--long"):
             item.add_marker(pytest.mark.skip(reason="a long trial: pass --long"))
 
 
 def store_of(item):
-    return item.callspec.params.get("url") if hasattr(item, "callspec") else None
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    return params.get("url") or params.get("fresh_url")
 
 
 @pytest.fixture(autouse=True)
