@@ -1,6 +1,6 @@
 """Decorators that make AI agents survive crashes, with effects that happen at most once."""
 
-from durable._declare.answers import AskAgain, Claim, Done, NotDone
+from durable._declare.answers import AskAgain, Done, NotDone
 from durable._declare.limit import Limit
 from durable._declare.providers import provide
 from durable._declare.retry import Retry
@@ -78,7 +78,6 @@ __all__ = [
     "AskAgain",
     "AsyncJournal",
     "AuditEntry",
-    "Claim",
     "Clock",
     "Consent",
     "Current",

@@ -12,8 +12,8 @@ from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker
 from sqlalchemy.orm import Session, sessionmaker
 from sqlalchemy.util import await_only
 
-from durable import Claim, Retry, UsageError, describe, side_effect
-from durable.tools import beneath, current_claim, signature
+from durable import Retry, UsageError, describe, side_effect
+from durable.tools import Claim, beneath, current_claim, signature
 from durable_sqlalchemy._sending import find_out, send
 
 P = ParamSpec("P")

@@ -23,7 +23,8 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 from sqlalchemy.schema import CreateTable
 
-from durable import Claim, DurableError, UsageError
+from durable import DurableError, UsageError
+from durable.tools import Claim
 from durable_sqlalchemy import _connections
 
 receipts = Table(

@@ -14,8 +14,8 @@ from typing import Any
 from sqlalchemy import Connection
 from sqlalchemy.orm import Session
 
-from durable import AskAgain, Claim, Done, DurableError, EffectUndone, KeyConflict, NotDone, NotRecordable
-from durable.tools import InDoubt, decode, encode, no_recorded_calls
+from durable import AskAgain, Done, DurableError, EffectUndone, KeyConflict, NotDone, NotRecordable
+from durable.tools import Claim, InDoubt, decode, encode, no_recorded_calls
 from durable_sqlalchemy import _connections, _receipts
 from durable_sqlalchemy._receipts import Receipt
 
@@ -69,7 +69,7 @@ def find_out(session: Session, claim: Claim) -> Done[Any] | NotDone | AskAgain:
         return NotDone(final=True)
     if receipt.result is None:
         raise _receipts.half_written(claim)
-    return Done(decode(receipt.result, "result"))
+    return Done(decode(receipt.result, "result"), run_id=receipt.run_id)
 
 
 def _refusal(connection: Connection, claim: Claim, receipt: Receipt) -> DurableError | None:

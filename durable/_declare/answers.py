@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from durable._format.durations import Duration, seconds
@@ -32,6 +32,8 @@ class Done(Generic[T]):
     """The answer of `reconcile` when the effect happened. `result` is what the call then returns."""
 
     result: T | None = None
+    run_id: str | None = field(default=None, kw_only=True)
+    """The run that made it happen, if the provider knows. Unless the claim is that run's, it is never undone."""
 
 
 @dataclass(frozen=True, kw_only=True)

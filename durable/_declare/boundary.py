@@ -24,6 +24,8 @@ _EFFECT_EXTRAS = ("run_id", "effect_key")
 _RECONCILE_EXTRAS = (*_EFFECT_EXTRAS, "effect_claim")
 undoable: dict[str, dict[str, Boundary]] = {}
 """Effects with an `undo`, by name and module, since a replayed step does not call the effects inside it."""
+reconcilable: dict[tuple[str, str], Boundary | None] = {}
+"""Likewise for `reconcile`, by name and home. `None` if there is none, or if namesakes do not share one."""
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,8 @@ class Boundary:
         self._check()
         if self.effect and self.effect.undo:
             undoable.setdefault(self.name, {})[module_of(function)] = self
+        if options.effect:
+            self._note_reconcile(options.effect.reconcile)
 
     @cached_property
     def return_shape(self) -> returns.Shape:
@@ -144,6 +148,11 @@ class Boundary:
     def types(self) -> Types:
         """What its arguments may be amended to. A call that was parked needs these even once its gate is gone."""
         return Types(self.parameters)
+
+    def _note_reconcile(self, reconcile: Callable[..., Any] | None) -> None:
+        first = reconcilable.setdefault((self.name, self.home), self if reconcile else None)
+        if first and first.options.effect and first.options.effect.reconcile != reconcile:
+            reconcilable[self.name, self.home] = None
 
     def _check(self) -> None:
         options = self.options

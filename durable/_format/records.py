@@ -375,6 +375,8 @@ class Finished(Record, tag="done", kw_only=True):
 class Settled(Decision, tag="settled", kw_only=True):
     done: bool
     value: Raw = NULL
+    other_run: str = ""
+    """The run that made the effect, if `reconcile` named one that is not the claim's."""
 
 
 class Released(Record, tag="released", kw_only=True):

@@ -63,6 +63,13 @@ class Key:
         return self._known.outcome
 
     @property
+    def made_by(self) -> tuple[str, str] | None:
+        """The run and the call that answer for the effect. None do if the claim only found another run's work."""
+        if self.claim is None or (isinstance(self.outcome, Settled) and self.outcome.other_run):
+            return None
+        return self.claim.run, self.claim.call
+
+    @property
     def undone(self) -> Undone | None:
         return self._known.undone
 

@@ -192,12 +192,11 @@ async def deliver(call: Call, terms: Terms, key: Key) -> Result:
 
 def _is_to_be_undone(call: Call, key: Key) -> bool:
     """Whether this run, or one above it, has abandoned the block in which another call made the effect."""
-    claim = key.claim and (key.claim.run, key.claim.call)
-    if claim == (call.attempt.run_id, call.id):
+    if key.made_by == (call.attempt.run_id, call.id):
         return False
     above = (attempt for attempt in list(attempts) if attempt.stream.name in call.attempt.lineage)
     blocks = (block for attempt in above for block in list(attempt.history.abandoned.values()))
-    return any((each.run, each.call) == claim for block in blocks for each in block.effects)
+    return any((each.run, each.call) == key.made_by for block in blocks for each in block.effects)
 
 
 # Finding the key

@@ -12,9 +12,9 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeVar
 
-from durable._declare import providers
+from durable._declare import captured, providers
 from durable._declare.answers import AskAgain, Claim, NotDone
-from durable._declare.boundary import Boundary, EffectOptions, Options, undoable
+from durable._declare.boundary import Boundary, EffectOptions, Options, reconcilable, undoable
 from durable._declare.invocation import Invocation
 from durable._declare.parameters import Values
 from durable._declare.templates import Callback
@@ -228,7 +228,7 @@ class Undoing:
     async def _callback(self, touched: Touched, key: Key, which: str) -> Callable[..., Any] | None:
         """The effect's `undo` or `reconcile`, with its arguments. This attempt, or a provider, has those not stored."""
         seen = self._attempt.state(effect.Undoers).get(touched.key)
-        candidates = [seen.boundary] if seen else list(undoable.get(touched.name, {}).values())
+        candidates = [seen.boundary] if seen else _declared(touched, key)
         callback: Callback | None = getattr(candidates[0].effect, which, None) if len(candidates) == 1 else None
         if callback is None or key.claim is None:
             return None
@@ -279,6 +279,14 @@ def started_by(record: Started, run_id: str) -> Touched:
     return Touched(record.name, record.key, record.name in undoable, run_id, record.id)
 
 
+def _declared(touched: Touched, key: Key) -> list[Boundary]:
+    """The effects that could have made the claim. One with no undo is of use only for its `reconcile`."""
+    if touched.undoable or key.claim is None:
+        return list(undoable.get(touched.name, {}).values())
+    found = reconcilable.get((touched.name, key.claim.module))
+    return [found] if found and not captured.differing(key.claim.captured, found.parameters.captured) else []
+
+
 def _stop_child(attempt: Attempt, child_id: str, record: CancelAsked) -> bool:
     """Says whether it is still running, in a process that has yet to notice."""
     for child in runs.own_children(attempt.backend, attempt.run_id, [child_id]):
@@ -294,8 +302,7 @@ def _is_yet_to_undo(attempt: Attempt, touched: Touched, key: Key) -> bool:
 
 def _is_ours_to_undo(attempt: Attempt, touched: Touched, key: Key) -> bool:
     """A fork's prefix holds the original's effects, and a child's id may be that of another parent's child."""
-    claim = key.claim
-    if not (touched.undoable and key.outcome and claim and (claim.run, claim.call) == (touched.run, touched.call)):
+    if not (touched.undoable and key.outcome and key.made_by == (touched.run, touched.call)):
         return False
     if touched.run == attempt.run_id:
         return True

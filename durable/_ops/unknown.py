@@ -81,7 +81,8 @@ async def _what_is_known(call: Call, asking: Asker, key: Key) -> Record | Suspen
             )
         if isinstance(answer, Done):
             value = call.encode(answer.result, "the result from reconcile")
-            return Settled(at=now(), by="reconcile", done=True, value=value)
+            other_run = "" if answer.run_id in (None, claim.run_id) else str(answer.run_id)
+            return Settled(at=now(), by="reconcile", done=True, value=value, other_run=other_run)
     except Exception as error:
         log.exception("reconcile failed for %s", asking.what)
         return _needs_a_person(asking, key, f"{why}; reconcile failed with {describe(error)}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 
 from durable import current
+from durable._declare.answers import Claim
 from durable._declare.signatures import signature
 from durable._ops.unknown import InDoubt
 from durable.tools._agents import agent_scope
@@ -18,6 +19,7 @@ from durable.tools._stops import is_stop, stop_on_refusal
 from durable.tools._toolbox import Rules, Toolbox
 
 __all__ = [
+    "Claim",
     "InDoubt",
     "Reply",
     "ReturnedError",

@@ -1,5 +1,7 @@
 """What an effect's body and its `reconcile` know of a claim, and the answers that need no person."""
 
+from contextlib import suppress
+
 import pytest
 
 import durable
@@ -79,6 +81,47 @@ def test_a_run_whose_reconcile_asks_for_time_is_recovered_once_that_has_passed(j
     clock.skipped += 3601
     journal.recover()
     assert (answers, flow()) == ([], "found")
+
+
+@pytest.mark.parametrize("namesake", ["none", "has another reconcile", "has no reconcile", "is for another tenant"])
+def test_a_block_reconciles_an_effect_inside_a_replayed_step_unless_it_could_ask_the_wrong_function(journal, namesake):
+    undone, interrupts = [], [KeyboardInterrupt]
+
+    def look():
+        return NotDone(final=True)
+
+    def mailer(tenant, reconcile):
+        def mail():
+            raise OSError(tenant)
+
+        mail.__qualname__ = f"mail that {namesake}"
+        return side_effect(key="mail", reconcile=reconcile)(mail)
+
+    if namesake == "is for another tenant":
+        mailer("other", look)
+    mail = mailer("acme", look)
+    if namesake.startswith("has"):
+        mailer("acme", (lambda: Done()) if namesake == "has another reconcile" else None)
+
+    @side_effect(key="book", undo=lambda: undone.append("book"))
+    def book():
+        pass
+
+    @durable.durable_step
+    def notify():
+        with suppress(OSError):
+            mail()
+
+    def attempt():
+        with journal.run("1"), durable.compensating():
+            book()
+            notify()
+            raise interrupts.pop() if interrupts else LookupError
+
+    for error in (KeyboardInterrupt, LookupError if namesake == "none" else OutcomeUnknown):
+        with pytest.raises(error):
+            attempt()
+    assert undone == (["book"] if namesake == "none" else [])
 
 
 def test_there_is_no_claim_outside_an_effect_and_no_reconcile_for_an_undo_that_is_not_there(journal):

@@ -7,8 +7,8 @@ import pytest
 import sqlalchemy as sa
 from durable_sqlalchemy import _sending, receipts
 
-from durable import Claim, Journal, NotDone, UsageError
-from durable.tools import InDoubt
+from durable import Journal, NotDone, UsageError
+from durable.tools import Claim, InDoubt
 from tests.adapters.sqlalchemy_adapter.models import Base
 from tests.support.modes import Mode, both_modes
 from tests.support.world import until

@@ -117,6 +117,36 @@ def test_a_transaction_that_is_cut_is_rolled_back_and_can_be_sent_again(bank, jo
     assert bank.rows == [("A", 1)]
 
 
+@pytest.mark.parametrize("mode", [Mode(True)], ids=["async"])
+@on_sqlite
+def test_a_block_that_cuts_a_transaction_of_its_child_is_undone_with_no_person(bank, journal):
+    book = bank.define(
+        """
+        async def take_back(session):
+            session.add(Credit(order="A", amount=-5))
+
+        @transaction(Session, key="deposit", undo=take_back)
+        async def deposit(session):
+            session.add(Credit(order="A", amount=5))
+
+        @workflow(id="child", journal=journal)
+        async def child():
+            await credit("B", 1)
+
+        async def book():
+            async with compensating():
+                await deposit()
+                async with timeout(1):
+                    await child()
+        """,
+        journal=journal,
+        credit=bank.credit("await asyncio.sleep(60)", "name='slow credit'", asyncio=asyncio),
+    )
+    with pytest.raises(TimeoutError):
+        bank.run(journal, "1", book)
+    assert (bank.rows, journal.effects(unknown=True)) == ([("A", 5), ("A", -5)], [])
+
+
 @both_modes
 @on_sqlite
 def test_a_result_that_is_of_the_session_or_cannot_be_stored_is_refused_before_the_commit(bank, journal):
@@ -177,6 +207,16 @@ def test_an_undo_is_written_once_and_its_receipt_outlives_the_journal(bank, jour
     with pytest.raises(EffectUndone):
         bank.run(new_journal, "1", book)
     assert bank.rows == [("A", 5), ("A", -5)]
+
+
+@both_modes
+@on_sqlite
+@pytest.mark.parametrize(("run", "rows"), [("1", [("A", 5), ("A", -5)]), ("2", [("A", 5)])])
+def test_with_the_journal_lost_only_the_run_that_wrote_a_receipt_undoes_it(bank, journal, new_journal, run, rows):
+    bank.run(journal, "1", bank.credit(), "A", 5)
+    with pytest.raises(LookupError):
+        bank.run(new_journal, run, bank.define(BOOKING, failures=[]))
+    assert (bank.rows, new_journal.effect("credit:A").state) == (rows, "undone" if run == "1" else "done")
 
 
 @both_modes
