@@ -2,6 +2,7 @@
 
 import asyncio
 import warnings
+from contextlib import suppress
 
 import pytest
 
@@ -15,7 +16,7 @@ from durable import (
     approval_gate,
     side_effect,
 )
-from durable.tools import Siblings, Toolbox, is_stop, warn_outside_run
+from durable.tools import Siblings, Toolbox, ignore_type, is_stop, report_usage, warn_outside_run
 
 
 @pytest.fixture(params=["sync", "async"])
@@ -269,3 +270,54 @@ def test_an_error_is_held_until_its_siblings_finish_and_a_cancellation_is_not(er
 
     siblings = Siblings(2)
     assert asyncio.run(main()) is is_held
+
+
+def test_an_ignored_type_is_no_part_of_a_call_and_the_function_still_gets_it(journal):
+    class Injected:
+        pass
+
+    @approval_gate
+    @side_effect
+    def pay(context, amount):
+        seen.append(context)
+
+    ignore_type(Injected, name="tests.Injected")
+    seen, last = [], Injected()
+    with pytest.raises(ApprovalPending) as parked, journal.run("r"):
+        pay(Injected(), 250)
+    assert journal.approve(parked.value.approval_id, set={"amount": 30}).arguments["context"] is None
+    for context in (last, Injected()):
+        with journal.run("r"):
+            pay(context, 250)
+    assert seen == [last]
+
+
+@pytest.mark.parametrize("ending", ["returns", "raises", "streams"])
+@pytest.mark.parametrize(
+    ("reported", "recorded"),
+    [((5, 3, "small"), (5, 3, "small")), ((0, 0), (None, None, None)), ((5, None), (None, None, None))],
+)
+def test_reported_usage_replaces_what_a_reply_holds_and_unknown_is_never_zero(journal, ending, reported, recorded):
+    reply = {"usage": {"input_tokens": 90, "output_tokens": 90}}
+
+    def ask():
+        report_usage(1, 1)
+        report_usage(*reported)
+        if ending == "raises":
+            raise OSError
+        return reply
+
+    def stream():
+        yield ask()
+
+    step = durable.durable_step(kind="model")(stream if ending == "streams" else ask)
+    with journal.run("r"), suppress(OSError):
+        list(step())
+    [event] = [each for each in journal.show("r").events if each.name == step.__qualname__]
+    assert (event.input_tokens, event.output_tokens, event.model) == recorded
+
+
+def test_usage_is_refused_where_no_model_step_would_record_it(journal):
+    report_usage(5, 3)
+    with journal.run("r"), pytest.raises(UsageError, match='kind="model"'):
+        durable.durable_step(lambda: report_usage(5, 3))()

@@ -7,7 +7,8 @@ if find_spec("langchain") is None:
         "durable_langchain needs LangChain. Install it with: pip install 'durable-kit[langchain]'", name="langchain"
     )
 
-import durable_langchain._private  # noqa: F401  It checks the versions before anything else can fail on them.
+import durable_langchain._private
+import durable_langchain._values  # noqa: F401  It registers how messages are stored.
 from durable_langchain._entry import durable_graph, durable_model, durable_tool
 from durable_langchain._middleware import DurableMiddleware
 

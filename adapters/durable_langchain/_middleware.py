@@ -14,7 +14,7 @@ from langchain_core.tools import BaseTool
 from langgraph.config import get_config
 
 from durable import UsageError, iteration, scope
-from durable.tools import Rules, stop_on_refusal, warn_outside_run
+from durable.tools import Rules, allow_schema, stop_on_refusal, warn_outside_run
 from durable_langchain._context import (
     ASKED,
     INSIDE,
@@ -33,7 +33,6 @@ from durable_langchain._models import RecordedModel, Steps
 from durable_langchain._siblings import among_siblings
 from durable_langchain._tools import RecordedTool, lane_of, recorded, starts_a_sub_agent, told
 from durable_langchain._unsupported import note_plain_graph
-from durable_langchain._values import allow_schema
 
 
 class DurableMiddleware(AgentMiddleware[Any, Any, Any]):

@@ -11,12 +11,11 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.outputs import ChatGeneration, LLMResult
 
 from durable import UsageError, current, durable_step
-from durable.tools import join_lane, require_nothing_skipped, warn_outside_run
+from durable.tools import allow_schema, join_lane, require_nothing_skipped, warn_outside_run
 from durable_langchain._context import OnDrift, is_in_a_plain_graph, own_node, suggesting_durable_graph
 from durable_langchain._outages import marking_outages
 from durable_langchain._parsing import note_chunk, note_reply
 from durable_langchain._unsupported import note_plain_graph
-from durable_langchain._values import allow_schema
 
 Send = Callable[..., Any]
 """The model's own method."""

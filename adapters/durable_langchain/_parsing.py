@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import aclosing
-from functools import lru_cache
-from typing import Any, get_args
+from typing import Any
 
 from langchain_core.messages import BaseMessage
 
 from durable import current
-from durable.tools import Reply, first_value
+from durable.tools import Reply, allow_schema, first_value, has_fresh_defaults
 from durable_langchain._context import own_node
-from durable_langchain._values import allow_schema
 
-_CONSTANT = (None, dataclasses.MISSING, list, dict, set, tuple, str)
 _replies: dict[int, Reply] = {}
 """By the identity of each message that a recorded call gave."""
 _chunks: weakref.WeakValueDictionary[int, BaseMessage] = weakref.WeakValueDictionary()
@@ -111,20 +107,3 @@ def _fills_in_afresh(parser: Any) -> bool:
 def _schemas(parser: Any) -> list[type]:
     schemas = getattr(parser, "tools", None) or [getattr(parser, "pydantic_object", None)]
     return [schema for schema in schemas if isinstance(schema, type)]
-
-
-@lru_cache(256)
-def has_fresh_defaults(schema: type) -> bool:
-    """Whether it has a `default_factory`, at any depth, that may give another value each time."""
-    pending: list[Any] = [schema]
-    seen: set[type] = set()
-    while pending:
-        part = pending.pop()
-        pending += get_args(part)
-        if isinstance(part, type) and part not in seen:
-            seen.add(part)
-            fields = getattr(part, "model_fields", None) or getattr(part, "__dataclass_fields__", {})
-            if any(field.default_factory not in _CONSTANT for field in fields.values()):
-                return True
-            pending += [getattr(field, "annotation", None) or getattr(field, "type", None) for field in fields.values()]
-    return False

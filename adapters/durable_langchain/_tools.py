@@ -22,7 +22,15 @@ from langgraph.types import Command
 from pydantic_core import to_jsonable_python
 
 from durable import UsageError, describe
-from durable.tools import ToolResult, first_value, signature, stop_on_refusal, warn_outside_run
+from durable.tools import (
+    ToolResult,
+    allow_schema,
+    first_value,
+    has_fresh_defaults,
+    signature,
+    stop_on_refusal,
+    warn_outside_run,
+)
 from durable_langchain._context import (
     INSIDE,
     Options,
@@ -33,10 +41,8 @@ from durable_langchain._context import (
     ruling_name,
 )
 from durable_langchain._copies import mixed, recast
-from durable_langchain._parsing import has_fresh_defaults
 from durable_langchain._state_writes import StateWrites, result_in
 from durable_langchain._unsupported import note_plain_graph
-from durable_langchain._values import allow_schema
 
 T = TypeVar("T", bound=BaseTool)
 _Tool = BaseTool if TYPE_CHECKING else object

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, get_args
+from typing import Any
 
 from langchain.tools import ToolRuntime
 from langchain_core import messages
@@ -11,6 +11,7 @@ from langchain_core.messages.base import TextAccessor
 from langgraph.types import Send
 
 import durable
+from durable.tools import ignore_type
 
 _MESSAGES = ("AIMessage", "ChatMessage", "FunctionMessage", "HumanMessage", "SystemMessage", "ToolMessage")
 _SENT = ("name", "role", "tool_call_id", "status", "tool_calls", "invalid_tool_calls", "additional_kwargs")
@@ -22,16 +23,6 @@ def sent(message: messages.BaseMessage) -> dict[str, Any]:
     if not isinstance(content, str):
         content = [_without_made_up_id(block) for block in content]
     return {name: value for name in _SENT if (value := fields.get(name))} | {"content": content}
-
-
-def allow_schema(schema: object, depth: int = 8) -> None:
-    """A schema for structured output is often defined inside a function, where a replay could not find it by name."""
-    parts = list(get_args(schema))
-    if isinstance(schema, type) and "<locals>" in schema.__qualname__:
-        durable.register(schema)
-        parts += [field.annotation for field in getattr(schema, "model_fields", {}).values()]
-    for part in parts if depth else ():
-        allow_schema(part, depth - 1)
 
 
 def _without_made_up_id(block: Any) -> Any:
@@ -63,5 +54,4 @@ for _name in (*_MESSAGES, *(f"{name}Chunk" for name in _MESSAGES)):
 durable.register(Send, encode=_stored_send, decode=_rebuilt_send, name="langgraph.Send")
 # What `message.text` and `StrOutputParser` give is a subclass of `str`, and workflows often return it.
 durable.register(TextAccessor, encode=lambda text: "".join(text), decode=TextAccessor, name="langchain.Text")
-# It is injected, and differs on every replay, so a decorated tool that takes it must not be identified by it.
-durable.register(ToolRuntime, encode=lambda _: None, decode=lambda nothing: nothing, name="langgraph.ToolRuntime")
+ignore_type(ToolRuntime, name="langgraph.ToolRuntime")

@@ -116,6 +116,8 @@ class Call(Ticket):
     key = ""
     """That of an effect, once it is known."""
     usage: Usage | None = None
+    has_reported_usage = False
+    """Its body has said what it used, so that is not read from its result."""
     touched: dict[Touched, None] | None = None
     inner: Frame | None = None
     """Its body, or its scope."""

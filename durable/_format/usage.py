@@ -94,6 +94,11 @@ def usage_of(value: object) -> Usage | None:
     return tally.usage()
 
 
+def usage_from(read: object, written: object, model: object) -> Usage | None:
+    """That of counts which an adapter has from its framework, by the same rules."""
+    return usage_of({"model": model, "usage": {"input_tokens": read, "output_tokens": written}})
+
+
 def _reports(value: object, depth: int) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
     """The fields of each reply or chunk that reports a usage, and the fields of that usage."""
     if not depth or isinstance(value, str | int | float):

@@ -45,7 +45,7 @@ async def run_step(call: Call, invocation: Invocation) -> Result:
 
 async def run(call: Call, invocation: Invocation, watch: Watch | None) -> Any:
     frame = call.open()
-    call.usage = None  # Each try reports its own.
+    call.usage, call.has_reported_usage = None, False  # Each try reports its own.
     if (own := call.attempt.wrappers) or seams.wrappers:
         proceed = partial(_run_in, frame, call, invocation, watch)
         value = await seams.wrapped(proceed, lambda wrapper, inner: wrapper.body(call, invocation, inner), own)
@@ -54,7 +54,7 @@ async def run(call: Call, invocation: Invocation, watch: Watch | None) -> Any:
     if frame.stopped or (call.attempt.stops.fault and frame.lane.has_calls):
         raise call.stop()  # The body may have swallowed a stop, and then its result rests on a call that never ran.
     live.require_finished(frame)
-    if call.kind == "model" and not invocation.boundary.streams:
+    if call.kind == "model" and not (invocation.boundary.streams or call.has_reported_usage):
         call.usage = usage_of(value)
     return value
 
@@ -80,7 +80,7 @@ async def _run_in(frame: Frame, call: Call, invocation: Invocation, watch: Watch
             )
         return value
     except Exception as error:
-        if call.kind == "model":
+        if call.kind == "model" and not call.has_reported_usage:
             call.usage = usage_of(error)  # A reply that the SDK could not parse was paid for all the same.
         raise
     finally:

@@ -79,7 +79,7 @@ async def pump(call: Call, source: Any, frame: Frame, watch: Watch | None) -> An
     try:
         while True:
             more, chunk = await resume(lambda: next(source), lambda: anext(source))
-            if tally:
+            if tally and not call.has_reported_usage:
                 tally.add(chunk)
                 call.usage = tally.usage()
             if not more:

@@ -11,9 +11,11 @@ from durable.tools._changes import StateWatch
 from durable.tools._parsing import Reply, first_value
 from durable.tools._replays import advice_on_divergence, in_the_lane, join_lane, require_nothing_skipped
 from durable.tools._results import ReturnedError, ToolResult, recording_as
+from durable.tools._schemas import allow_schema, has_fresh_defaults, ignore_type
 from durable.tools._siblings import Siblings
 from durable.tools._stops import is_stop, stop_on_refusal
 from durable.tools._toolbox import Rules, Toolbox
+from durable.tools._usage import report_usage
 
 __all__ = [
     "Reply",
@@ -25,11 +27,15 @@ __all__ = [
     "Toolbox",
     "advice_on_divergence",
     "agent_scope",
+    "allow_schema",
     "first_value",
+    "has_fresh_defaults",
+    "ignore_type",
     "in_the_lane",
     "is_stop",
     "join_lane",
     "recording_as",
+    "report_usage",
     "require_nothing_skipped",
     "signature",
     "stop_on_refusal",
