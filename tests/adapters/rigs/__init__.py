@@ -33,4 +33,9 @@ RIGS = {
         ("litellm achat", "openai stream", "litellm chat"),
         is_released=True,
     ),
+    "pydantic_ai": Rig(
+        ("pydantic_ai", "openai"),
+        ("run_sync", "run", "run_stream"),
+        ("run_stream_sync", "run_stream_events", "iter"),
+    ),
 }
