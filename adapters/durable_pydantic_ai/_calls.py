@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,13 +11,17 @@ from pydantic_ai import ModelRetry, RunContext, Tool, ToolDenied, ToolReturn
 from pydantic_ai.messages import ModelResponse, ToolCallPart
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool
 from pydantic_ai.toolsets.function import FunctionToolsetTool
-from pydantic_ai.usage import RunUsage
 
-from durable import describe, scope
-from durable.tools import ToolResult, allow_schema, first_value, in_the_lane, signature
+from durable import current, describe, scope
+from durable.tools import ToolResult, allow_schema, first_value, in_the_lane, recording_as, signature
+from durable_pydantic_ai._additions import Additions
 from durable_pydantic_ai._conversation import Conversation
 
 Arguments = dict[str, Any]
+Run = Callable[..., Awaitable[Any]]
+"""Runs the tool with the arguments that it is given."""
+Call = Callable[[Run], Awaitable[ToolResult]]
+"""Does that at the tool's boundary."""
 
 
 def tool_calls_in(ctx: RunContext[Any]) -> list[ToolCallPart]:
@@ -51,23 +54,24 @@ async def record(
         for schema in (*_annotations(declared), *map(type, arguments.values())):
             allow_schema(schema)
 
-    async def call(own: RunContext[Any]) -> ToolResult:
-        run = partial(toolset.call_tool, own_name, ctx=own, tool=tool)
-        return await options.toolbox.acall(name, arguments, run, lane=lane, function=function, is_failure=_is_failure)
-
     with conversation.acting():
         if declared and _may_fill_in_afresh(definition.parameters_json_schema):
             arguments = first_value(f"arguments of {name}", lane, arguments)
+        run = partial(toolset.call_tool, own_name, ctx=ctx, tool=tool)
         # The framework's own tools, such as the one that loads a capability, work by changing the agent's run.
         if name not in options.named and (definition.durable is False or definition.tool_kind):
             with scope(f"{name} {lane}"):
-                return await toolset.call_tool(own_name, arguments, ctx, tool)
+                return await run(arguments)
+
+        call: Call = partial(
+            options.toolbox.acall, name, arguments, lane=lane, function=function, is_failure=_is_failure
+        )
         if describe(function) and (definition.timeout or getattr(toolset, "timeout", None)):
-            call = partial(_timed_out_as_before, name, lane, call)  # type: ignore[assignment]
-        if declared and declared.takes_ctx:
-            result = await _with_recorded_usage(name, lane, call, ctx)
+            call = partial(_timed_out_as_before, name, lane, call)
+        if declared and declared.takes_ctx and current():
+            result = await _with_additions(Additions(name, lane, ctx), function, call, run)
         else:
-            result = await call(ctx)
+            result = await call(run)
     if result.denial:
         return ToolDenied(result.note)
     return _with_notes(result.value, [conversation.notes.pop(ctx.tool_call_id or "", ""), result.note])
@@ -111,34 +115,28 @@ def _may_fill_in_afresh(schema: object) -> bool:
     return any(map(_may_fill_in_afresh, schema.values()))
 
 
-async def _with_recorded_usage(
-    name: str, lane: str, call: Callable[[RunContext[Any]], Awaitable[ToolResult]], ctx: RunContext[Any]
-) -> ToolResult:
-    """An agent that a tool runs with `usage=ctx.usage` adds to it, and a replay of the tool does not run that agent.
-
-    The tool gets a copy, so that what it adds can be told from what the tools beside it add.
-    """
-    before, own = copy(ctx.usage), copy(ctx.usage)
-
-    def add() -> None:
-        added = {field: count for field, count in vars(own - before).items() if count}
-        ctx.usage.incr(RunUsage(**first_value(f"usage of {name}", lane, added)))
+async def _with_additions(additions: Additions, function: object, call: Call, run: Run) -> ToolResult:
+    async def adding(given: Arguments) -> Any:
+        try:
+            with recording_as(function, additions.record):
+                return additions.record(await run(given, ctx=additions.ctx))
+        except Exception:
+            additions.record()
+            raise
 
     try:
-        result = await call(replace(ctx, usage=own))
+        result = await call(adding)
     except Exception:
-        add()
+        additions.apply()
         raise
-    add()
+    additions.apply()
     return result
 
 
-async def _timed_out_as_before(
-    name: str, lane: str, call: Callable[[RunContext[Any]], Awaitable[ToolResult]], ctx: RunContext[Any]
-) -> ToolResult:
+async def _timed_out_as_before(name: str, lane: str, call: Call, run: Run) -> ToolResult:
     """A decorated function may finish after its timeout, and on a replay its result would then come in time."""
     try:
-        result = await call(ctx)
+        result = await call(run)
     except ModelRetry as retry:
         first_value(f"timeout of {name}", lane, retry.message)
         raise

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from copy import copy
+from dataclasses import replace
 from typing import Any
 
 from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunContext
 from pydantic_ai.agent import AbstractAgent
-from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, CompactionRequest
 from pydantic_ai.models import Model
 from pydantic_ai.output import OutputContext
 from pydantic_ai.toolsets import AbstractToolset
@@ -68,6 +69,11 @@ class _InARun(_Outermost):
 
     def get_wrapper_model(self, model: Model) -> Model | None:
         return RecordedModel(model, self._conversation.options.models, self._conversation) if current() else None
+
+    async def compact_history(self, ctx: RunContext[Any], request: CompactionRequest) -> None:
+        """The capabilities that do compact come next, and would be given the model without its wrappers."""
+        asked = request.conversation_request
+        request.conversation_request = replace(asked, model=self.get_wrapper_model(asked.model) or asked.model)
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         return _toolsets.recorded(toolset, self._conversation)
