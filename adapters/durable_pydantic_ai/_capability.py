@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from copy import copy
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunContext
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, CompactionRequest
-from pydantic_ai.models import Model
+from pydantic_ai.messages import ModelResponse
+from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.output import OutputContext
 from pydantic_ai.toolsets import AbstractToolset
 
@@ -66,6 +67,20 @@ class _InARun(_Outermost):
         if sum(isinstance(each, _InARun) for each in ctx.capabilities.values()) > 1:
             with stop_on_refusal():
                 raise UsageError("This agent has been given DurableCapability twice. Keep one.")
+
+    async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> NoReturn:
+        self._conversation.note_failure(error)
+        raise error
+
+    async def wrap_model_request(
+        self,
+        ctx: RunContext[Any],
+        *,
+        request_context: ModelRequestContext,
+        handler: Callable[[ModelRequestContext], Awaitable[ModelResponse]],
+    ) -> ModelResponse:
+        with self._conversation.turn():
+            return await handler(request_context)
 
     def get_wrapper_model(self, model: Model) -> Model | None:
         return RecordedModel(model, self._conversation.options.models, self._conversation) if current() else None

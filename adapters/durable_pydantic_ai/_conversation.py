@@ -59,7 +59,8 @@ class Conversation:
         self.notes: dict[str, str] = {}
         """What the model must be told after a call's result, by the call's id."""
         self._agent = agent
-        self._opening = [*ctx.messages[-1:], *([ModelRequest([UserPromptPart(ctx.prompt)])] if ctx.prompt else [])]
+        self._opening: list[ModelMessage]
+        self._opening = [ModelRequest([UserPromptPart(ctx.prompt)])] if ctx.prompt else ctx.messages[-1:]
         self._turns = 0
         self._said: dict[int, tuple[ModelMessage, str]] = {}
         self._lane = ExitStack()
@@ -78,22 +79,30 @@ class Conversation:
                 ) from error
 
     def close(self, error: BaseException | None) -> None:
-        if self.last_reply and isinstance(error, UnexpectedModelBehavior):
-            self.last_reply.reject(error)  # Otherwise every later attempt would fail on the same reply.
         self._lane.__exit__(type(error) if error else None, error, error.__traceback__ if error else None)
 
     @contextmanager
-    def turn(self, messages: list[ModelMessage]) -> Iterator[list[str]]:
-        """The lane of one request to the model, and what identifies that request."""
-        self.last_reply = None
-        iteration(self._turns)
+    def turn(self) -> Iterator[None]:
+        """The lane of one turn: the request, and any others that a fallback, a retry or a summary makes for it."""
         self._turns += 1
+        iteration(self._turns)
+        with scope(f"turn {self._turns}"):
+            yield
+
+    @contextmanager
+    def asking(self, messages: list[ModelMessage]) -> Iterator[list[str]]:
+        """Around one request. It gives what identifies that, and digests only the messages that are new."""
+        self.last_reply = None
         self._said = {id(each): self._said.get(id(each)) or (each, said(each)) for each in messages}
-        with stop_on_refusal(), scope(f"turn {self._turns}"):
+        with stop_on_refusal():
             yield [self._said[id(each)][1] for each in messages]
 
     def note_reply(self, step_id: str) -> None:
         self.last_reply = Reply(step_id)
+
+    def note_failure(self, error: BaseException) -> None:
+        if self.last_reply and isinstance(error, UnexpectedModelBehavior):
+            self.last_reply.reject(error)  # Otherwise every later attempt would fail on the same reply.
 
     @contextmanager
     def acting(self) -> Iterator[None]:

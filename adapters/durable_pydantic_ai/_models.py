@@ -13,14 +13,14 @@ from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameter
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
-from durable import current, durable_step
+from durable import bind, current, durable_step
 from durable.tools import report_usage
 from durable_pydantic_ai._streams import Chunk, RecordedStream, chunk_of
 from durable_pydantic_ai._values import stored
 
 
 class Turns(Protocol):
-    def turn(self, messages: list[ModelMessage]) -> AbstractContextManager[list[str]]: ...
+    def asking(self, messages: list[ModelMessage]) -> AbstractContextManager[list[str]]: ...
     def note_reply(self, step_id: str) -> None: ...
 
 
@@ -87,7 +87,7 @@ class RecordedModel(WrapperModel):
         return await self._asked(request_context.messages, send)
 
     async def _asked(self, messages: list[ModelMessage], send: Callable[[], Awaitable[ModelResponse]]) -> ModelResponse:
-        with self._turns.turn(messages) as said:
+        with self._turns.asking(messages) as said:
             reply = await self._steps.ask(said, send)
             self._turns.note_reply(reply["step"])
         response: ModelResponse = reply["response"]
@@ -110,10 +110,10 @@ class RecordedModel(WrapperModel):
                 live.append(stream)
                 yield stream
 
-        # The lane is left once the call has its place there, since other tasks read the rest of the stream.
-        with self._turns.turn(messages) as said:
+        with self._turns.asking(messages) as said:
             chunks = self._steps.stream(said, send)
             opening = await anext(chunks)
-            self._turns.note_reply(opening["step"])
+        note_reply = bind(self._turns.note_reply)  # Another task may read the stream to its end.
         async with aclosing(chunks):
             yield RecordedStream(model_request_parameters, opening, chunks, live[0] if live else None)
+        note_reply(opening["step"])

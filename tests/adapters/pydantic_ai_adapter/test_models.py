@@ -1,6 +1,7 @@
 """A reply is paid for once, however the agent is called, and the model cannot tell that it is recorded."""
 
 import asyncio
+import json
 import uuid
 
 import pytest
@@ -27,15 +28,15 @@ def model_steps(journal, run_id="r"):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_the_model_gets_the_same_requests_as_without_the_adapter_and_a_replay_sends_none(attempt, journal, server, way):
-    server.script = turns(Reply("Let me see.", calls=(pay(1), pay(2, "8"))), "It is all done.")
+    server.script = turns(Reply("Let me see.", calls=(pay(1), pay(2, "8"))), "Done.")
     options = {"instructions": "Be brief.", "system_prompt": "You refund."}
-    ask(agent_on(server.openai_url, [refund_tool()], bare=True, **options), way, PROMPT)
-    sent = server.bodies
-    assert [attempt([refund_tool()], **options) for _ in range(2)] == ["It is all done."] * 2
-    assert (server.bodies, len(done())) == (sent * 2, 4)
+    bare = ask(agent_on(server.openai_url, [refund_tool()], bare=True, **options), way, PROMPT)
+    sent, ran = server.bodies, len(done())
+    assert [attempt([refund_tool()], **options) for _ in range(2)] == [bare] * 2
+    assert (server.bodies, len(done())) == (sent * 2, ran * 2)
     assert [(each.model, each.input_tokens, each.output_tokens) for each in model_steps(journal)] == [
         ("gpt-test", 11, 7)
-    ] * 2
+    ] * len(sent)
 
 
 def test_so_does_anthropics(attempt, server, way):
@@ -43,7 +44,7 @@ def test_so_does_anthropics(attempt, server, way):
         client = AsyncAnthropic(base_url=server.url, api_key="test", max_retries=0)
         return AnthropicModel("claude-test", provider=AnthropicProvider(anthropic_client=client))
 
-    server.script = turns(Reply("Let me see.", calls=(pay(),)), "Done.")
+    server.script = turns(calls(pay()), "Done.")
     ask(agent_on(server.url, [refund_tool()], bare=True, model=model()), way, PROMPT)
     sent = server.bodies
     assert [attempt([refund_tool()], model=model()) for _ in range(2)] == ["Done."] * 2
@@ -103,8 +104,10 @@ def test_a_stream_that_was_left_early_replays_as_far_as_it_was_read(journal, ser
     assert (asyncio.run(main()), first[0], len(server.requests)) == (first, "It ships ", 1)
 
 
-@pytest.mark.parametrize("how", ["FallbackModel", "ModelFallback"])
-def test_a_fallback_replays_unasked_and_an_outage_of_every_model_can_be_tried_again(attempt, journal, server, how):
+@pytest.mark.parametrize(
+    ("how", "back"), [("FallbackModel", "second"), ("ModelFallback", "first"), ("ModelFallback", "second")]
+)
+def test_a_fallback_replays_unasked_and_a_total_outage_can_be_tried_again(attempt, journal, server, how, back):
     def options():
         first, second = (model_at(server.openai_url, name) for name in ("first", "second"))
         if how == "FallbackModel":
@@ -114,11 +117,12 @@ def test_a_fallback_replays_unasked_and_an_outage_of_every_model_can_be_tried_ag
     server.script = turns(Reply("Down.", status=500))
     with pytest.raises(ExceptionGroup):
         attempt(**options())
-    server.script = lambda request: "Done." if request.body["model"] == "second" else Reply("Down.", status=500)
-    assert attempt(**options()) == "Done."
+    working = turns(calls(pay()), "Done.")
+    server.script = lambda request: working(request) if request.body["model"] == back else Reply("Down.", status=500)
+    assert attempt([refund_tool(side_effect)], **options()) == "Done."
     sent = server.bodies
-    assert (attempt(**options()), server.bodies) == ("Done.", sent)
-    assert model_steps(journal)[-1].model == "second"
+    assert (attempt([refund_tool(side_effect)], **options()), server.bodies, len(done())) == ("Done.", sent, 1)
+    assert model_steps(journal)[-1].model == back
 
 
 def test_a_history_from_an_earlier_call_replays_and_another_history_diverges(journal, server):
@@ -202,7 +206,7 @@ def test_storage_is_linear_in_the_turns(journal, server, way):
         server.script = lambda request: calls(pay(request.turn)) if request.turn < count else "Done."
         with journal.run(f"r{count}"):
             ask(agent_on(server.openai_url, [refund_tool()]), way, PROMPT * 200)
-        return sum(map(len, journal.export(f"r{count}")))
+        return len(json.dumps(journal.export(f"r{count}")))
 
     few, some, many = stored(2), stored(7), stored(12)
     assert many - some < 1.05 * (some - few)
@@ -267,7 +271,7 @@ def test_an_output_function_acts_once_and_may_wait_for_a_person(attempt, journal
     assert (whole(), whole(), done(), len(server.requests)) == ("Sent hi", "Sent hi", ["hi"], 1)
 
 
-@pytest.mark.parametrize("way", ["run", "iter"])
+@pytest.mark.parametrize("way", ["run", "iter", "run_stream"])
 def test_a_reply_that_fails_the_run_is_asked_for_again_and_the_tools_before_it_are_not(attempt, server):
     options = {"output_type": ticket_class(), "retries": 0}
     server.script = turns(calls(pay()), calls(ToolCall("final_result", {"stars": "many"})))

@@ -17,6 +17,8 @@ class Rig(NamedTuple):
     long_ways: tuple[str, ...] = ()
     is_released: bool = False
     """The release that wrote format 1 had this adapter."""
+    ways_in_a_branch: tuple[str, ...] = ()
+    """The framework starts these in a task of its own, so that the agent is known by its prompt alone."""
 
 
 RIGS = {
@@ -37,5 +39,6 @@ RIGS = {
         ("pydantic_ai", "openai"),
         ("run_sync", "run", "run_stream"),
         ("run_stream_sync", "run_stream_events", "iter"),
+        ways_in_a_branch=("run_stream_sync", "run_stream_events"),
     ),
 }
