@@ -52,7 +52,8 @@ class Request:
 
     @property
     def messages(self):
-        return self.body.get("messages", [])
+        """Those of a request to the Responses API are given as Chat Completions has them."""
+        return _as_messages(self.body["input"]) if "input" in self.body else self.body.get("messages", [])
 
     @property
     def turn(self):
@@ -99,7 +100,11 @@ def turns(*replies):
 class ModelServer:
     """`script` takes a `Request` and gives a `Reply` or text, and can be replaced. `requests` lists what arrived."""
 
-    routes: ClassVar = {"/chat/completions": "chat_completions", "/messages": "anthropic_messages"}
+    routes: ClassVar = {
+        "/chat/completions": "chat_completions",
+        "/responses": "responses",
+        "/messages": "anthropic_messages",
+    }
 
     def __init__(self, script=lambda request: "Hello."):
         self.script = script
@@ -144,6 +149,34 @@ class ModelServer:
         choices = [{"index": 0, "message": message, "finish_reason": finish}]
         return head | {"object": "chat.completion", "choices": choices, "usage": usage}, [*events, "[DONE]"]
 
+    def responses(self, request, reply):
+        items, events = [], []
+
+        def add(item, blank, inner):
+            where = {"output_index": len(items)}
+            events.append(
+                {"type": "response.output_item.added", "item": item | blank | {"status": "in_progress"}} | where
+            )
+            events.extend(event | where | {"item_id": item["id"]} for event in inner)
+            events.append({"type": "response.output_item.done", "item": item} | where)
+            items.append(item)
+
+        if reply.text:
+            part = {"type": "output_text", "text": reply.text, "annotations": []}
+            message = {"type": "message", "id": f"msg_{request.mark}", "role": "assistant", "content": [part]}
+            delta = {"type": "response.output_text.delta", "content_index": 0, "logprobs": []}
+            add(message | {"status": "completed"}, {"content": []}, [delta | {"delta": word} for word in reply.words])
+        for place, call_id, call in request.numbered(reply):
+            named = {"id": f"fc_{request.mark}_{place}", "call_id": call_id, "name": call.name, "arguments": call.text}
+            deltas = [{"type": "response.function_call_arguments.delta", "delta": half} for half in _halves(call.text)]
+            add({"type": "function_call", "status": "completed"} | named, {"arguments": ""}, deltas)
+        usage = {"input_tokens": reply.usage[0], "output_tokens": reply.usage[1], "total_tokens": sum(reply.usage)}
+        head = {"id": f"resp_{request.mark}", "object": "response", "created_at": 1, "model": request.body["model"]}
+        whole = head | {"status": "completed", "output": items, "usage": usage}
+        opening = {"type": "response.created", "response": head | {"status": "in_progress", "output": []}}
+        events = [opening, *events, {"type": "response.completed", "response": whole}]
+        return whole, [event | {"sequence_number": number} for number, event in enumerate(events)]
+
     def anthropic_messages(self, request, reply):
         head = {"id": f"msg_{request.mark}", "type": "message", "role": "assistant", "model": request.body["model"]}
         ending = {"stop_reason": "tool_use" if reply.calls else "end_turn", "stop_sequence": None}
@@ -165,6 +198,18 @@ class ModelServer:
         events.append({"type": "message_delta", "delta": ending, "usage": {"output_tokens": reply.usage[1]}})
         whole = head | ending | {"content": [block for block, *_ in blocks], "usage": usage}
         return whole, [*events, {"type": "message_stop"}]
+
+
+def _as_messages(items):
+    messages = []
+    for item in [{"role": "user", "content": items}] if isinstance(items, str) else items:
+        if item.get("type") == "function_call_output":
+            messages.append({"role": "tool", "content": item["output"]})
+        elif item.get("type") != "function_call":
+            messages.append({"role": None} | item)
+        elif not messages or messages[-1]["role"] != "assistant":
+            messages.append({"role": "assistant", "content": None})
+    return messages
 
 
 def _halves(text):

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.adapters.praisonai_adapter import offline, shapes
-from tests.adapters.praisonai_adapter.responses_server import ResponsesServer
+from tests.support.model_server import ModelServer
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +24,7 @@ def _nothing_leaves_the_machine(monkeypatch, tmp_path):
 
 @pytest.fixture
 def server():
-    with ResponsesServer() as made:
+    with ModelServer() as made:
         yield made
 
 

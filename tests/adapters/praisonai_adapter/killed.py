@@ -20,8 +20,7 @@ from durable._stores.mongo import MongoStore
 from durable._stores.sqlite import SqliteStore
 from tests.adapters.praisonai_adapter import offline, shapes
 from tests.adapters.praisonai_adapter.agents import MODELS, MODES, make_agent
-from tests.adapters.praisonai_adapter.responses_server import ResponsesServer, results
-from tests.support.model_server import ToolCall, calls
+from tests.support.model_server import ModelServer, ToolCall, calls
 
 # isort: split
 from durable_praisonai import durable_agent
@@ -125,7 +124,7 @@ def warm_up():
     ssl.SSLContext.load_verify_locations = lambda *args, **options: None  # Nothing here speaks TLS.
     ask = calls(*(ToolCall("look_up", {"order": order}) for order in "12"))
     tool = durable.approval_gate(when=lambda: False)(look_up)
-    with ResponsesServer(lambda request: "Done." if results(request) else ask) as server:
+    with ModelServer(lambda request: "Done." if request.results else ask) as server:
         for path, mode in itertools.product(MODELS, ("chat", "stream", "astream")):
             with durable.Journal("memory://").run("warm"):
                 MODES[mode](durable_agent(make_agent(path, server.openai_url, [tool])), "Hello.")

@@ -9,7 +9,6 @@ import pytest
 
 from durable import Journal
 from tests.adapters.praisonai_adapter import shapes
-from tests.adapters.praisonai_adapter.responses_server import results
 from tests.support.model_server import ToolCall, calls, turns
 from tests.support.real_model import RealModel
 
@@ -86,7 +85,7 @@ def test_a_kill_at_every_boundary_changes_no_request_or_answer_and_repeats_no_ef
     fork, server, tmp_path, path, mode
 ):
     def script(request):
-        return f"All {len(results(request))} done." if results(request) else ASKED
+        return f"All {len(request.results)} done." if request.results else ASKED
 
     job = {"path": path, "mode": mode, "url": server.openai_url}
     (tmp_path / "bare").mkdir()

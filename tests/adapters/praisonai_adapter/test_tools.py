@@ -237,9 +237,9 @@ def test_a_tool_failure_that_ended_the_run_is_tried_again(ask, server, path):
 
 
 MCP_SERVER = '''
-from mcp.server.fastmcp import FastMCP
+from mcp.server.mcpserver import MCPServer
 
-server = FastMCP("shop")
+server = MCPServer("shop")
 
 @server.tool()
 def refund(order: str, amount: int) -> str:

@@ -27,6 +27,11 @@ RIGS = {
         is_released=True,
     ),
     "langgraph": Rig(("langchain", "langchain_openai"), ("invoke", "ainvoke"), ("stream", "astream", "astream_events")),
+    "openai_agents": Rig(
+        ("agents",),
+        ("responses run_sync", "chat run", "responses run_streamed"),
+        ("chat run_sync", "responses run", "chat run_streamed"),
+    ),
     "praisonai": Rig(
         ("praisonaiagents", "litellm"),
         ("openai chat", "openai achat", "litellm stream"),

@@ -1,0 +1,94 @@
+"""One call of the SDK's `Runner`, from its input to its final output: its lane in the run, and its turns.
+
+The SDK starts a task for nearly everything. So each model call, tool, guardrail and session call opens a scope of its
+own inside the conversation's, where a changed request diverges at once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import cache
+from typing import Any
+
+from agents import Agent, Handoff, ModelBehaviorError
+
+from durable import current, durable_step
+from durable.tools import Reply, Siblings, agent_scope, require_nothing_skipped
+from durable_openai_agents._options import OnDrift, Options
+
+_ACTIVE: ContextVar[Conversation | None] = ContextVar("durable_openai_agents_conversation", default=None)
+_OPENING = "conversation"
+
+
+class Conversation:
+    def __init__(self, options: Options, speaker: str) -> None:
+        self.options = options
+        """Those of the agent that has the turn."""
+        self.speaker = self._first_speaker = speaker
+        self.turn = 0
+        """How many replies there have been. A request that failed is none."""
+        self.siblings = Siblings(0)
+        self.reply: Reply | None = None
+        """The latest, until something acts on it."""
+        self.copies: dict[int, Agent[Any]] = {}
+        """By the identity of the user's agent."""
+        self.unchecked: list[tuple[Agent[Any], Options]] = []
+        """The agents whose rules have yet to be matched with tools."""
+        self.is_over = False
+
+    def opening(self, input: object, *, is_async: bool) -> Any:
+        """A step that gives the lane its name, so that conversations which run at once need no scopes."""
+        return _opening_step(is_async, self.options.on_drift)(self.speaker, input)
+
+    @contextmanager
+    def held(self, lane: str) -> Iterator[None]:
+        token = _ACTIVE.set(self)
+        try:
+            with agent_scope(lane, self.speaker):
+                yield
+        except ModelBehaviorError as error:
+            if self.reply:
+                self.reply.reject(error)
+            raise
+        finally:
+            self.is_over = True
+            _ACTIVE.reset(token)
+
+    def scope(self, name: str) -> AbstractContextManager[None]:
+        return agent_scope(name, self.speaker)
+
+    def naming_the_speaker(self, name: str) -> AbstractContextManager[None]:
+        """For a call that opens a scope itself. After a handoff, the conversation's scope names the wrong agent."""
+        return nullcontext() if self.speaker == self._first_speaker else self.scope(name)
+
+    def note_reply(self, step_id: str | None, output: Sequence[Any], handoffs: Sequence[Handoff[Any, Any]]) -> None:
+        """Call it in the scope of that step."""
+        transfers = {each.tool_name for each in handoffs}
+        self.turn += 1
+        self.reply = Reply(step_id) if step_id and current() else None
+        self.siblings = Siblings(sum(item.type == "function_call" and item.name not in transfers for item in output))
+
+
+def active() -> Conversation | None:
+    conversation = _ACTIVE.get()
+    return None if conversation is None or conversation.is_over else conversation
+
+
+def step_id() -> str | None:
+    where = current()
+    return where.step_id if where else None
+
+
+@cache
+def _opening_step(is_async: bool, on_drift: OnDrift) -> Callable[..., Any]:
+    def called(agent: str, input: object) -> str:
+        return f"{agent} {step_id()}"
+
+    async def awaited(agent: str, input: object) -> str:
+        require_nothing_skipped(_OPENING)  # A sync step has not waited for the other branches to ask for theirs.
+        return called(agent, input)
+
+    body: Callable[..., Any] = awaited if is_async else called
+    return durable_step(name=_OPENING, on_drift=on_drift)(body)

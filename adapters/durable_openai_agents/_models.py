@@ -1,0 +1,145 @@
+"""A model's calls as steps. Each try of the SDK's retry policy is one."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import aclosing, contextmanager
+from functools import cache, partial
+from typing import Any
+
+import wrapt
+from agents import Model, ModelBehaviorError, ModelProvider, ModelResponse, ModelTimeoutError
+
+from durable import current, durable_step
+from durable.tools import report_usage
+from durable_openai_agents._conversation import active, step_id
+from durable_openai_agents._options import OnDrift
+
+_PARAMETERS = ("system_instructions", "input", "model_settings", "tools", "output_schema", "handoffs", "tracing")
+_SETTINGS = ("temperature", "top_p", "max_tokens", "tool_choice")
+_STEP = "durable_step"
+"""A field that is added to the first recorded event of a stream, since a replay must know which step it came from."""
+_OUTAGE = "_durable_outage"
+"""It is recorded with the error."""
+
+
+def recorded(model: Any) -> Any:
+    """A name stays a name. The provider makes a model of it."""
+    return _RecordedModel(model) if isinstance(model, Model) and type(model) is not _RecordedModel else model
+
+
+def is_outage(error: Exception) -> bool:
+    return isinstance(error, ModelTimeoutError) or bool(vars(error).get(_OUTAGE))
+
+
+class RecordedProvider(ModelProvider):
+    def __init__(self, provider: ModelProvider) -> None:
+        self._provider = provider
+
+    def get_model(self, model_name: str | None) -> Any:
+        return recorded(self._provider.get_model(model_name))
+
+    async def aclose(self) -> None:
+        await self._provider.aclose()
+
+
+class _RecordedModel(wrapt.ObjectProxy):  # type: ignore[misc, type-arg]
+    """A proxy, since the SDK shapes a request by the model's class and by more methods than its interface lists."""
+
+    async def get_response(self, *args: Any, **kwargs: Any) -> Any:
+        send = partial(self.__wrapped__.get_response, *args, **kwargs)
+        if (conversation := active()) is None or current() is None:
+            return await send()
+        asked = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
+        with conversation.scope("model"):
+            stored = await _step(_ask, conversation.options.on_drift)(send, **_identity(self.__wrapped__, asked))
+            conversation.note_reply(stored["step"], stored["response"].output, asked["handoffs"])
+        return stored["response"]
+
+    async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        send = partial(self.__wrapped__.stream_response, *args, **kwargs)
+        if (conversation := active()) is None or current() is None:
+            async with aclosing(_events(send)) as events:
+                async for event in events:
+                    yield event
+            return
+        asked = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
+        step, output = None, []
+        with conversation.scope("model"):
+            stream = _step(_stream, conversation.options.on_drift)(send, **_identity(self.__wrapped__, asked))
+            async with aclosing(stream) as events:
+                async for event in events:
+                    step = step or vars(event).pop(_STEP, None)
+                    if event.type == "response.completed":
+                        output = event.response.output
+                    yield event
+            conversation.note_reply(step, output, asked["handoffs"])
+
+
+def _identity(model: Model, asked: dict[str, Any]) -> dict[str, Any]:
+    """What tells one request from another. No key or header counts, nor `prompt_cache_key`, which is new each time.
+
+    A schema counts by its name, since its JSON varies with the libraries' versions and with each docstring.
+    """
+    name, schema = getattr(model, "model", None), asked["output_schema"]
+    settings = {each: getattr(asked["model_settings"], each) for each in _SETTINGS}
+    return {
+        "model": name if isinstance(name, str) else None,
+        "instructions": asked["system_instructions"],
+        "input": asked["input"],
+        "request": {
+            "tools": sorted([tool.name for tool in asked["tools"]] + [each.tool_name for each in asked["handoffs"]]),
+            "output": schema and schema.name(),
+            "settings": {each: value for each, value in settings.items() if isinstance(value, str | int | float)},
+            "after": asked.get("previous_response_id"),
+            "prompt": asked.get("prompt"),
+        },
+    }
+
+
+@cache
+def _step(body: Callable[..., Any], on_drift: OnDrift) -> Callable[..., Any]:
+    name = "model" if body is _ask else "model stream"
+    return durable_step(name=name, kind="model", ignore="send", on_drift=on_drift)(body)
+
+
+async def _ask(send: Callable[[], Any], model: str | None, instructions: object, input: object, request: object) -> Any:
+    with _marking_outages():
+        response: ModelResponse = await send()
+    report_usage(response.usage.input_tokens, response.usage.output_tokens, model)
+    return {"step": step_id(), "response": response}
+
+
+async def _stream(
+    send: Callable[[], Any], model: str | None, instructions: object, input: object, request: object
+) -> AsyncIterator[Any]:
+    is_first = True
+    with _marking_outages():
+        async with aclosing(_events(send)) as events:
+            async for event in events:
+                if is_first:
+                    event, is_first = event.model_copy(), False
+                    vars(event)[_STEP] = step_id()
+                yield event
+        if is_first:
+            raise ModelBehaviorError("The model's stream ended before its first event.")
+
+
+async def _events(send: Callable[[], Any]) -> AsyncIterator[Any]:
+    """A model may give any async iterator, and only a generator can be closed."""
+    events = send()
+    try:
+        async for event in events:
+            yield event
+    finally:
+        if hasattr(events, "aclose"):
+            await events.aclose()
+
+
+@contextmanager
+def _marking_outages() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        vars(error)[_OUTAGE] = True
+        raise
