@@ -71,7 +71,14 @@ def _callers() -> Iterator[dict[str, Any]]:
 
 
 def _is_the_kit(module: dict[str, Any]) -> bool:
-    ours = ("durable", "durable_celery", "durable_langchain", "durable_praisonai", "durable_pytest")
+    ours = (
+        "durable",
+        "durable_celery",
+        "durable_langchain",
+        "durable_openai_agents",
+        "durable_praisonai",
+        "durable_pytest",
+    )
     return str(module.get("__package__")).partition(".")[0] in ours
 
 

@@ -58,7 +58,8 @@ class RealModel:
         """A script for a turn that calls these tools together."""
 
         def reply(request):
-            offered = {tool["function"]["name"]: tool["function"]["parameters"] for tool in request.body["tools"]}
+            functions = [tool.get("function", tool) for tool in request.body["tools"]]
+            offered = {function["name"]: function["parameters"] for function in functions}
             asked = []
             for name in names:
                 fields = {field: _short(kind) for field, kind in offered[name]["properties"].items()}

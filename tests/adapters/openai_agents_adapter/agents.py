@@ -37,3 +37,13 @@ def ask(agent, mode, prompt="Refund order 7.", **options):
             loop.get_loop()
             return Runner.run_sync(agent, prompt, **options)
     return asyncio.run(answer(agent, mode, prompt, **options))
+
+
+def by_agent(**scripts):
+    """A script for each agent."""
+    return lambda request: scripts[speaker(request)](request)
+
+
+def speaker(request):
+    """An agent's instructions are its name."""
+    return request.body.get("instructions") or request.messages[0]["content"]
