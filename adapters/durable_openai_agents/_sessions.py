@@ -15,7 +15,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from durable import durable_step
-from durable.tools import stop_on_refusal
+from durable.tools import GrowingList, stop_on_refusal
 from durable_openai_agents._conversation import Conversation
 
 _ALL = 2**31 - 1
@@ -26,6 +26,7 @@ class RecordedSession:
     def __init__(self, session: Any, conversation: Conversation) -> None:
         self._session = session
         self._conversation = conversation
+        self._history = GrowingList(f"session {session.session_id}")
         self.session_settings = getattr(session, "session_settings", None)
 
     @property
@@ -34,7 +35,11 @@ class RecordedSession:
 
     async def get_items(self, limit: int | None = None, *, wrapper: object = None) -> Any:
         limited = {} if limit is None else {"limit": limit}
-        return await self._step("read session", lambda: self._call("get_items", wrapper, **limited))
+
+        async def read() -> object:
+            return self._history.pack(list(await self._call("get_items", wrapper, **limited)))
+
+        return self._history.unpack(await self._step("read session", read))
 
     async def add_items(self, items: list[Any], *, wrapper: object = None) -> None:
         was_measured = was_written = False

@@ -8,6 +8,7 @@ from durable import current
 from durable._declare.signatures import signature
 from durable.tools._agents import agent_scope
 from durable.tools._changes import StateWatch
+from durable.tools._growing import GrowingList
 from durable.tools._parsing import Reply, first_value
 from durable.tools._replays import advice_on_divergence, in_the_lane, join_lane, require_nothing_skipped
 from durable.tools._results import ReturnedError, ToolResult, recording_as
@@ -18,6 +19,7 @@ from durable.tools._toolbox import Rules, Toolbox
 from durable.tools._usage import report_usage
 
 __all__ = [
+    "GrowingList",
     "Reply",
     "ReturnedError",
     "Rules",

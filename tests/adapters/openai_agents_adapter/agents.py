@@ -15,7 +15,8 @@ MODES = ("run_sync", "run", "run_streamed")
 
 
 def client_on(url):
-    return AsyncOpenAI(base_url=url, api_key="test", max_retries=0)
+    """It keeps no connection, which would outlive the loop of one call."""
+    return AsyncOpenAI(base_url=url, api_key="test", max_retries=0, default_headers={"Connection": "close"})
 
 
 def agent_on(url, api="responses", name="support", **fields):

@@ -45,13 +45,13 @@ CHOICES = {
 @pytest.mark.parametrize("choice", CHOICES)
 def test_each_way_to_choose_a_model_is_recorded_and_changes_no_request(attempt, server, monkeypatch, choice, mode):
     def run(way, wrap):
+        monkeypatch.setattr("agents.models.openai_provider._http_client", None)  # It would outlive its loop.
         model, options = CHOICES[choice](server.openai_url)
         agent = agent_on(server.openai_url, model=model, tools=[function_tool(refund_tool())])
         return way(wrap(agent), mode, **options).final_output
 
     monkeypatch.setenv("OPENAI_BASE_URL", server.openai_url)
     monkeypatch.setenv("OPENAI_API_KEY", "test")
-    monkeypatch.setattr("agents.models.openai_provider._http_client", None)  # It would outlive its loop.
     server.script = turns(calls(pay()), "Done.")
     run(ask, lambda agent: agent)
     expected = server.bodies
@@ -139,7 +139,7 @@ def test_a_try_that_the_sdk_repeated_replays_unasked(attempt, server, mode):
 def test_instructions_may_use_the_recorded_time_and_diverge_on_the_real_one(attempt, journal, server, mode):
     def agent(now):
         tools = [function_tool(refund_tool(approval_gate, side_effect))]
-        return durable_agent(agent_on(server.openai_url, tools=tools, instructions=lambda *_: f"It is {now()}."))
+        return durable_agent(agent_on(server.openai_url, tools=tools, instructions=lambda _, __: f"It is {now()}."))
 
     server.script = turns(calls(pay()), "Done.")
     journal.approve(parked(attempt, agent(durable.now), mode))

@@ -169,11 +169,13 @@ def test_a_guardrail_that_cut_the_first_model_call_short_does_so_again_unasked(j
         while not server.requests:
             await asyncio.sleep(0.005)
         did("judged")
+        if mode == "run_streamed":  # There the SDK lets the request finish.
+            has_ended.set()
         return GuardrailFunctionOutput(None, tripwire_triggered=True)
 
     def slow(request):
         has_ended.wait(60)
-        return calls(pay())
+        return "Too late."
 
     server.script, has_ended = slow, threading.Event()
     for _ in range(2):

@@ -164,7 +164,7 @@ def test_an_mcp_servers_tool_takes_a_gate_and_a_key_by_name(journal, server):
         async with MCPServerStdio(
             {"command": sys.executable, "args": ["shop.py"]}, client_session_timeout_seconds=120, require_approval=True
         ) as shop:
-            with pytest.raises(UsageError, match="'refnud'.*: refund"):
+            with pytest.raises(UsageError, match=r"'refnud'.*: refund"):
                 await run(shop, "misspelt", {"refnud": KEYED})
 
             server.script = turns(transfer, calls(ToolCall("refund", {"amount": 1})), calls(pay()), "Done.")
