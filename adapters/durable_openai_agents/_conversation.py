@@ -6,7 +6,7 @@ own inside the conversation's, where a changed request diverges at once.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
@@ -14,12 +14,12 @@ from typing import Any
 
 from agents import Agent, Handoff, ModelBehaviorError
 
-from durable import current, durable_step
-from durable.tools import Reply, Siblings, agent_scope, require_nothing_skipped
-from durable_openai_agents._options import OnDrift, Options
+from durable import current
+from durable.tools import Opening, Reply, Siblings, agent_scope
+from durable_openai_agents._options import Options
 
 _ACTIVE: ContextVar[Conversation | None] = ContextVar("durable_openai_agents_conversation", default=None)
-_OPENING = "conversation"
+_opening = cache(Opening)
 
 
 class Conversation:
@@ -40,7 +40,8 @@ class Conversation:
 
     def opening(self, input: object, *, is_async: bool) -> Any:
         """A step that gives the lane its name, so that conversations which run at once need no scopes."""
-        return _opening_step(is_async, self.options.on_drift)(self.speaker, input)
+        opening = _opening(self.options.on_drift)
+        return (opening.aname if is_async else opening.name)(self.speaker, input)
 
     @contextmanager
     def held(self, lane: str) -> Iterator[None]:
@@ -79,16 +80,3 @@ def active() -> Conversation | None:
 def step_id() -> str | None:
     where = current()
     return where.step_id if where else None
-
-
-@cache
-def _opening_step(is_async: bool, on_drift: OnDrift) -> Callable[..., Any]:
-    def called(agent: str, input: object) -> str:
-        return f"{agent} {step_id()}"
-
-    async def awaited(agent: str, input: object) -> str:
-        require_nothing_skipped(_OPENING)  # A sync step has not waited for the other branches to ask for theirs.
-        return called(agent, input)
-
-    body: Callable[..., Any] = awaited if is_async else called
-    return durable_step(name=_OPENING, on_drift=on_drift)(body)

@@ -46,12 +46,6 @@ class Options:
         """An agent keeps its own options, but a rule that was given by name covers every route to its tool."""
         if outer is None or outer is self:
             return self
-        for name, rule in self.rules.items():
-            if outer.rules.get(name, rule) != rule:
-                raise UsageError(
-                    f"Two agents that work together each have a rule for the tool {name!r}. Give it to the first "
-                    "agent alone, which covers the other."
-                )
-        effects = (outer.effects or None) if self.effects is None else self.effects
+        joined = self.toolbox.under(outer.toolbox)
         on_drift = outer.on_drift if self.on_drift == "raise" else self.on_drift
-        return Options(outer.rules | self.rules, effects, on_drift)
+        return Options(joined.rules, joined.effects, on_drift)

@@ -44,8 +44,9 @@ async def record(
     ctx: RunContext[Any],
     tool: ToolsetTool[Any],
 ) -> Any:
-    """Run or replay `toolset.call_tool`, and give what the model is to be told."""
-    options, name = conversation.rule_for(names)
+    """Run or replay `toolset.call_tool`, and give what the model is to be told. A rule may use any of `names`."""
+    toolbox = conversation.toolbox
+    name = next((each for each in names if each in toolbox.rules), names[0])
     lane, definition = lane_of(ctx, ctx.tool_call_id), tool.tool_def
     declared = _declared(toolset, tool)
     function = declared.function if declared else None
@@ -59,13 +60,11 @@ async def record(
             arguments = first_value(f"arguments of {name}", lane, arguments)
         run = partial(toolset.call_tool, own_name, ctx=ctx, tool=tool)
         # The framework's own tools, such as the one that loads a capability, work by changing the agent's run.
-        if name not in options.named and (definition.durable is False or definition.tool_kind):
+        if name not in toolbox.rules and (definition.durable is False or definition.tool_kind):
             with scope(f"{name} {lane}"):
                 return await run(arguments)
 
-        call: Call = partial(
-            options.toolbox.acall, name, arguments, lane=lane, function=function, is_failure=_is_failure
-        )
+        call: Call = partial(toolbox.acall, name, arguments, lane=lane, function=function, is_failure=_is_failure)
         if describe(function) and (definition.timeout or getattr(toolset, "timeout", None)):
             call = partial(_timed_out_as_before, name, lane, call)
         if declared and declared.takes_ctx and current():

@@ -14,21 +14,14 @@ from typing import Any, Literal
 from pydantic_ai import RunContext, UnexpectedModelBehavior
 from pydantic_ai.messages import ModelMessage, ModelRequest, UserPromptPart
 
-from durable import UsageError, current, durable_step, iteration, scope
-from durable.tools import (
-    Reply,
-    Rules,
-    Toolbox,
-    agent_scope,
-    require_nothing_skipped,
-    stop_on_refusal,
-)
+from durable import current, iteration, scope
+from durable.tools import Opening, Reply, Rules, Toolbox, agent_scope, stop_on_refusal
 from durable_pydantic_ai._models import ModelSteps
 from durable_pydantic_ai._values import said
 
 OnDrift = Literal["raise", "replay"] | None
-_AROUND: ContextVar[tuple[Options, ...]] = ContextVar("durable_pydantic_ai_around", default=())
-"""The options of the agents whose tools are running this code, the nearest first."""
+_OUTER: ContextVar[Toolbox | None] = ContextVar("durable_pydantic_ai_outer", default=None)
+"""That of the agent whose tool is running this code."""
 
 
 class Options:
@@ -36,31 +29,23 @@ class Options:
 
     def __init__(self, tools: Rules | None, effects: bool | None, on_drift: OnDrift) -> None:
         self.toolbox = Toolbox(tools, effects=effects)
-        self.named = frozenset(tools or ())
-        self.effects = effects
         # An output function often hands over to another agent, and so must be able to wait. An effect cannot.
         self.for_outputs = Toolbox(effects=False if effects is False else None)
         self.models = ModelSteps(on_drift)
-        self.name_lane = durable_step(name="agent", on_drift=on_drift)(_name_lane)
-
-
-async def _name_lane(agent: str, prompt: str) -> str:
-    """It is a step so that, under `on_drift="replay"`, a changed prompt still finds its lane."""
-    require_nothing_skipped("agent")
-    return f"{agent} {prompt[:12]}"
+        self.opening = Opening(on_drift)
 
 
 class Conversation:
     def __init__(self, options: Options, agent: str, ctx: RunContext[Any]) -> None:
         self.options = options
-        self.around = _AROUND.get()
+        with stop_on_refusal():
+            self.toolbox = options.toolbox.under(outer) if (outer := _OUTER.get()) else options.toolbox
         self.last_reply: Reply | None = None
         """Unless a tool has acted on it."""
         self.notes: dict[str, str] = {}
         """What the model must be told after a call's result, by the call's id."""
         self._agent = agent
-        self._opening: list[ModelMessage]
-        self._opening = [ModelRequest([UserPromptPart(ctx.prompt)])] if ctx.prompt else ctx.messages[-1:]
+        self._input = [ModelRequest([UserPromptPart(ctx.prompt)])] if ctx.prompt else list(ctx.messages[-1:])
         self._turns = 0
         self._said: dict[int, tuple[ModelMessage, str]] = {}
         self._lane = ExitStack()
@@ -69,14 +54,8 @@ class Conversation:
         if current() is None:
             return
         with stop_on_refusal():
-            lane = await self.options.name_lane(self._agent, said(self._opening[-1]) if self._opening else "")
-            try:
-                self._lane.enter_context(agent_scope(lane, self._agent))
-            except UsageError as error:
-                raise UsageError(
-                    "Two agents with the same name and prompt are running at once, so a replay could swap their "
-                    "replies. Give each a name=, or call each inside `with durable.scope(name):`."
-                ) from error
+            lane = await self.options.opening.aname(self._agent, self._input)
+        self._lane.enter_context(agent_scope(lane, self._agent))
 
     def close(self, error: BaseException | None) -> None:
         self._lane.__exit__(type(error) if error else None, error, error.__traceback__ if error else None)
@@ -108,20 +87,9 @@ class Conversation:
     def acting(self) -> Iterator[None]:
         """Around a tool or an output function. An agent that it runs is bound by this agent's rules too."""
         self.last_reply = None
-        token = _AROUND.set((self.options, *self.around))
+        token = _OUTER.set(self.toolbox)
         try:
             with stop_on_refusal():
                 yield
         finally:
-            _AROUND.reset(token)
-
-    def rule_for(self, names: list[str]) -> tuple[Options, str]:
-        """Whose options govern a tool, and under which of its names. The first is its name if none has a rule."""
-        every = (self.options, *self.around)
-        for options in every:
-            for name in names:
-                if name in options.named:
-                    return options, name
-        if self.options.effects is None:
-            return next((options for options in self.around if options.effects), self.options), names[0]
-        return self.options, names[0]
+            _OUTER.reset(token)

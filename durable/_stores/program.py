@@ -77,6 +77,7 @@ def _is_the_kit(module: dict[str, Any]) -> bool:
         "durable_langchain",
         "durable_openai_agents",
         "durable_praisonai",
+        "durable_pydantic_ai",
         "durable_pytest",
     )
     return str(module.get("__package__")).partition(".")[0] in ours

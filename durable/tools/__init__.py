@@ -6,7 +6,7 @@ import warnings
 
 from durable import current
 from durable._declare.signatures import signature
-from durable.tools._agents import agent_scope
+from durable.tools._agents import Opening, agent_scope
 from durable.tools._changes import StateWatch
 from durable.tools._growing import GrowingList
 from durable.tools._parsing import Reply, first_value
@@ -20,6 +20,7 @@ from durable.tools._usage import report_usage
 
 __all__ = [
     "GrowingList",
+    "Opening",
     "Reply",
     "ReturnedError",
     "Rules",

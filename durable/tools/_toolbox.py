@@ -72,19 +72,30 @@ class Toolbox:
             raise UsageError(
                 f"tools= maps names to decorators, as in {{'refund': approval_gate()}}, not {tools!r:.80}."
             )
-        self._rules = {
+        self.rules = {
             name: list(rule) if isinstance(rule, list | tuple) else [rule] for name, rule in (tools or {}).items()
         }
-        self._effects = effects
+        self.effects = effects
         self._boundary = lru_cache(1024)(self._make_boundary)
-        for name, rules in self._rules.items():
+        for name, rules in self.rules.items():
             if not rules:
                 raise _not_a_rule(name, rules)
             self._boundary(name, False, False, False, _Defaults())
 
+    def under(self, outer: Toolbox) -> Toolbox:
+        """For an agent that works for another. A rule that was given by name covers every route to its tool."""
+        for name, rule in self.rules.items():
+            if outer.rules.get(name, rule) != rule:
+                raise UsageError(
+                    f"Two agents that work together each have a rule for the tool {name!r}. Give it to the first "
+                    "agent alone, which covers the other."
+                )
+        effects = (outer.effects or None) if self.effects is None else self.effects
+        return Toolbox(outer.rules | self.rules, effects=effects)
+
     def protects(self, name: str) -> bool:
         """Whether this tool was given a rule by name, or `effects=True`."""
-        return bool(self._effects) or name in self._rules
+        return bool(self.effects) or name in self.rules
 
     def require_tools(self, functions: Mapping[str, object]) -> None:
         """Refuse options that would not protect these tools as they seem to, such as a rule under a misspelt name.
@@ -92,7 +103,7 @@ class Toolbox:
         Args:
             functions: The function behind each of the agent's tools, by name, or `None` where that is not known.
         """
-        for name in self._rules:
+        for name in self.rules:
             if name not in functions:
                 raise UsageError(f"tools= names {name!r}, but the agent's tools are: {', '.join(sorted(functions))}.")
         for name, function in functions.items():
@@ -159,7 +170,7 @@ class Toolbox:
                 self._require_effect(name, found)
                 boundary = self._boundary(name, found is not None, delegates, is_async, _Defaults.of(function))
                 gates = [each for each in (found, describe(boundary)) if each and each.gate]
-                may_repeat = delegates or self._effects is False
+                may_repeat = delegates or self.effects is False
                 with scope(f"{name} {lane}"), _under_a_gate(bool(gates) and not may_repeat), _failing_by(is_failure):
                     yield boundary, result
                     result.amendments = _amendments()
@@ -173,7 +184,7 @@ class Toolbox:
             result.value, result.amendments = inner.value, result.amendments + inner.amendments
 
     def _require_effect(self, name: str, found: Description | None) -> None:
-        if self._effects and found and found.gate and not found.effect and name not in self._rules:
+        if self.effects and found and found.gate and not found.effect and name not in self.rules:
             raise UsageError(
                 f"effects=True cannot reach under the gate on the tool {name!r}, which could then repeat after a "
                 f"crash. Add @side_effect to it. If it is safe to repeat, pass tools={{{name!r}: durable_step()}}."
@@ -182,7 +193,7 @@ class Toolbox:
     def _make_boundary(
         self, name: str, decorated: bool, delegates: bool, is_async: bool, defaults: _Defaults
     ) -> Callable[..., Any] | None:
-        rules = self._rules.get(name, [])
+        rules = self.rules.get(name, [])
         if decorated and not rules:
             return None  # A step around a gate could not start once a sibling had suspended, so it would not park.
         made: Callable[..., Any] = _stand_in(name, is_async, defaults.values)
@@ -196,11 +207,11 @@ class Toolbox:
                 f"The tool {name!r} hands work to another agent, so it cannot be an effect. Give side_effect to the "
                 "tools of that agent."
             )
-        if self._effects and not (decorated or delegates) and (found is None or (found.gate and not found.effect)):
+        if self.effects and not (decorated or delegates) and (found is None or (found.gate and not found.effect)):
             return side_effect(made)
         if found:
             return made
-        is_repeatable = delegates or self._effects is False
+        is_repeatable = delegates or self.effects is False
         return durable_step(kind="tool")(made) if is_repeatable else tool.once(made)
 
 

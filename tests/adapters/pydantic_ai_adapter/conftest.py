@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.model_server import ModelServer
 
-collect_ignore_glob = [] if find_spec("pydantic_ai") and find_spec("openai") else ["test_*.py"]
+collect_ignore_glob = [] if all(map(find_spec, ("pydantic_ai", "openai", "anthropic"))) else ["test_*.py"]
 
 
 @pytest.fixture

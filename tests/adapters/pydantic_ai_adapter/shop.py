@@ -1,9 +1,6 @@
 """An MCP server on stdio, which notes what it does in the current folder."""
 
-try:
-    from mcp.server.mcpserver import MCPServer
-except ImportError:
-    from mcp.server.fastmcp import FastMCP as MCPServer
+from mcp.server.mcpserver import MCPServer
 
 server = MCPServer("shop")
 

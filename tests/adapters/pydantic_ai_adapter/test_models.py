@@ -6,6 +6,7 @@ import uuid
 
 import pytest
 from anthropic import AsyncAnthropic
+from durable_pydantic_ai import DurableCapability
 from pydantic import BaseModel, Field
 from pydantic_ai import ModelRetry, NativeOutput, PromptedOutput, UnexpectedModelBehavior, UsageLimitExceeded
 from pydantic_ai.capabilities import AbstractCapability, CompactionResult, ModelFallback
@@ -182,20 +183,23 @@ def test_agents_that_run_at_once_keep_their_own_replies_in_any_order(journal, se
     assert (len(done()), len(server.requests)) == (2, 4)
 
 
-def test_two_that_cannot_be_told_apart_are_refused_and_names_tell_them_apart(journal, server):
+def test_two_with_one_prompt_may_talk_but_need_names_to_have_effects(journal, server):
     async def main(run_id, *names):
         async with journal.run(run_id):
-            return await asyncio.gather(*(agent_on(server.openai_url, name=name).run(PROMPT) for name in names))
+            agents = [agent_on(server.openai_url, [refund_tool(side_effect)], name=name) for name in names]
+            return sorted(await asyncio.gather(*(asked(agent, "run", PROMPT) for agent in agents)))
 
-    with pytest.raises(UsageError, match="name="):
-        asyncio.run(main("same", None, None))
-    asyncio.run(main("r", "ann", "bob"))
+    server.script = lambda request: str(uuid.uuid4())
+    first = asyncio.run(main("talk", None, None))
+    assert (asyncio.run(main("talk", None, None)), len(set(first))) == (first, 2)
+    server.script = turns(calls(pay()), "Done.")
+    with pytest.raises(UsageError, match="scope"):
+        asyncio.run(main("act", None, None))
+    assert (done(), asyncio.run(main("r", "ann", "bob"))) == ([], ["Done."] * 2)
     assert {each.agent for each in model_steps(journal)} == {"ann", "bob"}
 
 
 def test_the_capability_is_refused_twice_on_one_agent(attempt, server):
-    from durable_pydantic_ai import DurableCapability
-
     with pytest.raises(UsageError, match="twice"):
         attempt(run={"capabilities": [DurableCapability()]})
     assert server.requests == []

@@ -207,6 +207,19 @@ def test_agents_as_parallel_tools_replay_with_their_usage_and_keep_the_outer_age
     assert (done(), len(server.requests)) == (["paid 5"] * 2, 6)
 
 
+@once
+def test_an_inner_agents_rule_cannot_take_the_place_of_the_outer_ones(attempt, server):
+    async def delegate() -> str:
+        return (
+            await agent_on(server.openai_url, [refund_tool()], tools={"refund": durable_step()}).run("inner")
+        ).output
+
+    server.script = lambda request: calls(pay() if "inner" in str(request.messages) else ToolCall("delegate"))
+    with pytest.raises(UsageError, match="each have a rule"):
+        attempt([delegate, refund_tool()], tools={"refund": RULES})
+    assert done() == []
+
+
 def asking_first(ctx: RunContext, order: str, amount: int) -> str:
     if not ctx.tool_call_approved:
         raise ApprovalRequired
