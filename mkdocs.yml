@@ -64,6 +64,7 @@ nav:
       - tools.md
       - langchain.md
       - langgraph.md
+      - openai-agents.md
       - praisonai.md
   - Operating:
       - stores.md

@@ -205,6 +205,7 @@ SECTIONS = {
 
 PROGRAMS = {
     "langchain": "langchain_turns",
+    "openai-agents": "openai_agents_turns",
     "praisonai": "praisonai_turns",
     "fleet": "fleet",
     "console": "console",

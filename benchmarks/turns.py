@@ -17,7 +17,7 @@ def measure(contender, turns):
         return seconds / turns, sum(path.stat().st_size for path in Path(folder).iterdir() if path.is_file())
 
 
-def compare(pairs, turns, rounds):
+def compare(pairs, turns, rounds, yardstick):
     """A table's line for each recorder. `pairs` gives its name, then a contender without it and one with it."""
     contenders = list(dict.fromkeys(each for pair in pairs.values() for each in pair))
     times, sizes = {each: [] for each in contenders}, {}
@@ -32,15 +32,16 @@ def compare(pairs, turns, rounds):
     }
     for name, (bare, recorded) in pairs.items():
         costs = [duration(statistics.median(times[bare])), duration(added[name])]
-        yield [name, str(turns), *costs, figure(added[name] / added[YARDSTICK]), size(sizes[recorded])]
+        yield [name, str(turns), *costs, figure(added[name] / added[yardstick]), size(sizes[recorded])]
 
 
-def report(pairs, turns=200, rounds=5):
+def report(pairs, turns=200, rounds=5, yardstick=YARDSTICK):
     """Print the figures for a short run, and for half of `turns` and all of them."""
-    list(compare(pairs, 3, 1))  # Loads what is imported lazily.
+    list(compare(pairs, 3, 1, yardstick))  # Loads what is imported lazily.
     lengths = (10, 8 * rounds), (turns // 2, rounds), (turns, rounds)
-    lines = [line for length, repeats in lengths for line in compare(pairs, length, repeats)]
-    print(table(["Recorder", "Turns", "A bare turn", "Added", "Added, over the checkpointer's", "Stored"], lines))
+    lines = [line for length, repeats in lengths for line in compare(pairs, length, repeats, yardstick)]
+    whose = "the checkpointer's" if yardstick == YARDSTICK else f"{yardstick}'s"
+    print(table(["Recorder", "Turns", "A bare turn", "Added", f"Added, over {whose}", "Stored"], lines))
 
 
 def sizes_asked(about):

@@ -15,6 +15,7 @@ from durable.tools import allow_schema, join_lane, require_nothing_skipped, warn
 from durable_langchain._context import OnDrift, is_in_a_plain_graph, own_node, suggesting_durable_graph
 from durable_langchain._outages import marking_outages
 from durable_langchain._parsing import note_chunk, note_reply
+from durable_langchain._tokens import previewing_tokens
 from durable_langchain._unsupported import note_plain_graph
 
 Send = Callable[..., Any]
@@ -93,12 +94,12 @@ class Steps:
 
 
 def _ask(messages: object, request: object, send: Callable[[], Any]) -> Any:
-    with marking_outages():
+    with marking_outages(), previewing_tokens():
         return send()
 
 
 async def _aask(messages: object, request: object, send: Callable[[], Any]) -> Any:
-    with marking_outages():
+    with marking_outages(), previewing_tokens():
         return await send()
 
 

@@ -234,6 +234,8 @@ class Failed(Outcome, tag="failed", kw_only=True):
 class Chunk(Record, tag="chunk", kw_only=True):
     id: str
     scope: str = ""
+    name: str = ""
+    """Only a preview has one. Its step is no stream, so it is for followers alone."""
     value: Raw = NULL
 
 

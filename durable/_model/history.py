@@ -296,7 +296,7 @@ class History:
             self.received.pop(record.id, None)
 
     def _chunk(self, record: Chunk) -> None:
-        past = self.past((record.scope, record.id))
+        past = None if record.name else self.past((record.scope, record.id))  # No replay reads a preview.
         if past and past.chunks is not None:
             past.chunks.append((self.outcomes, bytes(record.value)))
         elif past:

@@ -63,6 +63,8 @@ class Teller:
                 yield from self._reset(call)
         match record:
             case Chunk():
+                if record.name:  # A preview's step may have no start on record.
+                    self._name(record)
                 yield from self._chunk(record.id, record.value)
             case Started():
                 yield from self._started(record)
@@ -82,10 +84,13 @@ class Teller:
         earlier.append(stored_after(earlier, value))
         yield News("value", call, self._names.get(call, ""), earlier[-1])
 
-    def _started(self, record: Started) -> Iterator[News]:
+    def _name(self, record: Started | Chunk) -> None:
         if record.id not in self._names:
             self._nested.setdefault(record.scope, []).append(record.id)
         self._names[record.id] = record.name
+
+    def _started(self, record: Started) -> Iterator[News]:
+        self._name(record)
         yield from self._reset(record.id)
         if record.child:
             self.awaited_children[record.id] = record.child

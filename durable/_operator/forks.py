@@ -88,9 +88,14 @@ def _step(events: list[Event], at: str, run_id: str) -> Event:
     return found[0]
 
 
+def _is_of(record: Record, step: str) -> bool:
+    """Its previews do not count. They are numbered with the outcomes, which must keep their positions."""
+    return getattr(record, "id", "") == step and not (isinstance(record, Chunk) and record.name)
+
+
 def _prefix(before: list[Record], step: str) -> list[Record]:
     """The records to copy. A call that the cut leaves unfinished loses its approval, key and child, and starts anew."""
-    copied = [record for record in before if isinstance(record, _COPIED) and getattr(record, "id", "") != step]
+    copied = [record for record in before if isinstance(record, _COPIED) and not _is_of(record, step)]
     latest = {record.id: record for record in copied if isinstance(record, CallRecord)}
     prefix: list[Record] = []
     for record in copied:

@@ -118,7 +118,7 @@ class Builder:
         match record:
             case CallRecord():
                 self._call(record)
-            case Chunk() if record.id in self._calls:
+            case Chunk(name="") if record.id in self._calls:
                 self._calls[record.id].chunks.append(record.value)
             case Began():
                 self._attempt = self._event(record, "attempt", f"attempt {record.attempt}", status="running")

@@ -10,6 +10,7 @@ from durable.tools._agents import agent_scope
 from durable.tools._changes import StateWatch
 from durable.tools._growing import GrowingList
 from durable.tools._parsing import Reply, first_value
+from durable.tools._previews import previewer
 from durable.tools._replays import advice_on_divergence, in_the_lane, join_lane, require_nothing_skipped
 from durable.tools._results import ReturnedError, ToolResult, recording_as
 from durable.tools._schemas import allow_schema, has_fresh_defaults, ignore_type
@@ -36,6 +37,7 @@ __all__ = [
     "in_the_lane",
     "is_stop",
     "join_lane",
+    "previewer",
     "recording_as",
     "report_usage",
     "require_nothing_skipped",

@@ -10,6 +10,7 @@ import json
 import re
 import threading
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -38,6 +39,8 @@ class Reply:
     cut_after: int | None = None
     """Drop the connection after this many events of a stream, or in the middle of a whole reply."""
     usage: tuple[int, int] = (11, 7)
+    before_event: Callable = lambda event: None
+    """Called before each event of a stream is sent, which it can hold up."""
 
     @property
     def words(self):
@@ -261,6 +264,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _stream(self, reply, events):
         self._head(reply, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
         for event in events[: reply.cut_after]:
+            reply.before_event(event)
             name = f"event: {event['type']}\n" if isinstance(event, dict) and "type" in event else ""
             data = f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
             self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
