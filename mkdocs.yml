@@ -65,6 +65,7 @@ nav:
       - langchain.md
       - langgraph.md
       - openai-agents.md
+      - pydantic-ai.md
       - praisonai.md
   - Operating:
       - stores.md

@@ -207,6 +207,7 @@ PROGRAMS = {
     "langchain": "langchain_turns",
     "openai-agents": "openai_agents_turns",
     "praisonai": "praisonai_turns",
+    "pydantic-ai": "pydantic_ai_turns",
     "fleet": "fleet",
     "console": "console",
     "serving": "serving",

@@ -47,7 +47,7 @@ class Conversation:
     def held(self, lane: str) -> Iterator[None]:
         token = _ACTIVE.set(self)
         try:
-            with agent_scope(lane, self.speaker):
+            with Opening.scope(lane, self.speaker):
                 yield
         except ModelBehaviorError as error:
             if self.reply:

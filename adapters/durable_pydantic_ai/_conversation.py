@@ -15,7 +15,7 @@ from pydantic_ai import RunContext, UnexpectedModelBehavior
 from pydantic_ai.messages import ModelMessage, ModelRequest, UserPromptPart
 
 from durable import current, iteration, scope
-from durable.tools import Opening, Reply, Rules, Toolbox, agent_scope, stop_on_refusal
+from durable.tools import Opening, Reply, Rules, Toolbox, stop_on_refusal
 from durable_pydantic_ai._models import ModelSteps
 from durable_pydantic_ai._values import said
 
@@ -55,7 +55,7 @@ class Conversation:
             return
         with stop_on_refusal():
             lane = await self.options.opening.aname(self._agent, self._input)
-        self._lane.enter_context(agent_scope(lane, self._agent))
+        self._lane.enter_context(Opening.scope(lane, self._agent))
 
     def close(self, error: BaseException | None) -> None:
         self._lane.__exit__(type(error) if error else None, error, error.__traceback__ if error else None)
