@@ -8,7 +8,7 @@ from functools import cache, partial
 from typing import Any
 
 import wrapt
-from agents import Model, ModelBehaviorError, ModelProvider, ModelResponse, ModelTimeoutError
+from agents import Model, ModelBehaviorError, ModelProvider, ModelResponse, ModelTimeoutError, UserError
 
 from durable import current, durable_step
 from durable.tools import report_usage
@@ -28,7 +28,10 @@ def recorded(model: Any) -> Any:
     return _RecordedModel(model) if isinstance(model, Model) and type(model) is not _RecordedModel else model
 
 
-def is_outage(error: Exception) -> bool:
+def is_outage(error: BaseException) -> bool:
+    """Whether a model's call raised it. The SDK wraps an error each time that it leaves a tool."""
+    if isinstance(error, UserError) and error.__cause__:
+        return is_outage(error.__cause__)
     return isinstance(error, ModelTimeoutError) or bool(vars(error).get(_OUTAGE))
 
 
@@ -45,6 +48,10 @@ class RecordedProvider(ModelProvider):
 
 class _RecordedModel(wrapt.ObjectProxy):  # type: ignore[misc, type-arg]
     """A proxy, since the SDK shapes a request by the model's class and by more methods than its interface lists."""
+
+    def _reports_dispatch(self, *, stream: bool) -> bool:
+        """The SDK would wait for this very object to report its request, and never count the turn."""
+        return False
 
     async def get_response(self, *args: Any, **kwargs: Any) -> Any:
         send = partial(self.__wrapped__.get_response, *args, **kwargs)

@@ -10,7 +10,8 @@ from __future__ import annotations
 import copy
 import inspect
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property, lru_cache, partial, wraps
 from typing import Any, NamedTuple
@@ -40,6 +41,8 @@ class _Asked(NamedTuple):
     lane: str
     text: str
     """The arguments as the model wrote them."""
+    errors: list[Exception]
+    """What the call has raised, before the SDK's handler made text of it."""
 
 
 _ASKED: ContextVar[_Asked] = ContextVar("durable_openai_agents_call")
@@ -90,11 +93,20 @@ class _Invoker:
     async def _invoke(self, context: ToolContext[Any], text: str, lane: str) -> Any:
         if not hasattr(self.tool, "__wrapped__"):
             return await self._with_the_handler_outside(context, text, lane)
-        token = _ASKED.set(_Asked(self.toolbox, lane, text))
+        token = _ASKED.set(asked := _Asked(self.toolbox, lane, text, []))
         try:
-            return await self._remade.on_invoke_tool(context, text)
+            output = await self._remade.on_invoke_tool(context, text)
         finally:
             _ASKED.reset(token)
+        for error in filter(self._ends_the_run, asked.errors):
+            raise error
+        return output
+
+    def _ends_the_run(self, error: Exception) -> bool:
+        """Given to the model as text, the outage of an agent inside the tool would be sealed into the run's result."""
+        return (
+            is_outage(error) and resolve_function_tool_failure_error_function(self.tool) is default_tool_error_function
+        )
 
     @cached_property
     def _remade(self) -> FunctionTool:
@@ -114,9 +126,8 @@ class _Invoker:
             return (await self.toolbox.acall(tool.name, asked, run, lane=lane, **how)).for_model
         except Exception as error:
             has_handler = hasattr(tool.on_invoke_tool, "__agents_bind_function_tool__")
-            is_default = resolve_function_tool_failure_error_function(tool) is default_tool_error_function
-            if not has_handler or (delegates and is_default and is_outage(error)):
-                raise  # Given to the model as text, an outage would be sealed into the run's result.
+            if not has_handler or self._ends_the_run(error):
+                raise
             message = await maybe_invoke_function_tool_failure_error_function(
                 function_tool=tool, context=context, error=error
             )
@@ -171,14 +182,25 @@ def _stand_in(name: str, function: Any) -> Callable[..., Any]:
     @wraps(function)
     def called(*args: Any, **kwargs: Any) -> Any:
         toolbox, call = prepared(args, kwargs)
-        return toolbox.call(**call).for_model
+        with _noting_errors():
+            return toolbox.call(**call).for_model
 
     @wraps(function)
     async def awaited(*args: Any, **kwargs: Any) -> Any:
         toolbox, call = prepared(args, kwargs)
-        return (await toolbox.acall(**call)).for_model
+        with _noting_errors():
+            return (await toolbox.acall(**call)).for_model
 
     return awaited if inspect.iscoroutinefunction(function) else called
+
+
+@contextmanager
+def _noting_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        _ASKED.get().errors.append(error)
+        raise
 
 
 def _is_failure(value: object) -> bool:

@@ -94,10 +94,11 @@ def test_handoffs_in_a_cycle_replay_and_the_last_agent_is_still_durable(attempt,
 
 
 @each_mode
-def test_an_outage_under_an_agent_as_a_tool_fails_the_run_and_a_retry_carries_on(attempt, server, mode):
+@pytest.mark.parametrize("route", ["a tool", "a streamed tool", "a function"])
+def test_an_outage_inside_a_tool_fails_the_run_and_a_retry_carries_on(attempt, server, route, mode):
     def team():
         clerk = agent_on(server.openai_url, name="clerk", tools=[function_tool(refund_tool(side_effect))])
-        return durable_agent(agent_on(server.openai_url, tools=[clerk.as_tool("delegate", "Pays.")]))
+        return durable_agent(agent_on(server.openai_url, **ROUTES[route](clerk)))
 
     support = turns(calls(DELEGATE), lambda request: request.results[0])
     server.script = by_agent(support=support, clerk=turns(calls(pay()), Reply("Down.", status=500)))
