@@ -72,7 +72,7 @@ class Toolbox:
             raise UsageError(
                 f"tools= maps names to decorators, as in {{'refund': approval_gate()}}, not {tools!r:.80}."
             )
-        self.rules = {
+        self.rules: dict[str, list[Any]] = {
             name: list(rule) if isinstance(rule, list | tuple) else [rule] for name, rule in (tools or {}).items()
         }
         self.effects = effects
