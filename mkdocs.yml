@@ -47,6 +47,8 @@ nav:
       - concurrency.md
       - retries.md
       - approvals.md
+      - who-decides.md
+      - transactions.md
       - serving.md
       - conversations.md
       - recovery.md

@@ -1,6 +1,6 @@
 """Decorators that make AI agents survive crashes, with effects that happen at most once."""
 
-from durable._declare.answers import Done, NotDone
+from durable._declare.answers import AskAgain, Claim, Done, NotDone
 from durable._declare.providers import provide
 from durable._declare.retry import Retry
 from durable._declare.schedule import Schedule
@@ -15,6 +15,7 @@ from durable._errors import (
     JournalCorrupt,
     KeyConflict,
     NoActiveRun,
+    NotAllowed,
     NotFound,
     NotRecordable,
     OutcomeUnknown,
@@ -43,7 +44,7 @@ from durable._format.durations import to_seconds
 from durable._format.lines import Damage
 from durable._journal.clock import Clock
 from durable._journal.transfer import Migration, migrate
-from durable._journal.views import Approval, Effect, Grant, RunInfo, Signal, Update, WaitingFor
+from durable._journal.views import Approval, Consent, Effect, Grant, RunInfo, Signal, Update, WaitingFor
 from durable._operator.aio import AsyncJournal
 from durable._operator.journal import Journal
 from durable._operator.stats import Stats, Tally
@@ -72,8 +73,11 @@ __all__ = [
     "Approval",
     "ApprovalDenied",
     "ApprovalPending",
+    "AskAgain",
     "AsyncJournal",
+    "Claim",
     "Clock",
+    "Consent",
     "Current",
     "Damage",
     "Description",
@@ -90,6 +94,7 @@ __all__ = [
     "KeyConflict",
     "Migration",
     "NoActiveRun",
+    "NotAllowed",
     "NotDone",
     "NotFound",
     "NotRecordable",

@@ -21,7 +21,8 @@ def watch(server: Any) -> None:
 
 
 async def raising_failures(invoke: Callable[[], Awaitable[Any]]) -> Any:
-    token = _RESULTS.set(results := [])
+    results: list[Any] = []
+    token = _RESULTS.set(results)
     try:
         output = await invoke()
     finally:

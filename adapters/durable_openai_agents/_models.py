@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import aclosing, contextmanager
 from functools import cache, partial
 from typing import Any
@@ -25,7 +25,7 @@ _OUTAGE = "_durable_outage"
 
 def recorded(model: Any) -> Any:
     """A name stays a name. The provider makes a model of it."""
-    return _RecordedModel(model) if isinstance(model, Model) and type(model) is not _RecordedModel else model
+    return model if isinstance(model, _RecordedModel) or not isinstance(model, Model) else _RecordedModel(model)
 
 
 def is_outage(error: BaseException) -> bool:
@@ -46,7 +46,7 @@ class RecordedProvider(ModelProvider):
         await self._provider.aclose()
 
 
-class _RecordedModel(wrapt.ObjectProxy):  # type: ignore[misc, type-arg]
+class _RecordedModel(wrapt.ObjectProxy):  # type: ignore[type-arg]
     """A proxy, since the SDK shapes a request by the model's class and by more methods than its interface lists."""
 
     def _reports_dispatch(self, *, stream: bool) -> bool:
@@ -132,7 +132,7 @@ async def _stream(
             raise ModelBehaviorError("The model's stream ended before its first event.")
 
 
-async def _events(send: Callable[[], Any]) -> AsyncIterator[Any]:
+async def _events(send: Callable[[], Any]) -> AsyncGenerator[Any, None]:
     """A model may give any async iterator, and only a generator can be closed."""
     events = send()
     try:

@@ -10,6 +10,7 @@ from durable.tools import allow_schema, first_value, has_fresh_defaults
 
 
 def recorded(output_type: Any) -> Any:
+    schema: Any
     if type(output_type) is AgentOutputSchema:
         schema, is_strict = output_type.output_type, output_type.is_strict_json_schema()
     elif output_type is None or isinstance(output_type, AgentOutputSchemaBase):

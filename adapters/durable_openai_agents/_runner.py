@@ -51,8 +51,9 @@ class _Runner(AgentRunner):
                 await start.own_provider.aclose()
 
     def run_sync(self, starting_agent: Agent[Any], input: Any, **given: Any) -> RunResult:
-        runner = super() if _is_covered(starting_agent) else self._replaced  # The SDK's own method awaits `run`.
-        return runner.run_sync(starting_agent, input, **given)
+        if not _is_covered(starting_agent):
+            return self._replaced.run_sync(starting_agent, input, **given)
+        return super().run_sync(starting_agent, input, **given)  # It awaits `run`.
 
     def run_streamed(self, starting_agent: Agent[Any], input: Any, **given: Any) -> RunResultStreaming:
         """The conversation goes on in a task, so it is held in that task's context and not in the caller's."""
@@ -100,7 +101,7 @@ class _Start:
         config.model_provider = _models.RecordedProvider(config.model_provider)
         config.input_guardrails = _guardrails.recorded(config.input_guardrails or [], "run's input")
         config.output_guardrails = _guardrails.recorded(config.output_guardrails or [], "run's output")
-        self.arguments = given | {"run_config": config}
+        self.arguments: dict[str, Any] = given | {"run_config": config}
         if given.get("session") is not None and durable.current():
             self.arguments["session"] = RecordedSession(given["session"], self.conversation)
 

@@ -149,7 +149,7 @@ class _Invoker:
 
 def _with_a_stand_in(tool: FunctionTool) -> FunctionTool:
     function, made = function_of(tool), copy.copy(tool)
-    routine = function if inspect.isroutine(function) or inspect.isclass(function) else function.__call__
+    routine: Any = function if inspect.isroutine(function) or inspect.isclass(function) else function.__call__
     made.on_invoke_tool = _invoker_of(routine, id(function), tool.name, tool.strict_json_schema)
     return copy.copy(made)  # A copy binds the invoker to itself, and so to the handler that the user chose.
 
@@ -173,7 +173,7 @@ def _stand_in(name: str, function: Any) -> Callable[..., Any]:
             arguments = first_value(f"arguments of {name}", [asked.lane, asked.text], arguments)
 
         def run(given: Arguments) -> Any:
-            bound = inspect.BoundArguments(schema.signature, context | given)  # type: ignore[arg-type]
+            bound = inspect.BoundArguments(schema.signature, context | given)
             return function(*bound.args, **bound.kwargs)
 
         call = {"name": name, "arguments": arguments, "run": run}

@@ -9,7 +9,9 @@ from typing import Any
 
 from durable._declare import forwarding, namesakes, returns
 from durable._declare.parameters import Parameters
+from durable._declare.policy import Deciders, PolicyOptions
 from durable._declare.retry import Errors, Retry, error_classes
+from durable._declare.schemas import Types
 from durable._declare.templates import Callback, Template, Text, immediate
 from durable._errors import UsageError
 from durable._format.classes import full_module_of, module_of
@@ -18,6 +20,7 @@ from durable._journal import names
 from durable._model.calls import STEP_KINDS
 
 _EFFECT_EXTRAS = ("run_id", "effect_key")
+_RECONCILE_EXTRAS = (*_EFFECT_EXTRAS, "effect_claim")
 undoable: dict[str, dict[str, Boundary]] = {}
 """Effects with an `undo`, by name and module, since a replayed step does not call the effects inside it."""
 
@@ -29,6 +32,7 @@ class EffectOptions:
     reconcile: Callable[..., Any] | None = None
     not_applied: Errors = ()
     undo: Callable[..., Any] | None = None
+    reconcile_undo: Callable[..., Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class GateOptions:
     expires: Duration | None
     standing: Template | None
     ignore: frozenset[str]
+    policy: PolicyOptions
 
 
 @dataclass(frozen=True)
@@ -66,11 +71,15 @@ class Effect:
     def __init__(self, options: EffectOptions, parameters: Parameters) -> None:
         self.key = Text(options.key, parameters, "key=") if options.keyed else None  # type: ignore[arg-type]
         self.not_applied = error_classes(options.not_applied, "not_applied=")
-        self.reconcile = self.undo = None
+        self.reconcile = self.undo = self.reconcile_undo = None
         if options.reconcile is not None:
-            self.reconcile = Callback(options.reconcile, parameters, "reconcile=", _EFFECT_EXTRAS)
+            self.reconcile = Callback(options.reconcile, parameters, "reconcile=", _RECONCILE_EXTRAS)
         if options.undo is not None:
             self.undo = Callback(options.undo, parameters, "undo=", (*_EFFECT_EXTRAS, "result"))
+        if options.reconcile_undo is not None:
+            if options.undo is None:
+                raise UsageError(f"{parameters.name} has a reconcile_undo=, but no undo= for it to be asked about.")
+            self.reconcile_undo = Callback(options.reconcile_undo, parameters, "reconcile_undo=", _RECONCILE_EXTRAS)
 
 
 class Gate:
@@ -80,6 +89,12 @@ class Gate:
         self.summary = None if summary is None else Text(summary, parameters, "summary=", identifies=False)
         self.standing = None if standing is None else Text(standing, parameters, "standing=")
         self.lifetime = None if options.expires is None else seconds(options.expires, "expires=")
+        self.deciders = Deciders(options.policy, parameters)
+        if self.standing and self.deciders.needs_name:
+            raise UsageError(
+                f"The gate on {parameters.name} has standing= with approvers= or not_by=. A standing grant lets calls "
+                "run with nobody asked, which would get round those. Keep one or the other."
+            )
         # An ignored argument is not bound by the grant, so it may change between the approval and the call.
         deciding = {name for each in (self.when, self.standing) if each for name in each.needs} - options.ignore
         shown = set(self.summary.needs if self.summary else ()) - {parameters.receiver}
@@ -121,6 +136,11 @@ class Boundary:
     def return_shape(self) -> returns.Shape:
         """Worked out at the first claim, when the classes that the annotation names have been defined."""
         return returns.shape_of(self.parameters, streams=self.streams)
+
+    @cached_property
+    def types(self) -> Types:
+        """What its arguments may be amended to. A call that was parked needs these even once its gate is gone."""
+        return Types(self.parameters)
 
     def _check(self) -> None:
         options = self.options

@@ -1,4 +1,4 @@
-"""For adapters: the rules for running an agent framework's tool calls."""
+"""For adapters: the rules for running an agent framework's tool calls, and for building kinds of effect."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import warnings
 
 from durable import current
 from durable._declare.signatures import signature
+from durable._ops.unknown import InDoubt
 from durable.tools._agents import Opening, agent_scope
 from durable.tools._changes import StateWatch
+from durable.tools._effects import beneath, current_claim, decode, encode, no_recorded_calls
 from durable.tools._growing import GrowingList
 from durable.tools._parsing import Reply, first_value
 from durable.tools._previews import previewer
@@ -21,6 +23,7 @@ from durable.tools._usage import report_usage
 
 __all__ = [
     "GrowingList",
+    "InDoubt",
     "Opening",
     "Reply",
     "ReturnedError",
@@ -32,12 +35,17 @@ __all__ = [
     "advice_on_divergence",
     "agent_scope",
     "allow_schema",
+    "beneath",
+    "current_claim",
+    "decode",
+    "encode",
     "first_value",
     "has_fresh_defaults",
     "ignore_type",
     "in_the_lane",
     "is_stop",
     "join_lane",
+    "no_recorded_calls",
     "previewer",
     "recording_as",
     "report_usage",

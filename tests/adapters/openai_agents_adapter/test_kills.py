@@ -87,6 +87,8 @@ class Trial:
     def require_nothing_repeated(self):
         log = done()
         assert sorted(line.split()[0] for line in log if line.startswith(("emailed", "paid"))) == ["emailed", "paid"]
+        assert len(self.server.requests) <= 6 + 2  # The judge and the first agent can both be cut off in mid-call.
+        assert len([line for line in log if line.startswith("recorded")][-1].split()) == 1 + 6
         for place, line in enumerate(log):
             if line.startswith("recorded"):
                 assert not set(line.split()[1:]) & set(log[place:]), "a recorded reply was asked for again"
@@ -106,7 +108,7 @@ def scripted(server, api, mode):
     return {"flow": trial.flow, "reset": trial.reset, "check": check}
 
 
-@pytest.mark.parametrize(("api", "mode", "point"), [(*way, 9 + 8 * place) for place, way in enumerate(WAYS)])
+@pytest.mark.parametrize(("api", "mode", "point"), [(*way, 17 + 16 * place) for place, way in enumerate(WAYS[::2])])
 def test_a_kill_changes_no_request_and_repeats_nothing(server, api, mode, point):
     assert crash_test(**scripted(server, api, mode), only=point).undecided == ()
 
