@@ -73,7 +73,9 @@ class Trial:
         did(" ".join(["recorded", *(each for agent, count in replies.items() for each in REQUESTS[agent][:count])]))
         rules = {"refund": [approval_gate(), side_effect(key="refund:{order}")]}
         with journal.run("r"):
-            return self.ask(durable_agent(team(self.server.openai_url, self.api, refund_tool()), tools=rules))
+            answer = self.ask(durable_agent(team(self.server.openai_url, self.api, refund_tool()), tools=rules))
+        assert sum(event.kind == "model" and event.status == "done" for event in journal.show("r").events) == 6
+        return answer
 
     def reset(self):
         for path in [Path("did.log"), *Path().glob("session.db*")]:
@@ -88,7 +90,6 @@ class Trial:
         log = done()
         assert sorted(line.split()[0] for line in log if line.startswith(("emailed", "paid"))) == ["emailed", "paid"]
         assert len(self.server.requests) <= 6 + 2  # The judge and the first agent can both be cut off in mid-call.
-        assert len([line for line in log if line.startswith("recorded")][-1].split()) == 1 + 6
         for place, line in enumerate(log):
             if line.startswith("recorded"):
                 assert not set(line.split()[1:]) & set(log[place:]), "a recorded reply was asked for again"
