@@ -37,7 +37,7 @@ def told(server):
 
 def test_a_decorated_tool_takes_its_context_with_nothing_to_ignore(attempt, journal, server):
     @approval_gate
-    @side_effect
+    @side_effect(key="refund:{ctx.deps}:{order}")
     def refund(ctx: RunContext[str], order: str, amount: int) -> str:
         did(f"{ctx.deps} paid {amount}")
         return "Paid."
@@ -45,7 +45,7 @@ def test_a_decorated_tool_takes_its_context_with_nothing_to_ignore(attempt, jour
     server.script = turns(calls(pay()), "Done.")
     journal.approve(parked(attempt, [refund], run={"deps": "ann"}), set={"amount": 30})
     assert [attempt([refund], run={"deps": "ann"}) for _ in range(2)] == ["Done."] * 2
-    assert done() == ["ann paid 30"]
+    assert (done(), journal.effect("refund:ann:7").name) == (["ann paid 30"], refund.__qualname__)
 
 
 @once
