@@ -14,15 +14,15 @@ pytestmark = [pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning"), py
 
 
 @durable_step
-def look_up(order: str) -> str:
+def look_up(ctx: RunContext, order: str) -> str:
     """Find an order."""
+    ctx.enqueue("The customer is waiting.")
     return "Found."
 
 
-async def email(ctx: RunContext, text: str) -> str:
+async def email(text: str) -> str:
     """Tell the customer."""
     did("emailed")
-    ctx.enqueue("The customer knows.")
     return "Sent."
 
 
