@@ -20,11 +20,11 @@ from durable._model import approvals as approval_table
 
 @dataclass(frozen=True, kw_only=True)
 class WaitingFor:
-    """One thing that a suspended run waits for."""
+    """One thing that a suspended run waits for, or a limit that a call of a running one waits behind."""
 
-    on: Literal["approval", "key", "sender", "signal", "timer", "child", "retry"]
+    on: Literal["approval", "key", "sender", "signal", "timer", "child", "retry", "limit"]
     ref: str
-    """The approval's id, the key, the signal's name, the child's id or the name of the call that is tried again."""
+    """The approval's id, the key, the signal's name, the child's id, the retried call's name or the limit's key."""
     until: datetime | None
 
 
@@ -40,6 +40,8 @@ class RunInfo:
     metadata: Any
     parent: str | None
     forked_from: str | None
+    forked_by: str | None
+    fork_reason: str
     created_at: datetime
     updated_at: datetime
     detail: str
@@ -186,6 +188,8 @@ def run_info(summary: Summary) -> RunInfo:
         metadata=codec.plain(opened.metadata),
         parent=opened.ancestors[0] if opened.ancestors else None,
         forked_from=opened.forked_from or None,
+        forked_by=opened.forked_by or None,
+        fork_reason=opened.fork_reason,
         created_at=moment(opened.at),
         updated_at=moment(summary.updated),
         detail=masked(ended.detail) if ended and ended.status == summary.status else _pause_of(summary),

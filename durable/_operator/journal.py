@@ -19,10 +19,11 @@ from durable._journal.clock import Clock
 from durable._journal.receipt import require_ready
 from durable._journal.transfer import import_once
 from durable._operator.aio import AsyncJournal
-from durable._operator.approvals import Approvals
+from durable._operator.audit import Audit
 from durable._operator.effects import Effects
 from durable._operator.following import Following
 from durable._operator.forks import Forks
+from durable._operator.listings import Listings
 from durable._operator.recovery import Recovery
 from durable._operator.runs import Runs
 from durable._operator.stats import Statistics
@@ -37,13 +38,13 @@ _defaults: dict[str | None, Backend] = {}
 _opening_default = threading.Lock()
 
 
-class Journal(Statistics, Runs, Approvals, Effects, Recovery, Following, Forks, Upkeep):
+class Journal(Statistics, Runs, Listings, Audit, Effects, Recovery, Following, Forks, Upkeep):
     """Where runs, keys and approvals are recorded. One object can serve every thread of a process.
 
     Args:
-        url: `sqlite:///relative.db`, `sqlite:////absolute.db`, `file:///a/folder`, `mongodb://host/db` or
-            `memory://`, or an open `durable.store.Store`. It defaults to `DURABLE_URL`, and then to SQLite at
-            `.durable/journal.db` in the program's project.
+        url: `sqlite:///relative.db`, `sqlite:////absolute.db`, `file:///a/folder`, `postgresql://host/db`,
+            `mongodb://host/db` or `memory://`, or an open `durable.store.Store`. It defaults to `DURABLE_URL`, and
+            then to SQLite at `.durable/journal.db` in the program's project.
         namespace: A tenant. Namespaces share nothing.
         create: By default a missing journal is created on this host, and refused on a server, where `durable init`
             creates and upgrades it. `True` creates and upgrades either kind at once. `False` refuses any that is

@@ -7,6 +7,7 @@ before the key, so that nothing is committed for a call that a person may deny.
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,7 +20,7 @@ from durable._engine.live import Result
 from durable._errors import DurableError
 from durable._format import identity
 from durable._format.records import Drifted, Returned
-from durable._ops import body, effect, gate, lookalikes, retries, stream
+from durable._ops import body, effect, gate, limit, lookalikes, retries, stream
 from durable._ops.terms import Terms
 from durable._replay import divergence
 from durable._scheduler.barrier import Risk
@@ -68,10 +69,12 @@ async def perform(call: Call, invocation: Invocation, risk: Risk | None = None, 
     terms = Terms.asked_for(call, invocation) if is_gated or boundary.effect else None
     if terms and boundary.effect:
         await effect.require_identifiable(call, terms)
+    if boundary.limit:
+        limit.require_may_wait(call, invocation)
     await live.go_live(call, risk or _risk(call, boundary, is_gated), may_park=is_gated, values=invocation.values)
     if rule and not is_gated:
         return await live.run(call, partial(rule, call, invocation), invocation)
-    if boundary.announces or past:
+    if boundary.announces or past or boundary.limit:
         return await live.run(call, partial(_run, call, invocation, terms, is_gated), invocation)
     return await live.run(call, partial(body.run_step, call, invocation), invocation)
 
@@ -103,16 +106,34 @@ async def _run(call: Call, invocation: Invocation, terms: Terms | None, is_gated
         key = terms.finished_key or await effect.find_key(call, terms)
 
     async def try_once(tries: int) -> Result:
+        nonlocal terms, invocation, key
         if terms and key and await effect.has_outcome(call, effect.asker(call, terms), key):
             return await effect.deliver(call, terms, key)
         if retry and tries > retry.attempts:
             spent = DurableError(f"{call} was killed in the last of its {used} tries. Run it again for a fresh budget.")
             raise spent from (outcomes.recorded_error(call, past.last_try) if past and past.last_try else None)
         fields = (terms.start_fields() if terms else {}) | ({"tries": tries} if retry else {})
+        slot = limit.Slot(call, invocation) if invocation.boundary.limit else None
+        try:
+            if slot:
+                await slot.take()
+            if not (slot and terms and await gate.has_lost_its_grant(call, terms)):
+                return await run_body(fields, is_first=tries == used + 1)
+        finally:
+            if slot:
+                await slot.give_back()
+        assert terms  # Its standing grant ended while it waited for a slot, so it goes back to its gate.
+        terms = await seams.admit(call, [gate.admit], replace(terms, grant=""))
+        invocation = terms.invocation
+        key = key and (terms.finished_key or await effect.find_key(call, terms))
+        return await try_once(tries)
+
+    async def run_body(fields: dict[str, Any], *, is_first: bool) -> Result:
         if terms and key:
             return await effect.run_once(call, terms, key, fields)
-        await call.start(**fields)
-        if terms and tries == used + 1:  # After that, the body itself may have changed them.
+        if invocation.boundary.announces or past:
+            await call.start(**fields)
+        if terms and is_first:  # After that, the body itself may have changed them.
             terms.require_unchanged(call)
         return await body.run_step(call, invocation)
 
