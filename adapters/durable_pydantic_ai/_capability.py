@@ -15,7 +15,7 @@ from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.output import OutputContext
 from pydantic_ai.toolsets import AbstractToolset
 
-from durable import UsageError, current
+from durable import Limit, UsageError, current
 from durable.tools import Rules, stop_on_refusal, warn_outside_run
 from durable_pydantic_ai import _deferred, _outputs, _toolsets
 from durable_pydantic_ai._conversation import Conversation, OnDrift, Options
@@ -41,10 +41,18 @@ class DurableCapability(_Outermost):
             `{"refund": [approval_gate(), side_effect(key="refund:{order}")]}`.
         effects: `True` makes each undecorated tool an effect. `False` lets one that was killed in mid-call run again.
         on_drift: With `"replay"`, a resumed run gets the recorded replies even if the prompt has changed.
+        limit: For each model call.
     """
 
-    def __init__(self, *, tools: Rules | None = None, effects: bool | None = None, on_drift: OnDrift = None) -> None:
-        self._options = Options(tools, effects, on_drift)
+    def __init__(
+        self,
+        *,
+        tools: Rules | None = None,
+        effects: bool | None = None,
+        on_drift: OnDrift = None,
+        limit: Limit | None = None,
+    ) -> None:
+        self._options = Options(tools, effects, on_drift, limit)
         self._agent = "agent"
 
     def for_agent(self, agent: AbstractAgent[Any, Any]) -> AbstractCapability[Any]:

@@ -14,7 +14,7 @@ from typing import Any, Literal
 from pydantic_ai import RunContext, UnexpectedModelBehavior
 from pydantic_ai.messages import ModelMessage, ModelRequest, UserPromptPart
 
-from durable import current, iteration, scope
+from durable import Limit, current, iteration, scope
 from durable.tools import Opening, Reply, Rules, Toolbox, stop_on_refusal
 from durable_pydantic_ai._models import ModelSteps
 from durable_pydantic_ai._values import said
@@ -27,11 +27,11 @@ _OUTER: ContextVar[Toolbox | None] = ContextVar("durable_pydantic_ai_outer", def
 class Options:
     """What a `DurableCapability` was given, made ready once for all of its runs."""
 
-    def __init__(self, tools: Rules | None, effects: bool | None, on_drift: OnDrift) -> None:
+    def __init__(self, tools: Rules | None, effects: bool | None, on_drift: OnDrift, limit: Limit | None) -> None:
         self.toolbox = Toolbox(tools, effects=effects)
         # An output function often hands over to another agent, and so must be able to wait. An effect cannot.
         self.for_outputs = Toolbox(effects=False if effects is False else None)
-        self.models = ModelSteps(on_drift)
+        self.models = ModelSteps(on_drift, limit)
         self.opening = Opening(on_drift)
 
 

@@ -13,7 +13,7 @@ from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameter
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
-from durable import bind, current, durable_step
+from durable import Limit, bind, current, durable_step
 from durable.tools import report_usage
 from durable_pydantic_ai._streams import Chunk, RecordedStream, chunk_of
 from durable_pydantic_ai._values import stored
@@ -25,8 +25,8 @@ class Turns(Protocol):
 
 
 class ModelSteps:
-    def __init__(self, on_drift: Literal["raise", "replay"] | None) -> None:
-        step = partial(durable_step, kind="model", ignore="send", on_drift=on_drift)
+    def __init__(self, on_drift: Literal["raise", "replay"] | None, limit: Limit | None) -> None:
+        step = partial(durable_step, kind="model", ignore="send", on_drift=on_drift, limit=limit)
         self.ask = step(name="model")(_ask)
         self.stream = step(name="model stream")(_stream)
 

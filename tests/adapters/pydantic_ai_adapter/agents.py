@@ -16,8 +16,9 @@ def model_at(url, name="gpt-test"):
     return OpenAIChatModel(name, provider=OpenAIProvider(openai_client=client))
 
 
-def agent_on(url, functions=(), *, bare=False, beside=(), tools=None, effects=None, on_drift=None, **options):
-    ours = [] if bare else [DurableCapability(tools=tools, effects=effects, on_drift=on_drift)]
+def agent_on(url, functions=(), *, bare=False, beside=(), **options):
+    given = {name: options.pop(name, None) for name in ("tools", "effects", "on_drift", "limit")}
+    ours = [] if bare else [DurableCapability(**given)]
     options.setdefault("model", model_at(url))
     return Agent(tools=functions, capabilities=[*beside, *ours], **options)
 
