@@ -47,6 +47,7 @@ nav:
       - concurrency.md
       - retries.md
       - approvals.md
+      - who-decides.md
       - serving.md
       - conversations.md
       - recovery.md
