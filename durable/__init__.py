@@ -1,6 +1,7 @@
 """Decorators that make AI agents survive crashes, with effects that happen at most once."""
 
 from durable._declare.answers import Done, NotDone
+from durable._declare.budget import Budget
 from durable._declare.providers import provide
 from durable._declare.retry import Retry
 from durable._declare.schedule import Schedule
@@ -44,7 +45,7 @@ from durable._format.durations import to_seconds
 from durable._format.lines import Damage
 from durable._journal.clock import Clock
 from durable._journal.transfer import Migration, migrate
-from durable._journal.views import Approval, Consent, Effect, Grant, RunInfo, Signal, Update, WaitingFor
+from durable._journal.views import Approval, Consent, Effect, Grant, RunInfo, Signal, Spend, Update, WaitingFor
 from durable._operator.aio import AsyncJournal
 from durable._operator.journal import Journal
 from durable._operator.stats import Stats, Tally
@@ -74,6 +75,7 @@ __all__ = [
     "ApprovalDenied",
     "ApprovalPending",
     "AsyncJournal",
+    "Budget",
     "Clock",
     "Consent",
     "Current",
@@ -109,6 +111,7 @@ __all__ = [
     "Schedule",
     "ScheduleInfo",
     "Signal",
+    "Spend",
     "Stats",
     "StoreError",
     "Suspended",

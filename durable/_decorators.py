@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar, overload
 
 from durable._declare.above import Above
 from durable._declare.boundary import Boundary, EffectOptions, GateOptions, Options
+from durable._declare.budget import Budget, allowance_of
 from durable._declare.invocation import Invocation
 from durable._declare.parameters import Ignore, names_in
 from durable._declare.policy import PolicyOptions
@@ -176,6 +177,7 @@ def workflow(
     journal: Journal | None = None,
     ignore: Ignore = (),
     schedule: Schedule | None = None,
+    budget: Budget | None = None,
 ) -> Callable[[F], F]:
     """Make each call a run. Calling it again with the same id carries on where it stopped, or returns its result.
 
@@ -187,9 +189,12 @@ def workflow(
         journal: It defaults to `Journal()`, opened at the first call.
         ignore: Parameters that are not stored (see `provide`), and captured variables that make no difference.
         schedule: Have the workers of `journal` start it at these times, each passed as `at`.
+        budget: What the model steps of each run and its children may spend before a person is asked for more.
     """
     if not isinstance(journal, Journal | None):
         raise UsageError(f"journal= takes a Journal, such as Journal(url), and not a {type(journal).__name__}.")
+
+    allowance = allowance_of(budget)
 
     def decorate(function: Any) -> Any:
         flow = Workflow(function, id, name, ignore, journal._backend if journal else None)
@@ -211,7 +216,7 @@ def workflow(
             return start(AsyncDriver(), *received) if flow.is_async else drive(start(SYNC, *received))
 
         proxy = Proxy(function, call, flow)
-        flow.above = Above(proxy)
+        flow.above, flow.budget = Above(proxy), allowance
         if schedule is not None:
             schedules.declare(flow, schedule)
         return proxy

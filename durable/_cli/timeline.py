@@ -68,6 +68,9 @@ def _facts(run: Timeline, longest: int | None) -> Iterator[tuple[str, str]]:
     yield "Updated", text.moment(run.updated_at)
     saved = f", with {text.count(run.tokens_saved, 'token')} saved by replay" if run.tokens_saved else ""
     yield "Attempts", f"{run.attempts}{saved}"
+    yield "Spent", str(run.spend or "")
+    for approval in run.budget_approvals[0 if longest is None else -_HEAD :]:
+        yield "Budget", _decision(approval, longest)
     shown = run.unreceived if longest is None else run.unreceived[:_HEAD]
     for signal in shown:
         payload = text.cut(text.value(signal.payload), longest)

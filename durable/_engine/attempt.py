@@ -43,6 +43,8 @@ class Attempt:
         self.original: History | None = None
         """In a fork or its child, that of the run whose keys it shares."""
         self.lineage = (stream.name, *(names.RUN + ancestor for ancestor in self.opened.ancestors))
+        self.budgets: list[str] = []
+        """The runs whose budgets its model steps draw on, the outermost first."""
         self.lease = lease
         """There is none while a run that has succeeded is replayed, or any run is checked."""
         self.began_at = host.monotonic()

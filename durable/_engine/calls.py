@@ -116,6 +116,8 @@ class Call(Ticket):
     key = ""
     """That of an effect, once it is known."""
     usage: Usage | None = None
+    on_usage: Callable[[], Awaitable[None]] | None = None
+    """Awaited each time that its stream may have reported more."""
     touched: dict[Touched, None] | None = None
     inner: Frame | None = None
     """Its body, or its scope."""

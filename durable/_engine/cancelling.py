@@ -30,7 +30,7 @@ def cancel(backend: Backend, run_id: str, record: CancelAsked) -> bool:
     for attempt in list(context.attempts):
         if attempt.run_id == run_id:
             attempt.writer.expect_news()
-    runs.withdraw_approvals(backend, history.approvals.calls, "The run was cancelled.")
+    runs.withdraw_approvals(backend, runs.approvals_of(backend, run_id, history), "The run was cancelled.")
     for child in runs.own_children(backend, run_id, history.children):
         cancel(backend, child.id, record)
     opening.close_bracket(backend, run_id)

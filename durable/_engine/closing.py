@@ -126,6 +126,7 @@ async def _record_end(
         status=_status(attempt, error),
         detail=describe(cause) if (cause := stopped or error) else "",
         recovered=attempt.plan.recovering,
+        budgeted=attempt.run_id in attempt.budgets,
         replayed=attempt.replayed,
         tokens_saved=attempt.tokens_saved,
         cut_bodies=stops.has_cut_bodies,

@@ -75,6 +75,11 @@ def is_inside_another(attempt: Attempt) -> bool:
     return _entered(attempt).outside is not None
 
 
+def entered_from(attempt: Attempt) -> Frame | None:
+    """The frame of the run around this one."""
+    return _entered(attempt).outside
+
+
 def leaked() -> Attempt | None:
     """The open run of a generator that the calling code is consuming."""
     frame = FRAME.get()

@@ -14,12 +14,13 @@ from durable._engine.attempt import Attempt
 from durable._engine.plan import Plan
 from durable._errors import AlreadyDecided, Diverged, DurableError, RunBusy, UsageError
 from durable._format import identity
-from durable._format.records import Began, CancelAsked, Ended, Input, Record, Returned, Started, Wait
+from durable._format.records import Allowance, Began, CancelAsked, Ended, Input, Record, Returned, Started, Wait
 from durable._interrupts import holding
-from durable._journal import names, run_tags, runs, wake_index
+from durable._journal import budgets, names, run_tags, runs, wake_index
 from durable._journal.backend import Backend
 from durable._journal.receipt import require_ready
 from durable._journal.stream import Stream
+from durable._model.budgets import is_used_up
 from durable._model.history import History
 from durable.store import Lease
 
@@ -178,8 +179,10 @@ def _record_beginning(plan: Plan, stream: Stream, history: History, lease: Lease
         holder=lease.holder,
         recovered=plan.recovering,
         trace=plan.trace,
+        budgets=_budgets(plan, history),
         progressed=progressed,
     )
+    _declare_budget(plan, history)
     is_new = not stream.position
     if not append_all(stream, [*records, *closing, (began, None if records and is_new else _tag(history, "running"))]):
         return False
@@ -208,6 +211,20 @@ def _orphaned(backend: Backend, history: History) -> bool:
     return any(run and run.cancelling for run in (runs.summary_of(backend, each) for each in ancestors))
 
 
+def _budgets(plan: Plan, history: History) -> list[str]:
+    """A child that goes on without its parent stays under the budgets that the parent last gave it."""
+    above = plan.budgets_above if plan.is_child else [each for each in history.run.budgets if each != plan.run_id]
+    return [*above, plan.run_id] if plan.budget else [*above]
+
+
+def _declare_budget(plan: Plan, history: History) -> None:
+    """Today's code says what the budget is. This comes before the attempt, so that a crash cannot lose a removal."""
+    if plan.budget or plan.run_id in history.run.budgets:
+        now = budgets.declare(plan.backend, plan.run_id, plan.budget or Allowance(), has_calls=bool(history.scopes))
+        if now.approval and not is_used_up(now):
+            runs.withdraw_approvals(plan.backend, [now.approval], "The run's budget has been raised or removed.")
+
+
 def _ancestry(history: History) -> list[str]:
     return [names.RUN + each for each in history.run.opened.ancestors] if history.run.opened else []
 
@@ -219,6 +236,7 @@ def _first_records(plan: Plan, stream: Stream, history: History) -> Tagged:
         is_lost = history.run.began or history.scopes or history.run.input
         root, seed = plan.opened.root or plan.run_id, plan.opened.seed or secrets.token_hex(16)
         opened = runs.stand_in(plan.run_id) if is_lost else structs.replace(plan.opened, at=now, root=root, seed=seed)
+        opened.budgets = _budgets(plan, history) or opened.budgets  # A submit only says that there will be one.
         history.apply(opened)
         records += [] if is_lost else [(opened, _tag(history, "running"))]
     if plan.input and history.run.input is None:
@@ -232,7 +250,7 @@ def _closing(backend: Backend, run_id: str, history: History) -> Tagged:
         return []
     detail = "Its process ended, or lost its lease."
     if cancel := history.run.cancel:
-        runs.withdraw_approvals(backend, history.approvals.calls, "The run was cancelled.")
+        runs.withdraw_approvals(backend, runs.approvals_of(backend, run_id, history), "The run was cancelled.")
         wake_index.alert_watchers(backend, run_id)
         detail = f"Cancelled by {cancel.by}" + (f": {cancel.reason}" if cancel.reason else ".")
     return [(Ended(at=now, attempt=history.run.attempts, status=status, detail=detail), _tag(history, status))]
@@ -252,6 +270,7 @@ def _attempt(plan: Plan, stream: Stream, history: History, lease: Lease | None) 
     if history.run.accepts_drift:
         plan = replace(plan, accept_drift=True)
     attempt = Attempt(plan, stream, history, lease)
+    attempt.budgets = _budgets(plan, history)
     attempt.pin_failures("")
     if attempt.opened.root != plan.run_id:
         attempt.original = runs.load(plan.backend, attempt.opened.root)[1]

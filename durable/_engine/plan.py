@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from durable._declare.forms import Forms
 from durable._errors import UsageError
-from durable._format.records import Input, Opened
+from durable._format.records import Allowance, Input, Opened
 from durable._journal.backend import Backend
 
 
@@ -41,6 +41,9 @@ class Plan:
     checking: bool = False
     """It only replays: it runs no body, and writes nothing."""
     accept_drift: bool = False
+    budget: Allowance | None = None
+    budgets_above: tuple[str, ...] = ()
+    """For a child, the runs whose budgets its parent draws on."""
     is_child: bool = False
     """Its parent is calling it."""
     drain: Drain | None = None

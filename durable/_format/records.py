@@ -57,6 +57,8 @@ class Opened(Record, tag="opened", kw_only=True):
     ancestors: list[str] = []
     """The parent first."""
     forked_from: str = ""
+    budgets: list[str] = []
+    """The runs whose budgets it began under, the outermost first. It may be the last of them."""
     by_hand: bool = False
     """A `RunJournal` records it. It holds no lease, and no attempt may start on it."""
 
@@ -81,6 +83,8 @@ class Began(Record, tag="began", kw_only=True):
     holder: str
     recovered: bool = False
     trace: str = ""
+    budgets: list[str] = []
+    """The runs whose budgets this attempt draws on, the outermost first."""
     progressed: bool = False
     """The attempt before it died, but a call had returned in a run below this one."""
 
@@ -94,6 +98,8 @@ class Wait(Struct, omit_defaults=True, frozen=True):
     on: Literal["approval", "key", "sender", "signal", "timer", "child", "retry"]
     ref: str = ""
     until: float | None = None
+    shared: bool = False
+    """The approval names another run than this one."""
     seen: tuple[str, ...] = ()
     """In format 1, the ids of the signals that the run has already received."""
     passed: int | None = None
@@ -119,6 +125,8 @@ class Ended(Record, tag="ended", kw_only=True):
     """With the one above, for the attempt that follows."""
     notified: bool = False
     """It ended in the same trouble as the attempt before, of which the hooks have been told."""
+    budgeted: bool = False
+    """The run has a budget of its own."""
     replayed: int = 0
     tokens_saved: int = 0
 
@@ -406,6 +414,8 @@ class Parked(HostRecord, tag="parked", kw_only=True):
     """The JSON Schema of each parameter that may be amended, to check an amendment without the code."""
     carried: Raw = NULL
     """An amendment that needed more than the call's last approval gave it. People are asked about `values` with it."""
+    shared: bool = False
+    """Runs below `run` may wait for it too."""
 
 
 class Tightened(HostRecord, tag="tightened", kw_only=True):
@@ -443,6 +453,32 @@ class Spent(HostRecord, tag="spent", kw_only=True):
 
     run: str
     call: str
+
+
+# The stream of a budget
+
+
+class Allowance(Struct, omit_defaults=True, frozen=True):
+    """Zero sets no bound."""
+
+    tokens: int = 0
+    calls: int = 0
+
+
+class Balance(Record, tag="balance", kw_only=True):
+    """All that a run and its children have spent, and may spend. The last one stands."""
+
+    budget: Allowance = Allowance()
+    granted: Allowance = Allowance()
+    """What approvals have added to the budget."""
+    tokens: int = 0
+    calls: int = 0
+    unknown: int = 0
+    """How many replies had no usage."""
+    excused: int = 0
+    """How many of those came before the last grant."""
+    approval: str = ""
+    """The approval that stands between the run and its next model step."""
 
 
 # The stream of a standing grant

@@ -8,7 +8,7 @@ from heapq import merge
 
 from durable._errors import NotFound, RunCancelled, RunPruned
 from durable._format.records import Accepted, CancelAsked, Decided, Ended, Failed, Input, Notified, Opened, Status, Wait
-from durable._journal import names, run_tags
+from durable._journal import budgets, names, run_tags
 from durable._journal.access import Access
 from durable._journal.stream import Stream, backwards, records_in
 from durable._model.history import History
@@ -34,6 +34,10 @@ class Summary:
     """The `on_failure` hooks know how it ended."""
     failed_try: Failed | None = None
     """Its last record, if that is a try which another will follow."""
+
+    @property
+    def may_have_a_budget(self) -> bool:
+        return self.id in self.opened.budgets or bool(self.ended and self.ended.budgeted)
 
     @property
     def is_stuck(self) -> bool:
@@ -183,9 +187,16 @@ def withdraw_approvals(backend: Access, approval_ids: Iterable[str], reason: str
                 request.stream.flush()
 
 
+def approvals_of(backend: Access, run_id: str, history: History) -> list[str]:
+    """The ids of those that may be pending: its gates', and its budget's."""
+    for_budget = budgets.Ledger(backend, run_id).refresh().balance.approval if run_id in history.run.budgets else ""
+    return [*history.approvals.calls, *filter(None, [for_budget])]
+
+
 def belongings(backend: Access, run_id: str, history: History) -> list[str]:
-    """The streams of a run's approvals and signals. Its keys belong to the namespace."""
+    """The streams of a run's approvals, budget and signals. Its keys belong to the namespace."""
     approvals = [names.APPROVAL + each for each in history.approvals.calls]
+    approvals += budgets.streams_of(backend, run_id)
     return approvals + [entry.stream for entry in backend.store.streams(names.signals_of(run_id))]
 
 

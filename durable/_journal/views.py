@@ -10,12 +10,13 @@ from typing import Any, Literal
 from durable._format import codec
 from durable._format.credentials import masked
 from durable._format.durations import moment, stamp
-from durable._format.records import NULL, Policy, Settled, Status
+from durable._format.records import Balance, Policy, Settled, Status
 from durable._journal.approvals import Request
 from durable._journal.grants import Standing
 from durable._journal.keys import Key
 from durable._journal.runs import Summary
 from durable._model import approvals as approval_table
+from durable._model import budgets as budget_table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +27,41 @@ class WaitingFor:
     ref: str
     """The approval's id, the key, the signal's name, the child's id or the name of the call that is tried again."""
     until: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spend:
+    """What the model steps of a run and its children have used of its budget."""
+
+    tokens: int
+    calls: int
+    unknown_replies: int
+    """How many replies had no usage. Their tokens are not in `tokens`."""
+    tokens_allowed: int | None
+    calls_allowed: int | None
+    """Both are the budget and all that approvals have added, or `None` where it sets no bound."""
+
+    def __str__(self) -> str:
+        tokens = _out_of(self.tokens, self.tokens_allowed, "token")
+        unknown = f" ({self.unknown_replies:,} with unknown usage)" if self.unknown_replies else ""
+        return f"{tokens} in {_out_of(self.calls, self.calls_allowed, 'call')}{unknown}"
+
+
+def _out_of(used: int, allowed: int | None, unit: str) -> str:
+    return f"{used:,}{f' of {allowed:,}' if allowed else ''} {unit}{'s' * ((allowed or used) != 1)}"
+
+
+def spend_info(balance: Balance) -> Spend | None:
+    if not budget_table.is_in_force(balance):
+        return None
+    allowed = budget_table.allowed(balance)
+    return Spend(
+        tokens=balance.tokens,
+        calls=balance.calls,
+        unknown_replies=balance.unknown,
+        tokens_allowed=allowed.tokens or None,
+        calls_allowed=allowed.calls or None,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +85,8 @@ class RunInfo:
     """Its last attempt diverged, or met damage. It needs a change of code, or an operator."""
     set_aside: bool
     """It kept killing its process, so `recover` leaves it alone until it is retried or resumed."""
+    spend: Spend | None = None
+    """If it has a budget of its own."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ A run that can move always has a *lead*, which is a tag that points to it:
     it was interrupted, or is blocked    its own tag says so
     a signal, decision or extension      the tag of that record's stream
     a key got its outcome                the key's tag, and the run's *watch* on the key
+    a budget above it is decided         the approval's tag, and the run's watch on the approval
     a timer or an expiry came            its *alarm*, a stream whose tag is a time
     a retry is due                       its alarm
     its child can move                   the child's lead, and the run's watch on the child
@@ -66,7 +67,8 @@ def runs_behind(journal: Access, stream: str) -> list[str]:
         return watchers(journal, stream)
     if stream.startswith(names.APPROVAL):
         parked = journal.request(stream.removeprefix(names.APPROVAL)).parked
-        return [parked.run] if parked else []
+        others = watchers(journal, stream) if parked and parked.shared else []
+        return [parked.run, *others] if parked else []
     return [names.run_in(stream)]
 
 
@@ -82,7 +84,9 @@ def streams_for(run_id: str, waits: list[Wait]) -> list[str]:
 
 
 def _watched(wait: Wait) -> str | None:
-    """The stream that the wait needs a watch on. A signal or an approval names its run, and so needs none."""
+    """The stream that the wait needs a watch on. A signal or an approval that names the run needs none."""
+    if wait.shared:
+        return names.APPROVAL + wait.ref
     family = {"key": names.KEY, "child": names.RUN}.get(wait.on)
     return family and family + wait.ref
 

@@ -42,6 +42,12 @@ class RunState(Struct, frozen=True):
         return "cancelled" if self.cancel and status != "succeeded" else status
 
     @property
+    def budgets(self) -> list[str]:
+        """The runs whose budgets it last drew on."""
+        latest = self.began or self.opened
+        return latest.budgets if latest else []
+
+    @property
     def created(self) -> float:
         return self.opened.at if self.opened else 0.0
 

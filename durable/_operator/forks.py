@@ -52,6 +52,7 @@ class Forks(Operator):
         step = _step(builder.events, str(at).strip(), run_id)
         now = self._now()
         opened = structs.replace(summary.opened, at=now, forked_from=run_id, ancestors=[])
+        opened.budgets = [new_id] if summary.may_have_a_budget else []
         prefix = _prefix(records[: builder.first_records[step.number - 1]], step.id)
         due = Ended(at=now, attempt=0, status="suspended", detail="Forked.", waits=[Wait("timer", until=0.0)])
         with holding(lambda: opening.take(backend, new_id)) as lease:

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, Self
 
+from durable._declare.budget import Budget, allowance_of
 from durable._engine.plan import Plan
 from durable._errors import UsageError
 from durable._format import codec
@@ -106,7 +107,15 @@ class Journal(Statistics, Runs, Approvals, Effects, Recovery, Following, Forks, 
         """Whether processes on other hosts can use this journal."""
         return self._backend.store.shared
 
-    def run(self, run_id: str, *, agent: str = "", task: str = "", metadata: Mapping[str, Any] | None = None) -> Run:
+    def run(
+        self,
+        run_id: str,
+        *,
+        agent: str = "",
+        task: str = "",
+        metadata: Mapping[str, Any] | None = None,
+        budget: Budget | None = None,
+    ) -> Run:
         """Start the run or resume it, in a `with` or an `async with`.
 
         Args:
@@ -114,6 +123,7 @@ class Journal(Statistics, Runs, Approvals, Effects, Recovery, Following, Forks, 
             agent: A name, shown with the run and its approvals.
             task: What the run is for, shown likewise.
             metadata: Anything recordable, such as a conversation's id. These three are kept from the first attempt.
+            budget: What its model steps may spend before a person is asked for more. Pass it to every attempt.
         """
         opened = Opened(
             at=0.0,
@@ -123,7 +133,7 @@ class Journal(Statistics, Runs, Approvals, Effects, Recovery, Following, Forks, 
             task=names.storable(str(task)),
             metadata=codec.encode(None if metadata is None else dict(metadata), "metadata"),
         )
-        return Run(Plan(self._backend, names.checked(run_id, "run id"), opened))
+        return Run(Plan(self._backend, names.checked(run_id, "run id"), opened, budget=allowance_of(budget)))
 
     def close(self) -> None:
         """Free the store's connections."""

@@ -12,7 +12,7 @@ from functools import cached_property
 
 from durable._format.records import Ended, Pruned, Settled, Started
 from durable._interrupts import holding
-from durable._journal import names, run_tags, runs, wake_index
+from durable._journal import budgets, names, run_tags, runs, wake_index
 from durable._journal.backend import Backend
 from durable._journal.stream import NAMES_PER_PAGE, listing, log
 from durable._operator.base import signed
@@ -71,6 +71,8 @@ class Pruning:
                 named.add(names.APPROVAL + record.approval)
             elif isinstance(record, Ended):
                 named.update(wake_index.streams_for(run_id, record.waits))
+        for stream in budgets.streams_of(self._backend, run_id):
+            store.delete(stream)
         for stream in (*named, names.SUBMITTED + run_id, names.RUN + run_id):
             store.delete(stream)
         return True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any, get_args
 
@@ -15,10 +16,10 @@ from durable._format import codec
 from durable._format.durations import Duration
 from durable._format.lines import Damage, version_of
 from durable._format.records import CancelAsked, Status
-from durable._journal import names, notices, run_tags, runs, signals
+from durable._journal import budgets, names, notices, run_tags, runs, signals
 from durable._journal.runs import Summary
 from durable._journal.stream import log
-from durable._journal.views import RunInfo, run_info
+from durable._journal.views import RunInfo, approval_info, run_info, spend_info
 from durable._operator import results
 from durable._operator.base import Operator, signed
 from durable._operator.timeline import Builder, Timeline
@@ -62,7 +63,13 @@ class Runs(Operator):
             for run in filter(None, found)
             if status in (None, run.status) and workflow in (None, run.opened.workflow) and wanted in run.id.casefold()
         )
-        return list(islice(map(run_info, matching), limit))
+        return list(islice(map(self._info, matching), limit))
+
+    def _info(self, summary: Summary, *, has_budget: bool = False) -> RunInfo:
+        info = run_info(summary)
+        if not (has_budget or summary.may_have_a_budget):
+            return info
+        return replace(info, spend=spend_info(budgets.Ledger(self._backend, summary.id).refresh().balance))
 
     def _stuck(self) -> Sequence[Summary]:
         found = (runs.summary_of(self._backend, run_id) for run_id in notices.maybe_in_trouble(self._backend))
@@ -70,7 +77,7 @@ class Runs(Operator):
 
     def info(self, run_id: str) -> RunInfo:
         """How one run stands. This reads only the two ends of it."""
-        return run_info(runs.existing(self._backend, run_id))
+        return self._info(runs.existing(self._backend, run_id))
 
     def show(self, run_id: str, *, offset: int = 0, limit: int | None = None, longest: int | None = None) -> Timeline:
         """A run with its timeline.
@@ -85,7 +92,9 @@ class Runs(Operator):
         builder = Builder(self._backend, summary)
         for record in self._backend.stream(names.RUN + run_id).records():
             builder.add(record)
-        return builder.finish(run_info(summary), offset, limit, longest)
+        found = builder.finish(self._info(summary, has_budget=builder.has_budget), offset, limit, longest)
+        asked = map(self._backend.request, budgets.approvals(self._backend, run_id) if builder.has_budget else ())
+        return replace(found, budget_approvals=tuple(approval_info(each, self._now()) for each in asked if each.parked))
 
     def result(self, run_id: str, *, timeout: Duration | None = 0) -> Any:
         """What the run's workflow returned. Otherwise this raises its failure, `RunCancelled` or `Suspended`.

@@ -97,6 +97,8 @@ class Timeline(RunInfo):
     events: tuple[Event, ...]
     unreceived: tuple[Signal, ...] = ()
     """The signals that were sent to it and that no wait has received, the earliest first."""
+    budget_approvals: tuple[Approval, ...] = ()
+    """Each time that people were asked for more budget, the earliest first."""
 
 
 class Builder:
@@ -114,6 +116,7 @@ class Builder:
         self._attempt: Event | None = None
         self._input = self._output = NULL
         self._index = -1
+        self.has_budget = False
 
     def add(self, record: Record) -> None:
         self._index += 1
@@ -123,6 +126,7 @@ class Builder:
             case Chunk() if record.id in self._calls:
                 self._calls[record.id].chunks.append(record.value)
             case Began():
+                self.has_budget |= self._summary.id in record.budgets
                 self._attempt = self._event(record, "attempt", f"attempt {record.attempt}", status="running")
                 self._attempt.attempt, self._attempt.detail = record.attempt, "Recovered." * record.recovered
             case Ended(retried=True, cut=False):

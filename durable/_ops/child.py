@@ -82,6 +82,7 @@ def _plan(call: Call, launch: Launch, child_id: str) -> Plan:
     is_fork = parent.opened.root != parent.run_id
     plan.opened.root = workflow.run_id(launch.values, run_id=parent.opened.root) if is_fork else child_id
     plan.opened.seed = parent.opened.seed and identity.digest([parent.opened.seed, plan.opened.root])
+    plan = replace(plan, budgets_above=tuple(parent.budgets))
     return replace(plan, accept_drift=parent.plan.accept_drift, is_child=True, drain=parent.plan.drain)
 
 

@@ -58,12 +58,13 @@ def wait_for(call: Call, request: Request) -> Park:
     return Park(error, Wait("approval", approval_id))
 
 
-def denial(call: Call, approval_id: str, decided: Decided) -> ApprovalDenied:
+def denial(call: Call, approval_id: str, decided: Decided, what: str = "") -> ApprovalDenied:
     expired = decided.verdict == "expired"
     reason = "nobody answered before the approval expired" if expired else decided.reason
     by = f" by {decided.by!r}" if decided.by else ""
     for_now = "" if decided.final else " for now"
-    error = ApprovalDenied(f"{call} was denied{for_now}{by}, and did not run" + (f": {reason}" if reason else "."))
+    denied = f"{call} was denied{what and ' '}{what}{for_now}{by}"
+    error = ApprovalDenied(f"{denied}, and did not run" + (f": {reason}" if reason else "."))
     error.name, error.approval_id, error.reason, error.expired = call.name, approval_id, reason, expired
     if not decided.final:
         error.final = False

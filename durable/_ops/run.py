@@ -13,7 +13,7 @@ from durable._errors import UsageError
 from durable._format.records import CancelAsked, Returned, Status
 from durable._interrupts import Block, sure_exit
 from durable._journal import runs
-from durable._ops import compensation, stream, wait
+from durable._ops import budget, compensation, stream, wait
 from durable._scheduler.drivers import SYNC, AsyncDriver, Driver, drive
 
 
@@ -26,6 +26,8 @@ class _Finishing:
         await compensation.finish_undos(io, root, error)
 
     async def ending(self, io: Driver, attempt: Attempt, status: Status) -> None:
+        if attempt.budgets:
+            await budget.ending(io, attempt, status)
         if not (attempt.history.approvals.calls or attempt.history.children):
             return
         if status in ("succeeded", "cancelled"):

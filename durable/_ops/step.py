@@ -6,6 +6,7 @@ before the key, so that nothing is committed for a call that a person may deny.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -19,7 +20,7 @@ from durable._engine.live import Result
 from durable._errors import DurableError
 from durable._format import identity
 from durable._format.records import Drifted, Returned
-from durable._ops import body, effect, gate, lookalikes, retries, stream
+from durable._ops import body, budget, budget_approval, effect, gate, lookalikes, retries, stream
 from durable._ops.terms import Terms
 from durable._replay import divergence
 from durable._scheduler.barrier import Risk
@@ -73,6 +74,8 @@ async def perform(call: Call, invocation: Invocation, risk: Risk | None = None, 
         return await live.run(call, partial(rule, call, invocation), invocation)
     if boundary.announces or past:
         return await live.run(call, partial(_run, call, invocation, terms, is_gated), invocation)
+    if budget.covers(call):
+        return await live.run(call, partial(budget.counted, call, partial(body.run_step, call, invocation)), invocation)
     return await live.run(call, partial(body.run_step, call, invocation), invocation)
 
 
@@ -111,12 +114,18 @@ async def _run(call: Call, invocation: Invocation, terms: Terms | None, is_gated
         fields = (terms.start_fields() if terms else {}) | ({"tries": tries} if retry else {})
         if terms and key:
             return await effect.run_once(call, terms, key, fields)
+        run = partial(start_and_run, tries, fields)
+        return await (budget.counted(call, run) if budget.covers(call) else run())
+
+    async def start_and_run(tries: int, fields: dict[str, Any]) -> Result:
         await call.start(**fields)
         if terms and tries == used + 1:  # After that, the body itself may have changed them.
             terms.require_unchanged(call)
         return await body.run_step(call, invocation)
 
     def is_safe_to_repeat() -> bool:
+        if budget_approval.is_denial(sys.exception()):
+            return False
         return not call.chunks and (key is None or key.state == "released")
 
     return await (retries.run(call, retry, try_once, is_safe_to_repeat) if retry else try_once(used + 1))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,7 +23,7 @@ from durable._engine.session import Session
 from durable._errors import NotFound, UsageError
 from durable._format import arguments, codec, identity
 from durable._format.classes import module_of, same_module
-from durable._format.records import Input, Opened
+from durable._format.records import Allowance, Input, Opened
 from durable._format.trees import describe
 from durable._journal import names
 from durable._journal.backend import Backend
@@ -39,6 +40,7 @@ class NeedsCaller(UsageError):
 
 
 class Workflow:
+    budget: Allowance | None = None
     above: Above
     """Set by the decorator, once there is a proxy for others to wrap."""
 
@@ -91,6 +93,7 @@ class Workflow:
             by_keyword=list(passed.by_keyword) if passed else [],
         )
         opened = Opened(at=0.0, root="", seed="", workflow=self.name, module=self.module, ancestors=list(ancestors))
+        opened.budgets = [run_id] if self.budget else []
         if_new = parameters.missing_identity(values, "a workflow", self.id.needs)
         return Plan(backend, run_id, opened, recorded, forms, if_new, has_namesake_in=self.has_namesake_in)
 
@@ -141,6 +144,8 @@ class Launch:
         return await seams.wrapped(attempt, lambda wrapper, proceed: wrapper.workflow(proceed))
 
     async def _attempt(self, io: Driver, session: Session) -> Any:
+        if self.workflow.budget:
+            session.plan = replace(session.plan, budget=self.workflow.budget)
         root = await session.begin(io)
         attempt, output = root.attempt, None
         try:
