@@ -48,6 +48,7 @@ nav:
       - retries.md
       - approvals.md
       - who-decides.md
+      - transactions.md
       - serving.md
       - conversations.md
       - recovery.md

@@ -1,6 +1,6 @@
 """Decorators that make AI agents survive crashes, with effects that happen at most once."""
 
-from durable._declare.answers import Done, NotDone
+from durable._declare.answers import AskAgain, Claim, Done, NotDone
 from durable._declare.budget import Budget
 from durable._declare.providers import provide
 from durable._declare.retry import Retry
@@ -74,8 +74,10 @@ __all__ = [
     "Approval",
     "ApprovalDenied",
     "ApprovalPending",
+    "AskAgain",
     "AsyncJournal",
     "Budget",
+    "Claim",
     "Clock",
     "Consent",
     "Current",
