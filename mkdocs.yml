@@ -53,6 +53,7 @@ nav:
       - conversations.md
       - recovery.md
       - schedules.md
+      - budgets.md
       - code-changes.md
       - decorators.md
       - testing.md

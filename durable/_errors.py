@@ -68,6 +68,8 @@ class ApprovalDenied(DurableError):
     expired: bool = False
     final: bool = True
     """It is false if the person said "not yet", so that the same call may be asked for again."""
+    over_budget: bool = False
+    """What was denied is more budget, for a model step. No retry or fallback should hide that."""
 
 
 class KeyConflict(DurableError):

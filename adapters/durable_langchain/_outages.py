@@ -12,7 +12,7 @@ from typing import Any
 
 from langchain.agents.structured_output import StructuredOutputError
 
-from durable import current
+from durable import ApprovalDenied, current
 
 _ENDS_RUN = "_durable_ends_run"
 """It is recorded with the error. A run that went on past an error without it must do so on its replay too."""
@@ -31,6 +31,7 @@ def marking_outages() -> Iterator[None]:
 
 def handle_failure(original: Callable[..., Any], middleware: Any, error: Exception, *args: Any) -> Any:
     """Stands in for that method of `ModelRetryMiddleware`. A function for `on_failure=` is the user's own handler."""
-    if vars(error).get(_ENDS_RUN) and not callable(middleware.on_failure):
+    ends_run = vars(error).get(_ENDS_RUN) or (isinstance(error, ApprovalDenied) and error.over_budget)
+    if ends_run and not callable(middleware.on_failure):
         raise error
     return original(middleware, error, *args)

@@ -17,7 +17,7 @@ from durable.tools import agent_scope
 from durable_praisonai import _endings, _handoffs, _history
 from durable_praisonai._cover import Cover
 from durable_praisonai._digests import short
-from durable_praisonai._model_errors import is_outage
+from durable_praisonai._model_errors import is_outage, is_over_budget
 
 _ACTIVE: ContextVar[Conversation | None] = ContextVar("durable_praisonai_conversation", default=None)
 Opening = tuple[str, list[Any] | None]
@@ -90,9 +90,9 @@ class Conversation:
     def _require_no_fresh_start(self) -> None:
         """A stream that fails falls back on `chat`, which starts over. The model would ask again for tools that ran."""
         failed = active()
-        if not (failed and self.agent and failed.agent is self.agent and failed._calls and failed.unanswered):
+        if not (failed and self.agent and failed.agent is self.agent and failed.unanswered):
             return
-        if is_outage(error := failed.unanswered[-1]):
+        if is_over_budget(error := failed.unanswered[-1]) or (failed._calls and is_outage(error)):
             raise error
 
     def _has_handoffs(self) -> bool:
@@ -131,6 +131,8 @@ class Conversation:
         """Raise the error on which PraisonAI has given up."""
         if self.ending:
             raise self.ending
+        if self.unanswered and is_over_budget(self.unanswered[-1]):
+            raise self.unanswered[-1]
         if not self.unanswered or self.cover.raise_errors is False:
             return
         # A run that has already gone on with `None` must do so again, or it could never reach what it waits for.
@@ -142,8 +144,9 @@ class Conversation:
         """`results` has the call id of each tool result in the request."""
         # PraisonAI may retry a failed request from the first prompt. The model would ask again for tools that ran.
         starts_over = self._calls and self._results_sent and self._results_sent[-1] not in results
-        if starts_over and self.unanswered and is_outage(self.unanswered[-1]):
-            self.ending = _endings.Ending(self.unanswered[-1])
+        error = self.unanswered[-1] if self.unanswered else None
+        if error and (is_over_budget(error) or (starts_over and is_outage(error))):
+            self.ending = _endings.Ending(error)
         self._results_sent = results
         if self.ending:
             raise self.ending

@@ -8,6 +8,8 @@ from typing import Any
 
 from praisonaiagents.llm.error_classifier import is_replay_unsafe_chain
 
+from durable import ApprovalDenied
+
 _SHORTEST_KEY = 8
 """Local servers take a placeholder such as "x", which is no secret and would match ordinary words."""
 
@@ -16,10 +18,16 @@ class ReadTimeout(Exception):
     """Stands in for causes, which are not stored. PraisonAI reads this name as "the request may have arrived"."""
 
 
+def is_over_budget(error: BaseException) -> bool:
+    return isinstance(error, ApprovalDenied) and error.over_budget
+
+
 def is_outage(error: BaseException | None) -> bool:
     """Whether this is, or was caused by, a model's error that was recorded as one that ends its run."""
     if error is None:
         return False
+    if is_over_budget(error):
+        return True
     members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
     return bool(vars(error).get("_durable_ends_run")) or any(map(is_outage, (error.__cause__, *members)))
 

@@ -115,9 +115,13 @@ def _after(spend: Balance, record: CallRecord, before: CallRecord | None) -> Bal
     if not isinstance(record, Outcome):
         only_parks = isinstance(record, Started) and record.approval and before is None
         return spend if only_parks else spent(spend, calls=1)
-    if isinstance(record, Failed) and (record.unstarted or "was denied" in str(codec.plain(record.error))):
+    if isinstance(record, Failed) and (record.unstarted or _is_denial(record)):
         return spend
     tokens = tokens_of(record.usage)
     is_a_reply = not isinstance(record, Failed) or record.how == "closed"
     is_counted = isinstance(before, Started)
     return spent(spend, calls=not is_counted, tokens=tokens or 0, unknown=is_a_reply and tokens is None)
+
+
+def _is_denial(record: Failed) -> bool:
+    return str(codec.plain(record.error)).startswith("ApprovalDenied")

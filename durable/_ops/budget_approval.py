@@ -60,7 +60,7 @@ async def look(call: Call, ledger: Ledger) -> Go[None] | Park | Refuse | None:
 
 
 def is_denial(error: BaseException | None) -> bool:
-    return isinstance(error, ApprovalDenied) and error.name == NAME
+    return isinstance(error, ApprovalDenied) and error.over_budget
 
 
 def _parked_request(call: Call, ledger: Ledger) -> Request | None:
@@ -99,9 +99,7 @@ def _parked(call: Call, run_id: str, balance: Balance) -> Parked:
     shown: dict[str, Any] = {"tokens": balance.tokens, "calls": balance.calls}
     shown |= {"unknown_replies": balance.unknown} if balance.unknown else {}
     shown |= {f"more_{unit}": count for unit, count in more.items() if count}
-    grant = " and ".join(
-        f"{count:,} more {unit[: -1 if count == 1 else None]}" for unit, count in more.items() if count
-    )
+    grant = " and ".join(f"{count:,} more {unit[:-1]}{'s' * (count > 1)}" for unit, count in more.items() if count)
     return Parked(
         at=call.attempt.now(),
         run=run_id,
@@ -141,7 +139,7 @@ def _act_on(call: Call, ledger: Ledger, request: Request, decided: Decided) -> R
     if not (decided.final or ledger.drop_question(request.id)):
         return None
     error = parking.denial(call, request.id, decided, f"more budget for run {ledger.run_id!r}")
-    error.name = NAME
+    error.name, error.over_budget = NAME, True
     return Refuse(error)
 
 

@@ -11,6 +11,7 @@ from tests.golden.journals import HERE, play, restore
 WAITING = ["everything", "pending", "amended", "denied", "standing", "unknown", "settled", "quiet", "parent", "child"]
 NEW_IN_FORMAT_2 = {"abandoned", "disowned", "upgrading", "upgraded", "pointer", "closed"}
 NEW_IN_FORMAT_2 |= {"consented", "tightened"}
+NEW_IN_FORMAT_2 |= {"balance"}
 
 
 def test_format_1_opens_and_every_waiting_run_finishes_with_nothing_repeated(url, request):

@@ -13,7 +13,7 @@ from langchain_core.tools import tool
 from pydantic import BaseModel
 
 import durable
-from durable import Diverged, UsageError
+from durable import ApprovalDenied, Budget, Diverged, UsageError
 from tests.adapters.langchain_adapter.agents import MODES, agent_on, ask, ask_in, chat, said
 from tests.support.model_server import Reply, ToolCall, calls, turns
 
@@ -82,6 +82,14 @@ def test_a_replay_meets_that_outage_again_where_the_program_caught_it(journal, s
         with journal.run("r"), pytest.raises(Exception, match="503"):
             ask(agent, mode)
     assert len(server.requests) == 3
+
+
+def test_a_denied_budget_outlasts_the_frameworks_retries_too(journal, server, mode):
+    server.script = turns(LOOK, "Done.")
+    journal.on_approval(lambda approval: journal.deny(approval.id))
+    agent = agent_on(server, [look_up], before=[ModelRetryMiddleware(initial_delay=0)])
+    with pytest.raises(ApprovalDenied), journal.run("r", budget=Budget(calls=1)):
+        ask(agent, mode)
 
 
 def test_a_function_for_on_failure_still_answers_in_the_models_place(journal, server, mode):

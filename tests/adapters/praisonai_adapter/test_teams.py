@@ -6,7 +6,16 @@ import sys
 import openai
 import pytest
 
-from durable import ApprovalPending, KeyConflict, UsageError, approval_gate, durable_step, side_effect
+from durable import (
+    ApprovalDenied,
+    ApprovalPending,
+    Budget,
+    KeyConflict,
+    UsageError,
+    approval_gate,
+    durable_step,
+    side_effect,
+)
 from durable._cli import main
 from tests.adapters.praisonai_adapter import shapes
 from tests.adapters.praisonai_adapter.shapes import MODEL, agent, pay, task, team
@@ -184,6 +193,14 @@ def test_with_raise_errors_off_a_flow_reports_its_status_as_without_the_adapter(
     server.script = down_for("You are reader")
     with journal.run("r"):
         assert durable_agent(AgentFlow(steps=[agent("reader")]), raise_errors=False).run("Go.")["status"] == "failed"
+
+
+@pytest.mark.parametrize("raise_errors", [None, False])
+def test_a_denied_budget_ends_a_flow_whatever_it_does_with_errors(journal, server, raise_errors):
+    journal.on_approval(lambda approval: journal.deny(approval.id))
+    flow = durable_agent(AgentFlow(steps=[agent("reader"), agent("writer")]), raise_errors=raise_errors)
+    with pytest.raises(ApprovalDenied), journal.run("r", budget=Budget(calls=1)):
+        flow.run("Go.")
 
 
 def test_a_manager_whose_model_lacks_structured_output_falls_back_as_usual(journal, server):
