@@ -33,7 +33,7 @@ def runs(
 
     def rows(run: RunInfo) -> list[terminal.Row]:
         why = "; ".join(timeline.waits(run)) if run.waiting_for and not run.blocked else text.cut(run.detail, 120)
-        why = "; ".join(filter(None, [why, run.spend and f"spent {run.spend}"]))
+        why = "; ".join(filter(None, [why, f"spent {run.spend}" if run.spend else ""]))
         return [[text.word(run.id), run.status, run.workflow or run.agent, text.moment(run.updated_at), why]]
 
     found = shared.journal.runs(status, search=search, stuck=stuck, workflow=workflow, limit=limit)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from numbers import Real
 
 from durable._errors import UsageError
 from durable._format.records import Allowance
@@ -33,11 +32,9 @@ class Budget:
 def _count(value: object, name: str) -> int | None:
     if value is None:
         return None
-    if isinstance(value, bool) or not (isinstance(value, Real) and 1 <= float(min(value, _MOST + 1)) <= _MOST):
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 1 <= value <= _MOST or value % 1:
         raise UsageError(f"Budget({name}=) is {value!r:.80}. Give a whole number from 1 to 10**15.")
-    if float(value) % 1:
-        raise UsageError(f"Budget({name}=) is {value!r:.80}. Give a whole number.")
-    return int(float(value))
+    return int(value)
 
 
 def allowance_of(budget: object) -> Allowance | None:
