@@ -11,7 +11,7 @@ import durable
 from durable import Budget, Journal, Retry, UsageError, approval_gate, durable_step, side_effect, workflow
 from durable._format.records import Returned, Usage
 from durable._model.budgets import recount
-from durable.testing import replay_every_step
+from durable.testing import Policy, crash_test, replay_every_step
 from tests.budgets.rig import Model, attempt, parked, reply, spent
 from tests.runs.test_costs import work_of
 from tests.support.modes import both_modes
@@ -261,3 +261,27 @@ def test_what_is_no_budget_is_refused_where_it_is_written(journal):
     for write in (partial(workflow, id="r"), partial(journal.run, "r")):
         with pytest.raises(UsageError, match="Pass Budget"):
             write(budget=1000)
+
+
+def test_killed_at_every_point_a_run_never_makes_a_call_that_is_not_counted(tmp_path):
+    log, approved = tmp_path / "calls", []
+
+    @durable_step(kind="model")
+    def ask(turn):
+        with log.open("a") as calls:
+            calls.write("x")
+        return reply()
+
+    class Counting(Policy):
+        def approval(self, journal, approval):
+            assert len(log.read_text()) <= approval.arguments["calls"] == len(approved) + 1
+            approved.append(journal.approve(approval.id))
+            assert journal.approvals() == []
+
+    def reset():
+        log.write_text("")
+        approved.clear()
+
+    flow = workflow(id="r", name="killed", budget=Budget(calls=1))(lambda: [ask(1), ask(2)])
+    report = crash_test(flow, reset=reset, policy=Counting(), check=lambda: len(log.read_text()) <= len(approved) + 1)
+    assert any("'balance'" in point for point in report.points)

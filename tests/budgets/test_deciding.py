@@ -213,3 +213,11 @@ def test_a_damaged_balance_stops_the_run_until_the_loss_is_accepted(tmp_path, mo
         journal.accept_loss()
         parked(go)
         assert len(model.asked) == 4
+
+
+def test_a_migrated_journal_keeps_the_spend_and_the_approval(journal, tmp_path, model, go):
+    approval = parked(go)
+    with durable.Journal(f"file://{tmp_path}/moved", import_from=journal.url) as moved:
+        moved.approve(approval)
+        parked(attempt, moved, TWO, model.loop)
+        assert len(model.asked) == spent(moved)[0] == 4
