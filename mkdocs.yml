@@ -72,7 +72,9 @@ nav:
       - praisonai.md
   - Operating:
       - stores.md
+      - postgres.md
       - cli.md
+      - audit.md
       - console.md
       - tracing.md
       - fleet.md

@@ -47,6 +47,7 @@ from durable._journal.clock import Clock
 from durable._journal.transfer import Migration, migrate
 from durable._journal.views import Approval, Consent, Effect, Grant, RunInfo, Signal, Spend, Update, WaitingFor
 from durable._operator.aio import AsyncJournal
+from durable._operator.audit import AuditEntry
 from durable._operator.journal import Journal
 from durable._operator.stats import Stats, Tally
 from durable._operator.timeline import Event, Timeline
@@ -76,6 +77,7 @@ __all__ = [
     "ApprovalPending",
     "AskAgain",
     "AsyncJournal",
+    "AuditEntry",
     "Budget",
     "Claim",
     "Clock",

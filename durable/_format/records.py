@@ -59,6 +59,8 @@ class Opened(Record, tag="opened", kw_only=True):
     forked_from: str = ""
     budgets: list[str] = []
     """The runs whose budgets it began under, the outermost first. It may be the last of them."""
+    forked_by: str = ""
+    fork_reason: str = ""
     by_hand: bool = False
     """A `RunJournal` records it. It holds no lease, and no attempt may start on it."""
 

@@ -38,11 +38,12 @@ def test_only_what_could_repeat_an_action_or_strand_a_decision_is_flushed(journa
     journal.approve(pending.value.approval_id)
     parent()
     lineage = ("run/child", "run/parent")
+    audit = tuple(listed.stream for listed in journal._backend.store.streams("audit"))
     assert [(kind, after) for commit in appended for kind, level, after in commit if level is Durability.HOST] == [
         ("parked", lineage),
         ("ended", ()),
         ("ended", ()),
-        ("decided", ()),
+        ("decided", audit),
         ("spent", ()),
         ("claimed", lineage),
         ("BODY", ()),

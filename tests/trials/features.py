@@ -253,4 +253,5 @@ def prune():
     journal.prune("1 day")
     with pytest.raises(durable.RunPruned):
         refunding("a")
-    assert [listed.stream for listed in journal._backend.store.streams()] == ["import", "key/refund:a", "pruned/a"]
+    left = [listed.stream for listed in journal._backend.store.streams()]
+    assert [stream for stream in left if not stream.startswith("audit")] == ["import", "key/refund:a", "pruned/a"]
