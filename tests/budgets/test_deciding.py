@@ -198,7 +198,9 @@ def test_export_holds_a_budget_and_pruning_leaves_nothing_of_it(journal, clock, 
     assert journal.verify() == []
     clock.skipped += 86400
     journal.prune("1h")
-    assert [each.stream for each in journal._backend.store.streams("") if "import" not in each.stream] == ["pruned/r"]
+    left = {each.stream.partition("/")[0] for each in journal._backend.store.streams("")}
+    assert not left & {"run", "budget", "approval"}
+    assert first in str(journal.audit(run_id="r"))
 
 
 def test_a_damaged_balance_stops_the_run_until_the_loss_is_accepted(tmp_path, model):
