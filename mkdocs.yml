@@ -52,6 +52,7 @@ nav:
       - serving.md
       - conversations.md
       - recovery.md
+      - limits.md
       - schedules.md
       - budgets.md
       - code-changes.md

@@ -2,6 +2,7 @@
 
 from durable._declare.answers import AskAgain, Claim, Done, NotDone
 from durable._declare.budget import Budget
+from durable._declare.limit import Limit
 from durable._declare.providers import provide
 from durable._declare.retry import Retry
 from durable._declare.schedule import Schedule
@@ -96,6 +97,7 @@ __all__ = [
     "JournalCorrupt",
     "JournalEvent",
     "KeyConflict",
+    "Limit",
     "Migration",
     "NoActiveRun",
     "NotAllowed",

@@ -16,10 +16,10 @@ from durable._format import codec
 from durable._format.durations import Duration
 from durable._format.lines import Damage, version_of
 from durable._format.records import CancelAsked, Status
-from durable._journal import budgets, names, notices, run_tags, runs, signals
+from durable._journal import behind, budgets, names, notices, run_tags, runs, signals
 from durable._journal.runs import Summary
 from durable._journal.stream import log
-from durable._journal.views import RunInfo, approval_info, run_info, spend_info
+from durable._journal.views import RunInfo, WaitingFor, approval_info, run_info, spend_info
 from durable._operator import results
 from durable._operator.base import Operator, signed
 from durable._operator.timeline import Builder, Timeline
@@ -63,13 +63,15 @@ class Runs(Operator):
             for run in filter(None, found)
             if status in (None, run.status) and workflow in (None, run.opened.workflow) and wanted in run.id.casefold()
         )
-        return list(islice(map(self._info, matching), limit))
+        return list(islice(map(self._described, matching), limit))
 
-    def _info(self, summary: Summary, *, has_budget: bool = False) -> RunInfo:
-        info = run_info(summary)
-        if not (has_budget or summary.may_have_a_budget):
-            return info
-        return replace(info, spend=spend_info(budgets.Ledger(self._backend, summary.id).refresh().balance))
+    def _described(self, run: Summary, *, has_budget: bool = False) -> RunInfo:
+        keys = behind.limits_of(self._backend, run.id) if run.status == "running" else []
+        waits = tuple(WaitingFor(on="limit", ref=key, until=None) for key in keys)
+        info = run_info(run)
+        if has_budget or run.may_have_a_budget:
+            info = replace(info, spend=spend_info(budgets.Ledger(self._backend, run.id).refresh().balance))
+        return replace(info, waiting_for=info.waiting_for + waits) if waits else info
 
     def _stuck(self) -> Sequence[Summary]:
         found = (runs.summary_of(self._backend, run_id) for run_id in notices.maybe_in_trouble(self._backend))
@@ -77,7 +79,7 @@ class Runs(Operator):
 
     def info(self, run_id: str) -> RunInfo:
         """How one run stands. This reads only the two ends of it."""
-        return self._info(runs.existing(self._backend, run_id))
+        return self._described(runs.existing(self._backend, run_id))
 
     def show(self, run_id: str, *, offset: int = 0, limit: int | None = None, longest: int | None = None) -> Timeline:
         """A run with its timeline.
@@ -92,7 +94,7 @@ class Runs(Operator):
         builder = Builder(self._backend, summary)
         for record in self._backend.stream(names.RUN + run_id).records():
             builder.add(record)
-        found = builder.finish(self._info(summary, has_budget=builder.has_budget), offset, limit, longest)
+        found = builder.finish(self._described(summary, has_budget=builder.has_budget), offset, limit, longest)
         asked = map(self._backend.request, budgets.approvals(self._backend, run_id) if builder.has_budget else ())
         return replace(found, budget_approvals=tuple(approval_info(each, self._now()) for each in asked if each.parked))
 

@@ -36,6 +36,10 @@ class _Meter:
         """The model steps that have made another inside them."""
 
 
+class MustWait(Exception):
+    """A try that holds a slot of its limit has found no room. It is to give the slot back, and `wait_for_room`."""
+
+
 def covers(call: Call) -> bool:
     return call.kind == "model" and bool(call.attempt.budgets)
 
@@ -69,6 +73,19 @@ async def counted(call: Call, run: Callable[[], Awaitable[Result]]) -> Result:
         meter.tries.pop(call, None)
 
 
+async def wait_for_room(call: Call) -> None:
+    def first_full() -> Ledger | None:
+        return next((each for each in _ledgers(call.attempt) if not table.has_room(each.refresh().balance)), None)
+
+    async def admit(call: Call, terms: None) -> Go[None] | Park | Refuse:
+        while full := await call.ask(first_full):
+            if answer := await budget_approval.ask(call, full):
+                return answer
+        return Go(terms)
+
+    await seams.admit(call, [admit], None)
+
+
 class _Try:
     def __init__(self, call: Call) -> None:
         self.call = call
@@ -87,6 +104,8 @@ class _Try:
             answer = await (budget_approval.ask if may_wait else budget_approval.look)(call, full)
             if answer is budget_approval.OVERSHOOT:
                 overshoots.append(full)
+            elif isinstance(answer, Park) and call.slot:
+                raise MustWait
             elif answer:
                 return answer
         return Go(terms)

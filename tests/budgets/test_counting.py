@@ -193,6 +193,34 @@ def test_parallel_branches_never_pass_a_budget_of_calls_and_share_one_approval(e
     assert (sorted(model.asked), spent(journal)) == (list(range(8)), (8, 80, 0))
 
 
+def test_a_step_that_waits_for_more_budget_holds_no_slot_of_its_limit(journal):
+    model = Model(limit=durable.Limit("models", concurrency=1))
+
+    async def tasks():
+        async with asyncio.timeout(30):  # With a slot held, the others would wait for it and the run never suspend.
+            await asyncio.gather(*map(model.aask, range(5)))
+
+    go = partial(attempt, journal, Budget(calls=2), tasks)
+    for calls in (2, 4):
+        journal.approve(parked(go))
+        assert len(model.asked) == spent(journal)[0] == calls
+    go()
+    assert spent(journal) == (5, 50, 0)
+
+
+def test_a_child_that_a_limit_kept_out_is_under_its_parents_budget_when_it_starts_alone(journal, clock):
+    model = Model()
+    child = workflow(id="child:{name}", name="queued", journal=journal, limit=durable.Limit("one", rate=(1, "1h")))(
+        lambda name: name == "second" and model.loop()
+    )
+    child("first")
+    with pytest.raises(durable.Waiting):
+        attempt(journal, Budget(calls=2), partial(child, "second"))
+    clock.skipped += 7200
+    parked(journal.resume, "child:second")
+    assert len(model.asked) == spent(journal)[0] == 2
+
+
 def test_inside_an_effect_a_step_counts_and_overshoots_until_people_say_no(journal):
     model = Model()
     send = side_effect(name="send")(lambda label: [model.ask((label, each)) for each in range(3)])
