@@ -194,18 +194,22 @@ def test_parallel_branches_never_pass_a_budget_of_calls_and_share_one_approval(e
 
 
 def test_a_step_that_waits_for_more_budget_holds_no_slot_of_its_limit(journal):
-    model = Model(limit=durable.Limit("models", concurrency=1))
+    is_held, held = partial(journal._backend.store.is_held, "limit/0/models"), []
+    model = Model(lambda turn: held.append(is_held()) or reply(), limit=durable.Limit("models", concurrency=1))
 
-    async def tasks():
-        async with asyncio.timeout(30):  # With a slot held, the others would wait for it and the run never suspend.
-            await asyncio.gather(*map(model.aask, range(5)))
+    @durable_step
+    async def approve_once_the_slot_is_free():
+        async with asyncio.timeout(20):
+            while not journal.approvals() or is_held():
+                await asyncio.sleep(0.01)
+        journal.approve(journal.approvals()[0].id)
 
-    go = partial(attempt, journal, Budget(calls=2), tasks)
-    for calls in (2, 4):
-        journal.approve(parked(go))
-        assert len(model.asked) == spent(journal)[0] == calls
-    go()
-    assert spent(journal) == (5, 50, 0)
+    async def body():
+        await model.aask(1)
+        await asyncio.gather(model.aask(2), approve_once_the_slot_is_free())
+
+    attempt(journal, Budget(calls=1), body)
+    assert (held, spent(journal)) == ([True, True], (2, 20, 0))
 
 
 def test_a_child_that_a_limit_kept_out_is_under_its_parents_budget_when_it_starts_alone(journal, clock):
