@@ -240,7 +240,9 @@ SECTIONS = {
 
 PROGRAMS = {
     "langchain": "langchain_turns",
+    "openai-agents": "openai_agents_turns",
     "praisonai": "praisonai_turns",
+    "pydantic-ai": "pydantic_ai_turns",
     "fleet": "fleet",
     "console": "console",
     "audit": "audit",

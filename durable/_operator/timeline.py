@@ -123,7 +123,7 @@ class Builder:
         match record:
             case CallRecord():
                 self._call(record)
-            case Chunk() if record.id in self._calls:
+            case Chunk(name="") if record.id in self._calls:
                 self._calls[record.id].chunks.append(record.value)
             case Began():
                 self.has_budget |= self._summary.id in record.budgets

@@ -17,6 +17,8 @@ class Rig(NamedTuple):
     long_ways: tuple[str, ...] = ()
     is_released: bool = False
     """The release that wrote format 1 had this adapter."""
+    ways_in_a_branch: tuple[str, ...] = ()
+    """The framework starts these in a task of its own, so that the agent is known by its prompt alone."""
 
 
 RIGS = {
@@ -27,10 +29,21 @@ RIGS = {
         is_released=True,
     ),
     "langgraph": Rig(("langchain", "langchain_openai"), ("invoke", "ainvoke"), ("stream", "astream", "astream_events")),
+    "openai_agents": Rig(
+        ("agents",),
+        ("responses run_sync", "chat run", "responses run_streamed"),
+        ("chat run_sync", "responses run", "chat run_streamed"),
+    ),
     "praisonai": Rig(
         ("praisonaiagents", "litellm"),
         ("openai chat", "openai achat", "litellm stream"),
         ("litellm achat", "openai stream", "litellm chat"),
         is_released=True,
+    ),
+    "pydantic_ai": Rig(
+        ("pydantic_ai", "openai"),
+        ("run_sync", "run", "run_stream"),
+        ("run_stream_sync", "run_stream_events", "iter"),
+        ways_in_a_branch=("run_stream_sync", "run_stream_events"),
     ),
 }
