@@ -82,8 +82,8 @@ async def pump(call: Call, source: Any, frame: Frame, watch: Watch | None) -> An
             if tally and not call.has_reported_usage:
                 tally.add(chunk)
                 call.usage = tally.usage()
-                if call.on_usage:
-                    await call.on_usage()
+            if call.on_usage:
+                await call.on_usage()
             if not more:
                 return chunk
             if frame.stopped:

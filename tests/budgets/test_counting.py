@@ -12,6 +12,7 @@ from durable import Budget, Journal, Retry, UsageError, approval_gate, durable_s
 from durable._format.records import Returned, Usage
 from durable._model.budgets import recount
 from durable.testing import Policy, crash_test, replay_every_step
+from durable.tools import report_usage
 from tests.budgets.rig import Model, attempt, parked, reply, spent
 from tests.runs.test_costs import work_of
 from tests.support.modes import both_modes
@@ -151,6 +152,16 @@ def test_a_stream_counts_once_and_one_that_is_left_before_its_usage_is_unknown(j
     for _ in range(2):
         parked(attempt, journal, Budget(tokens=20), loop)
         assert spent(journal) == recounted(journal) == expected
+
+
+def test_what_a_stream_reports_by_hand_is_on_record_before_its_chunk_is_seen(journal):
+    @durable_step(kind="model")
+    def stream():
+        for output in (1, 5):
+            report_usage(10, output)
+            yield "A word."
+
+    assert attempt(journal, PLENTY, lambda: [spent(journal) for _ in stream()]) == [(1, 11, 0), (1, 15, 0)]
 
 
 def test_a_cancelled_call_is_one_call_with_no_tokens(journal):
