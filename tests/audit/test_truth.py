@@ -3,6 +3,7 @@
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from decimal import Decimal
 from typing import get_args
 
 import pytest
@@ -14,7 +15,7 @@ from durable._journal.audit import logs
 from durable._stores.memory import MemoryStore
 from durable.store import Append, Durability
 from tests.audit.scenes import ANA, SCENES, Watched, actions, attempt, dying, look, park, refund
-from tests.stores.rig import forked
+from tests.stores.rig import contents, forked
 
 
 def test_every_action_has_a_scene():
@@ -190,6 +191,27 @@ def test_each_person_of_a_two_person_rule_has_an_entry_with_their_roles(journal)
     ]
 
 
+def test_prune_erases_every_argument_of_a_decided_call_but_its_numbers(each_journal, url):
+    journal = each_journal
+
+    @approval_gate(summary="A letter of {kind}", approvers=2)
+    @durable.durable_step(name="send")
+    def send(kind, text, to, fee, urgent): ...
+
+    attempt(journal, "r", lambda: send("apology", "PRIVATE", {"PRIVATE": [7]}, Decimal("2.50"), True))
+    [approval] = journal.approvals()
+    journal.approve(approval.id, by="Ana", set={"text": "Also PRIVATE", "fee": 3})
+    journal.deny(approval.id, by="Bo")
+    journal.cancel("r")
+    assert journal.prune(0) == ["r"]
+    assert "PRIVATE" not in repr(contents(url))
+    call = "send(kind=..., text=..., to=..., fee=2.50, urgent=true). A letter of apology"
+    assert [entry.summary for entry in journal.audit()[2:]] == [
+        f"Denied: {call}",
+        f"Approved with fee=3, text=... (1 of 2): {call}",
+    ]
+
+
 def test_an_entry_says_who_did_what_and_why_and_keeps_no_payload(journal):
     approval = park(journal, "r")
     journal.signal("r", "go", "a secret", by="Bo")
@@ -197,7 +219,7 @@ def test_an_entry_says_who_did_what_and_why_and_keeps_no_payload(journal):
     entry, _ = journal.audit()
     assert (entry.at, entry.by, entry.reason) == (decided.decided_at, "Ana", "Checked.")
     assert (entry.target, entry.run_id) == (approval, "r")
-    assert entry.summary == 'Approved: refund(order="r", amount=250). Refund r'
+    assert entry.summary == "Approved: refund(order=..., amount=250). Refund r"
     assert "secret" not in repr(journal.audit())
 
 

@@ -8,7 +8,7 @@ def test_the_audit_is_a_table_json_or_csv_and_takes_every_filter(cli, journal, a
     first, second = attempt("t:1", "A-1"), attempt("t:2", "A-2")
     journal.approve(first, by="Ana", roles=["finance", "lead"], reason='Lost, "for good"\nin the post')
     journal.deny(second, by="Bo")
-    assert all(each in cli("audit").out for each in ("Ana (finance, lead)", 'refund(order="A-1"', "in the post"))
+    assert all(each in cli("audit").out for each in ("Ana (finance, lead)", "refund(order=..., amount=", "in the post"))
     denied, approved = cli("audit", "--json").json
     rows = list(csv.DictReader(io.StringIO(cli("audit", "--csv").out)))
     assert rows == [denied | {"roles": ""}, approved | {"roles": "finance, lead"}]

@@ -1,4 +1,7 @@
-"""What the audit says of each action. An entry outlives its run, so it must make sense alone."""
+"""What the audit says of each action. An entry outlives its run, so it must make sense alone.
+
+Nothing erases an entry. So of a call's arguments it keeps only the numbers, and leaves the rest for a prune to erase.
+"""
 
 from __future__ import annotations
 
@@ -44,7 +47,7 @@ def decision(approval_id: str, before: ApprovalState, record: Consented | Decide
         action, said = "deny", "Denied" if record.final else "Denied for now"
     else:
         action = "approve" if record.amended in (NULL, before.amended) else "amend"
-        said = "Approved" + (f" with {_listed(codec.plain(record.amended))}" if record.amended != NULL else "")
+        said = "Approved" + (f" with {_listed(codec.stored_fields(record.amended))}" if record.amended != NULL else "")
         if before.policy.approvers > 1:
             said += f" ({len(read(before, record).consents)} of {before.policy.approvers})"
     summary = f"{said}: {_call(parked)}" + (f". {parked.summary}" if parked and parked.summary else "")
@@ -116,12 +119,18 @@ def _entry(action: Action, record: Decision, target: str, run_id: str, summary: 
 def _call(record: Parked | Claimed | None) -> str:
     if record is None:
         return "a call whose record is lost"
-    carried = codec.plain(record.carried) if isinstance(record, Parked) else None
-    return f"{record.name}({_listed((codec.plain(record.values) or {}) | (carried or {}))})"
+    carried = codec.stored_fields(record.carried) if isinstance(record, Parked) else {}
+    return f"{record.name}({_listed(codec.stored_fields(record.values) | carried)})"
 
 
-def _listed(arguments: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={_shown(value)}" for name, value in arguments.items())
+def _listed(trees: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={_if_a_number(tree)}" for name, tree in trees.items())
+
+
+def _if_a_number(tree: Any) -> str:
+    if isinstance(tree, dict) and tree.get("$") == "decimal":
+        return _cut(str(tree["of"]), _LONGEST_VALUE)
+    return _shown(tree) if isinstance(tree, int | float | None) else "..."
 
 
 def _shown(value: Any) -> str:
