@@ -201,7 +201,8 @@ class ToolCall:
         arguments = self._with_first_defaults(positional | named)
         delegates = is_handoff(self.original) or starts_a_sub_agent(self.original)
         lane = lane_of(self.id, self.config, arguments)
-        return arguments, send, {"lane": lane, "function": function, "delegates": delegates, "is_failure": _is_failure}
+        where = {"lane": lane, "function": function, "schema": self.original.args_schema}
+        return arguments, send, where | {"delegates": delegates, "is_failure": _is_failure}
 
     def _with_first_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
         schema = self.original.args_schema

@@ -70,8 +70,11 @@ def with_enum_values(value: Any, schema: Schema) -> Any:
 
 
 def _errors(value: Any, schema: Schema) -> list[Any]:
-    # With a registry of its own, the library fetches no reference from the network.
-    return list(_Validator(schema, registry=Registry()).iter_errors(value))
+    try:
+        # With a registry of its own, the library fetches no reference from the network.
+        return list(_Validator(schema, registry=Registry()).iter_errors(value))
+    except Exception:  # A tool's own schema may be of an older draft, or refer to what is not stored.
+        return list(_Validator(NOTHING).iter_errors(value))
 
 
 def problem(name: str, gate: str, value: Any, schema: Schema) -> str:
@@ -105,11 +108,15 @@ def in_words(part: Any, root: Schema, depth: int = 0) -> str:
     if options := part.get("anyOf") or part.get("oneOf"):
         words = dict.fromkeys(in_words(option, root, depth) for option in options)
         return " or ".join(each for each in words if each != _TYPES["integer"] or _TYPES["number"] not in words)
+    if isinstance(part.get("type"), list) and not part.keys() & {"format", "enum"}:
+        return in_words({"anyOf": [part | {"type": kind} for kind in part["type"]]}, root, depth)
     if "const" in part:
         return _shown(part["const"])
     if "enum" in part:
         return "one of " + ", ".join(map(_shown, part["enum"]))
     kind = _FORMATS[part["format"]][1] if part.get("format") in _FORMATS else _TYPES.get(str(part.get("type")), "JSON")
+    if part.get("type") == "null":
+        return kind
     details = [text.format(_number(part[keyword])) for keyword, text in _LIMITS.items() if keyword in part]
     if part.get("items") and depth < 2:
         details.append(f"each item {in_words(part['items'], root, depth + 1)}")

@@ -10,8 +10,9 @@ from __future__ import annotations
 import inspect
 import json
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from decimal import Decimal
 from enum import EnumType
 from functools import cache, partial
@@ -22,6 +23,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 
 from durable._declare.parameters import Parameters
+from durable._declare.signatures import signature
 
 Schema = dict[str, Any]
 _JSON = (Any, NoneType, bool, int, float, str, list, dict, typing.Union, UnionType, Annotated, Literal)
@@ -43,33 +45,68 @@ class Accepted(NamedTuple):
         return self.build(as_json(value))
 
 
+@dataclass(frozen=True)
+class Tool:
+    """What a framework's tool declares of its arguments. Its stand-in takes only `**kwargs`, and carries this."""
+
+    ids: tuple[int, int]
+    """It is compared by these, since the two need not be hashable. It holds both, so the ids stay theirs."""
+    function: Any = field(compare=False)
+    schema: Any = field(compare=False)
+
+    @classmethod
+    def of(cls, function: object, schema: object) -> Tool:
+        function = getattr(function, "__func__", function)
+        return cls((id(function), id(schema)), function, schema)
+
+    def accepted(self, name: str) -> Accepted | None:
+        """The framework holds the model to the schema, so that comes before the function's annotations."""
+        if name in getattr(self.schema, "model_fields", ()):
+            return _accepted(self.schema.model_fields[name].rebuild_annotation())
+        if isinstance(self.schema, Mapping) and isinstance(own := self.schema.get("properties", {}).get(name), Mapping):
+            shared = {keyword: self.schema[keyword] for keyword in ("$defs", "definitions") if keyword in self.schema}
+            with suppress(TypeError, ValueError):  # It is not JSON, so it cannot be stored.
+                return Accepted(as_json({**shared, **own}), as_json)
+        try:
+            parameter = signature(self.function).parameters[name]
+        except (KeyError, TypeError, ValueError):
+            return None
+        return _accepted(_annotation(self.function, parameter))
+
+
 class Types:
     """Those of one gate. An annotation is read when it is first needed, by when its classes have been defined."""
 
     def __init__(self, parameters: Parameters) -> None:
         self._parameters = parameters
+        self._tool: Tool | None = inspect.getattr_static(parameters.function, "__durable_tool__", None)
         self._annotated: dict[str | None, Accepted | None] = {}
 
     def accepted(self, name: str, asked: object) -> Accepted | None:
         """By the annotation or, if that says nothing, by the value that the code asked for."""
-        declared = name if name in self._parameters.all else self._parameters.rest
+        declared = name if self._tool or name in self._parameters.all else self._parameters.rest
         if declared not in self._annotated:
-            self._annotated[declared] = _accepted(self._annotation(declared)) if declared else None
+            self._annotated[declared] = self._as_declared(declared) if declared else None
         return self._annotated[declared] or like(asked)
 
-    def _annotation(self, name: str) -> Any:
-        parameter = self._parameters.all[name]
-        if parameter.annotation is parameter.empty:
-            return Any
-        namespace = getattr(inspect.unwrap(self._parameters.function), "__globals__", {})
-        holder = type("Holder", (), {"__annotations__": {name: parameter.annotation}})
-        try:
-            hint = typing.get_type_hints(holder, namespace, include_extras=True)[name]
-        except Exception:  # It may name something that is imported only for type checkers.
-            return Any
-        if parameter.kind is parameter.VAR_POSITIONAL:
-            return tuple[hint, ...]  # type: ignore[valid-type]
-        return hint | None if parameter.default is None and hint is not Any else hint
+    def _as_declared(self, name: str) -> Accepted | None:
+        if self._tool:
+            return self._tool.accepted(name.removeprefix("**"))
+        return _accepted(_annotation(self._parameters.function, self._parameters.all[name]))
+
+
+def _annotation(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
+    if parameter.annotation is parameter.empty:
+        return Any
+    namespace = getattr(inspect.unwrap(function), "__globals__", {})
+    holder = type("Holder", (), {"__annotations__": {parameter.name: parameter.annotation}})
+    try:
+        hint = typing.get_type_hints(holder, namespace, include_extras=True)[parameter.name]
+    except Exception:  # It may name something that is imported only for type checkers.
+        return Any
+    if parameter.kind is parameter.VAR_POSITIONAL:
+        return tuple[hint, ...]  # type: ignore[valid-type]
+    return hint | None if parameter.default is None and hint is not Any else hint
 
 
 def like(value: object) -> Accepted | None:

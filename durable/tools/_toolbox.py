@@ -20,6 +20,7 @@ from durable import (
     scope,
     side_effect,
 )
+from durable._declare.schemas import Tool
 from durable._declare.signatures import signature
 from durable._engine import context
 from durable._ops import tool
@@ -80,7 +81,7 @@ class Toolbox:
         for name, rules in self._rules.items():
             if not rules:
                 raise _not_a_rule(name, rules)
-            self._boundary(name, False, False, False, _Defaults())
+            self._boundary(name, False, False, False, _Defaults(), None)
 
     def protects(self, name: str) -> bool:
         """Whether this tool was given a rule by name, or `effects=True`."""
@@ -106,6 +107,7 @@ class Toolbox:
         *,
         lane: str,
         function: object = None,
+        schema: object = None,
         delegates: bool = False,
         is_failure: Callable[[Any], object] | None = None,
     ) -> ToolResult:
@@ -117,11 +119,14 @@ class Toolbox:
             run: Runs the tool, in this thread or task, with the arguments that it is given: a person may amend them.
             lane: Tells the call from this tool's others that may run at the same time. A replay must give the same.
             function: The function behind the tool, which shows whether it is decorated.
+            schema: The pydantic model or JSON Schema of the tool's arguments, if it has one. A gate that is given by
+                name checks an amendment against this, or else against the annotations of `function`.
             delegates: It is the framework's own handoff or sub-agent tool, so it is always re-entered.
             is_failure: Whether a value that the tool returns reports a failure. The call is then recorded as failed,
                 so that another try repeats no keyless effect inside it. The value is given back all the same.
         """
-        with self._calling(name, run, lane, function, delegates, is_failure, is_async=False) as (boundary, result):
+        calling = self._calling(name, run, lane, function, schema, delegates, is_failure, is_async=False)
+        with calling as (boundary, result):
             result.value = boundary(**arguments) if boundary else run(arguments)
         return result
 
@@ -133,11 +138,13 @@ class Toolbox:
         *,
         lane: str,
         function: object = None,
+        schema: object = None,
         delegates: bool = False,
         is_failure: Callable[[Any], object] | None = None,
     ) -> ToolResult:
         """As `call`, for an async `run`. Both make the same records."""
-        with self._calling(name, run, lane, function, delegates, is_failure, is_async=True) as (boundary, result):
+        calling = self._calling(name, run, lane, function, schema, delegates, is_failure, is_async=True)
+        with calling as (boundary, result):
             result.value = await (boundary(**arguments) if boundary else run(arguments))
         return result
 
@@ -148,6 +155,7 @@ class Toolbox:
         run: Callable[[Arguments], Any],
         lane: str,
         function: object,
+        schema: object,
         delegates: bool,
         is_failure: Callable[[Any], object] | None,
         *,
@@ -157,7 +165,9 @@ class Toolbox:
         try:
             with stop_on_refusal():
                 self._require_effect(name, found)
-                boundary = self._boundary(name, found is not None, delegates, is_async, _Defaults.of(function))
+                declared = Tool.of(function, schema) if name in self._rules else None
+                defaults = _Defaults.of(function)
+                boundary = self._boundary(name, found is not None, delegates, is_async, defaults, declared)
                 gates = [each for each in (found, describe(boundary)) if each and each.gate]
                 may_repeat = delegates or self._effects is False
                 with scope(f"{name} {lane}"), _under_a_gate(bool(gates) and not may_repeat), _failing_by(is_failure):
@@ -180,12 +190,12 @@ class Toolbox:
             )
 
     def _make_boundary(
-        self, name: str, decorated: bool, delegates: bool, is_async: bool, defaults: _Defaults
+        self, name: str, decorated: bool, delegates: bool, is_async: bool, defaults: _Defaults, declared: Tool | None
     ) -> Callable[..., Any] | None:
         rules = self._rules.get(name, [])
         if decorated and not rules:
             return None  # A step around a gate could not start once a sibling had suspended, so it would not park.
-        made: Callable[..., Any] = _stand_in(name, is_async, defaults.values)
+        made: Callable[..., Any] = _stand_in(name, is_async, defaults.values, declared)
         for rule in reversed(rules):
             inner = made
             if not callable(rule) or describe(rule) or (made := rule(inner)) is inner or not describe(made):
@@ -232,7 +242,7 @@ def _not_a_rule(name: str, rule: object) -> UsageError:
     )
 
 
-def _stand_in(name: str, is_async: bool, defaults: Arguments) -> Any:
+def _stand_in(name: str, is_async: bool, defaults: Arguments, declared: Tool | None) -> Any:
     def called(**arguments: Any) -> Any:
         return _with_amendments(_RUN.get()(arguments))
 
@@ -242,6 +252,7 @@ def _stand_in(name: str, is_async: bool, defaults: Arguments) -> Any:
     function = awaited if is_async else called
     function.__name__ = function.__qualname__ = name
     function.__kwdefaults__ = defaults
+    vars(function)["__durable_tool__"] = declared
     return function
 
 

@@ -20,6 +20,7 @@ from durable import ApprovalPending, UsageError, approval_gate, side_effect
 from durable._format import codec
 from durable._format.records import Decided
 from durable._journal.approvals import Request
+from durable.tools import Toolbox
 
 
 class Speed(enum.Enum):
@@ -274,3 +275,41 @@ def test_an_approval_of_format_1_can_still_be_amended(journal, monkeypatch, hint
     journal.approve(approval, set={"value": good})
     with journal.run("r"):
         assert exactly(pay(asked)) == exactly(received)
+
+
+def annotated(value: "list[Item]"): ...
+
+
+class Arguments(pydantic.BaseModel):
+    value: int = pydantic.Field(le=500)
+
+
+def described(value, **more):
+    return {"schema": {"type": "object", "properties": {"value": value}, **more}}
+
+
+@pytest.mark.parametrize(
+    ("tool", "asked", "bad", "told", "good", "received"),
+    [
+        ({"function": annotated}, [], [{"sku": "b", "count": 0}], "at least 1", [{"sku": "b"}], [Item("b")]),
+        ({"function": annotated, "schema": Arguments}, 1, 501, "at most 500", 2.0, 2),
+        (described({"type": ["integer", "null"]}), 1, 1.5, "takes a whole number or null", None, None),
+        (described({"$ref": "#/$defs/C"}, **{"$defs": {"C": {"enum": ["a", "b"]}}}), "a", "c", "one of", "b", "b"),
+        (described({"$ref": "#/definitions/C"}, definitions={"C": {"maximum": 5}}), 1, 6, "at most 5", 5, 5),
+        (described({"$ref": "#/nowhere"}), 1, 2, "cannot be checked", 1, 1),
+        ({"function": lambda **arguments: None, "schema": {}}, 1, "2", "takes a number or null", 2, 2),
+    ],
+)
+def test_a_gate_given_by_name_goes_by_what_its_tool_declares(journal, tool, asked, bad, told, good, received):
+    toolbox, given = Toolbox({"pay": approval_gate()}), []
+
+    def pay():
+        toolbox.call("pay", {"value": asked}, given.append, lane="1", **tool)
+
+    approval = park(journal, pay)
+    with pytest.raises(UsageError, match=told):
+        journal.approve(approval, set={"value": bad})
+    journal.approve(approval, set={"value": good})
+    with journal.run("r"):
+        pay()
+    assert exactly(given) == exactly([{"value": received}])

@@ -103,3 +103,14 @@ def test_a_gate_given_by_name_holds_an_amendment_to_its_policy(agent, journal, s
     for name in ("ann", "bob"):
         journal.approve(again, by=name, roles="finance")
     assert (agent.attempt(tools, **options), done()) == ("Done.", ["paid 5000"])
+
+
+def test_a_gate_given_by_name_checks_an_amendment_against_the_tools_annotations(agent, journal, server):
+    tools, options = GUARDED["by name"]
+    server.script = turns(calls(pay()), "Done.")
+    approval = parked(agent.attempt, tools, **options)
+    for amount in (99.5, None):
+        with pytest.raises(durable.UsageError, match="'amount' of refund takes a whole number"):
+            journal.approve(approval, set={"amount": amount})
+    journal.approve(approval, set={"amount": 30.0})
+    assert (agent.attempt(tools, **options), done()) == ("Done.", ["paid 30"])

@@ -5,12 +5,14 @@ import time
 from typing import Annotated
 
 import pytest
+from durable_langchain import durable_tool
 from langchain.agents.middleware import ToolRetryMiddleware, wrap_tool_call
 from langchain.tools import ToolRuntime
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool, Tool, tool
 from langgraph.types import Command
+from pydantic import BaseModel, Field
 
 import durable
 from durable import ApprovalPending, OutcomeUnknown, UsageError, approval_gate, side_effect
@@ -242,3 +244,20 @@ def test_what_would_leave_a_tool_unprotected_is_refused(journal, server):
     with pytest.raises(UsageError, match=r"its own invoke"):
         ask_in(journal, agent_on(server, [Detour(name="refund", description="Pay.", args_schema={})], effects=True))
     assert ran == []
+
+
+class Capped(BaseModel):
+    amount: int = Field(le=500)
+
+
+@pytest.mark.parametrize("schema", [Capped, Capped.model_json_schema()], ids=["a model", "JSON, as from MCP"])
+def test_an_amendment_is_held_to_the_schema_that_the_model_is_held_to(journal, schema):
+    bare = StructuredTool(name="refund", description="Pay.", args_schema=schema, func=lambda **given: given["amount"])
+    refund = durable_tool(bare, approval_gate())
+    with pytest.raises(ApprovalPending) as pending, journal.run("r"):
+        refund.invoke({"amount": 250})
+    with pytest.raises(UsageError, match="at most 500"):
+        journal.approve(pending.value.approval_id, set={"amount": 501})
+    journal.approve(pending.value.approval_id, set={"amount": 500})
+    with journal.run("r"):
+        assert refund.invoke({"amount": 250}) == 500
