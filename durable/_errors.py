@@ -106,9 +106,5 @@ class NotAllowed(DurableError):
     """The gate's policy does not let this person make this decision. Nothing was changed."""
 
 
-class NameNeeded(NotAllowed, UsageError):
-    """The gate's policy goes by names, and the decision came with none."""
-
-
 for _error in [value for value in globals().values() if isinstance(value, type) and issubclass(value, DurableError)]:
     _error.__module__ = "durable"  # Recorded exceptions name their module, and only this name is kept for good.

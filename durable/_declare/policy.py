@@ -13,6 +13,7 @@ from durable._declare.templates import Template, Text, immediate
 from durable._errors import UsageError
 from durable._format.records import Policy
 from durable._journal import names
+from durable._model.approvals import folded
 
 _MANY = (list, tuple, set, frozenset)
 
@@ -71,7 +72,7 @@ class Deciders:
 
     def _name(self, found: object, where: str) -> str:
         found = found.value if isinstance(found, Enum) else found
-        if not ((isinstance(found, str) and found.strip()) or type(found) in (int, UUID)):
+        if not ((isinstance(found, str) and folded(found)) or type(found) in (int, UUID)):
             raise UsageError(f"{where} of {self._parameters.name} must give a name, but it gave {found!r:.80}.")
         return names.storable(str(found).strip())
 

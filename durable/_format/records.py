@@ -440,6 +440,8 @@ class Decided(Decision, tag="decided", kw_only=True):
     """A denial also covers each repeat of its call."""
     converts: bool = False
     """The gate gives `amended` the annotated types. An amendment of format 1 is used as stored."""
+    unnamed: bool = False
+    """Whoever approved gave no name, so `by` is only the user of their process."""
 
 
 class Spent(HostRecord, tag="spent", kw_only=True):

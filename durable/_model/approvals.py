@@ -9,6 +9,7 @@ that matter, and the phase follows from which of them are there.
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass, replace
@@ -42,6 +43,8 @@ Phase = Literal[
 ]
 Action = Literal["approve", "amend", "deny", "extend"]
 ANYONE = Policy()
+_UNSEEN = re.compile("[\u034f\u115f\u1160\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+"""Fillers and variation selectors, which show as nothing although they are not of the category for formatting."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,8 +80,9 @@ class ApprovalState:
 
 
 def folded(name: str) -> str:
-    """The form in which names and roles are compared."""
-    return unicodedata.normalize("NFKC", name).casefold().strip()
+    """The form in which names and roles are compared. Pasting brings along spaces and marks that nobody can see."""
+    seen = "".join(each for each in _UNSEEN.sub("", name) if unicodedata.category(each) != "Cf")
+    return " ".join(unicodedata.normalize("NFKC", seen).casefold().split())
 
 
 def is_among(name: str, names: Iterable[str]) -> bool:
@@ -173,6 +177,8 @@ def _is_the_last_needed(state: ApprovalState, record: Consented | Decided) -> bo
 
 def satisfies(state: ApprovalState, policy: Policy) -> bool:
     """Whether the approvals that were given are enough for this policy, which need not be the one on record."""
+    if policy.not_by and state.decided and state.decided.unnamed:
+        return False  # It may have been one of those who are now barred.
     return len(_allowed_by(policy, state)) >= policy.approvers
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from durable._declare import amendments
-from durable._errors import AlreadyDecided, NameNeeded, NotAllowed, NotFound, UsageError
+from durable._errors import AlreadyDecided, NotAllowed, NotFound, UsageError
 from durable._format import codec
 from durable._format.durations import Duration, seconds, stamp
 from durable._format.records import NULL, Consented, Decided, Extended, Granted, Revoked
@@ -16,7 +16,7 @@ from durable._journal.approvals import Request
 from durable._journal.audit import entries, trail
 from durable._journal.views import Approval, Grant, approval_info, grant_info
 from durable._model import approvals as table
-from durable._operator.base import Operator, Signature, signed
+from durable._operator.base import Operator, Signature, is_named, signed
 
 Hook = TypeVar("Hook", bound=Callable[[Approval], object])
 Roles = str | Iterable[str]
@@ -61,6 +61,7 @@ class Approvals(Operator):
 
         Raises:
             NotAllowed: The gate's policy does not let this person approve, or amend that argument.
+            UsageError: The gate needs a name and `by` is missing, or an argument does not take its new value.
             AlreadyDecided: It was decided otherwise, has expired, or has an amendment that `set` takes no notice of.
         """
         request, person = self._request(approval_id), _Person.of(by, roles, reason)
@@ -68,9 +69,14 @@ class Approvals(Operator):
 
         def wish(now: float) -> Decided:
             amended = amendments.checked(request.state, set) if set else NULL
-            converts = amended != NULL
             return Decided(
-                at=now, verdict="approved", amended=amended, converts=converts, standing=length, **person.signs
+                at=now,
+                verdict="approved",
+                amended=amended,
+                converts=amended != NULL,
+                standing=length,
+                unnamed=not person.gave_a_name,
+                **person.signs,
             )
 
         return self._decide(request, person, "approve", wish, has_set=bool(set))
@@ -205,12 +211,12 @@ class _Person(NamedTuple):
         if not all(isinstance(role, str) and role.strip() for role in held):
             raise UsageError(f"roles= is {roles!r:.80}. Give the name of each role, as in roles=['finance'].")
         stored = tuple(dict.fromkeys(names.storable(str.strip(role)) for role in held))
-        return cls({**signed(by, reason), "roles": stored}, bool(by and by.strip()))
+        return cls({**signed(by, reason), "roles": stored}, is_named(by))
 
     def require_allowed(self, request: Request, action: table.Action) -> None:
         policy = request.state.policy
         if policy.needs_name and not self.gave_a_name:
-            raise NameNeeded(f"The gate of approval {request.id} must know who decides. Give a name with by= or --by.")
+            raise UsageError(f"The gate of approval {request.id} must know who decides. Give a name with by= or --by.")
         if why := table.objection(policy, action, self.signs["by"], self.signs["roles"]):
             raise NotAllowed(why)
 

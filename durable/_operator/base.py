@@ -10,6 +10,7 @@ from typing import TypedDict
 from durable._errors import UsageError
 from durable._journal import names
 from durable._journal.backend import Backend
+from durable._model.approvals import folded
 
 
 class Operator:
@@ -30,9 +31,15 @@ class Signature(TypedDict):
     reason: str
 
 
+def is_named(by: str | None) -> bool:
+    if not isinstance(by, str | None):
+        raise UsageError(f"by= is {by!r:.80}. Give the person's name as text.")
+    return bool(by and folded(by))
+
+
 def signed(by: str | None, reason: str) -> Signature:
     """Who decided and why. With no name given, it is the user of this process."""
-    if not (by and by.strip()):
+    if by is None or not is_named(by):
         by = f"uid {os.getuid()}"
         with suppress(KeyError, OSError):  # A container may run under a uid that has no name.
             by = getpass.getuser()

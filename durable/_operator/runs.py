@@ -20,7 +20,7 @@ from durable._journal.runs import Summary
 from durable._journal.stream import log
 from durable._journal.views import RunInfo, run_info
 from durable._operator import results
-from durable._operator.base import Operator, signed
+from durable._operator.base import Operator, is_named, signed
 from durable._operator.timeline import Builder, Timeline
 
 
@@ -137,8 +137,8 @@ class Runs(Operator):
                     self._require_received(summary, name, signal_id)
                 return signal_id
             raise _never_received(summary, name)
-        sender, is_named = signed(by, "")["by"], bool(by and by.strip())
-        signal_id = signals.send(self._backend, run_id, name, raw, signal_id=signal_id, by=sender, audited=is_named)
+        sender, audited = signed(by, "")["by"], is_named(by)
+        signal_id = signals.send(self._backend, run_id, name, raw, signal_id=signal_id, by=sender, audited=audited)
         summary = runs.existing(self._backend, run_id)  # It may have ended while the signal was on its way.
         if _is_over(summary):
             self._require_received(summary, name, signal_id)

@@ -201,16 +201,20 @@ def _is_to_be_undone(call: Call, key: Key) -> bool:
 # Finding the key
 
 
+def derived_key(call: Call, terms: Terms) -> str:
+    """What `key=` gives for these arguments, or nothing if the call has no `key=`."""
+    effect = terms.invocation.boundary.effect
+    if not (effect and effect.key):
+        return ""
+    with outside_the_run(call):
+        text = effect.key(terms.invocation.values, run_id=call.attempt.opened.root)
+    return names.checked(text, f"key of {call}", names.KEY_LIMIT + len(names.UNDO) * text.startswith(names.UNDO))
+
+
 async def find_key(call: Call, terms: Terms) -> Key:
-    attempt, effect, boundary = call.attempt, _effect(terms), terms.invocation.boundary
+    attempt, boundary = call.attempt, terms.invocation.boundary
     recorded = call.started.key if call.started else ""
-    if effect.key:
-        with outside_the_run(call):
-            text = effect.key(terms.invocation.values, run_id=attempt.opened.root)
-        limit = names.KEY_LIMIT + len(names.UNDO) * text.startswith(names.UNDO)
-        call.key = names.checked(text, f"key of {call}", limit)
-    else:
-        call.key = recorded or await _key_for_keyless(call, terms)
+    call.key = derived_key(call, terms) or recorded or await _key_for_keyless(call, terms)
     if recorded and recorded != call.key and (await call.ask(attempt.backend.key, recorded)).state != "released":
         raise call.diverge(f"{call.name} now derives the key {call.key!r}, where it recorded the key {recorded!r}")
     if any(outer.key == call.key for outer in call.frame.calls()):

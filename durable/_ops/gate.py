@@ -6,6 +6,7 @@ spent before the body runs. A call that was parked stays parked, however its gat
 
 from __future__ import annotations
 
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -208,7 +209,8 @@ def _parked(call: Call, terms: Terms, again: Again) -> Parked:
     values, needed = (again.amended or terms).invocation.values, policy.today(call, terms, again.amended)
     gate, parameters, summary = boundary.gate, boundary.parameters, ""
     if gate and gate.summary:
-        with outside_the_run(call):
+        # The summary was not written for every amendment. People see the arguments all the same.
+        with outside_the_run(call), suppress(Exception) if again.amended else nullcontext():
             summary = gate.summary(values, run_id=attempt.run_id)
     elif parameters.receiver in call.digests and (who := durable_id(values[parameters.receiver])):
         summary = f"{call.name} on {who}"
@@ -251,13 +253,11 @@ def _covered(call: Call, terms: Terms, request: Request) -> Terms | Outdated:
 
 async def _spend(call: Call, terms: Terms, request: Request) -> Terms:
     """An approved call is not new, so it goes even while a sibling that waits for weeks is stopping the run."""
-    attempt, options = call.attempt, terms.invocation.boundary.effect
+    attempt = call.attempt
     mine = Spent(at=attempt.now(), run=attempt.run_id, call=call.id)
     if terms.amended:
         _tell_the_frames(call, Amendment(call.name, call.decode(terms.amended, "amendment")))
-    if options and options.key:
-        with outside_the_run(call):  # Making the key may fill a cache in an argument, which is no change to it.
-            options.key(terms.invocation.values, run_id=attempt.opened.root)
+    effect.derived_key(call, terms)  # Making the key may fill a cache in an argument, which is no change to it.
     terms = replace(terms, when_approved=terms.stored_now(call, {}))
     attempt.writer.require_lease()
     if request.spent:

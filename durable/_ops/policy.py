@@ -20,6 +20,7 @@ from durable._format.credentials import masked
 from durable._format.records import NULL, Policy
 from durable._journal.approvals import Request
 from durable._model import approvals as table
+from durable._ops import effect
 from durable._ops.terms import Terms
 
 
@@ -77,7 +78,7 @@ def judge(call: Call, terms: Terms, request: Request) -> Terms | Again:
         return found
     amended = found if found.amended else None
     if table.satisfies(request.state, today(call, terms, amended)):
-        return found
+        return _if_it_has_a_key(call, amended) if amended else found
     who = ", ".join(each.by for each in request.state.consents)
     if amended:
         return Again(f"It was approved before, with an amendment that needs more than the approval of {who}.", amended)
@@ -93,10 +94,23 @@ def _as_amended(call: Call, terms: Terms, typed: Raw, given: Raw) -> Terms | Aga
     try:
         amended = _amend(call, terms, *changes)
         today(call, amended)
-    except Exception as error:  # The fault is the amendment's, and failing the run would leave no way to mend it.
-        why = masked(" ".join(str(error).split()))
-        return Again(f"It was approved before, with an amendment that the code refuses: {why:.300}")
+    except Exception as error:
+        return _refused_by_the_code(error)
     return amended
+
+
+def _if_it_has_a_key(call: Call, amended: Terms) -> Terms | Again:
+    try:
+        effect.derived_key(call, amended)
+    except Exception as error:
+        return _refused_by_the_code(error)
+    return amended
+
+
+def _refused_by_the_code(error: Exception) -> Again:
+    """The fault is the amendment's, and failing the run would leave no way to mend it."""
+    why = masked(" ".join(str(error).split()))
+    return Again(f"It was approved before, with an amendment that the code refuses: {why:.300}")
 
 
 def _amend(call: Call, terms: Terms, typed: Values, given: Values) -> Terms:

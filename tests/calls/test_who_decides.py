@@ -82,8 +82,6 @@ def test_two_different_people_with_the_role_must_approve(each_journal):
         ("approve", {"by": " RITA ", "roles": ["finance"]}, "may not approve or amend"),
         ("approve", {"by": "rita", "roles": ["finance"], "set": {"amount": 1}}, "may not approve or amend"),
         ("approve", {"by": "ann", "roles": ["finance"], "set": {"requester": "x"}}, "Only these may: amount"),
-        ("approve", {"roles": ["finance"]}, "must know who decides"),
-        ("deny", {"by": " ", "roles": ["finance"]}, "must know who decides"),
     ],
 )
 def test_a_refusal_says_why_and_changes_nothing(journal, action, terms, told):
@@ -93,6 +91,41 @@ def test_a_refusal_says_why_and_changes_nothing(journal, action, terms, told):
     with pytest.raises(NotAllowed, match=told):
         getattr(journal, action)(asked.id, **terms)
     assert len(journal._backend.request(asked.id).records) == 1
+
+
+@pytest.mark.parametrize("action", ["approve", "deny", "extend"])
+@pytest.mark.parametrize(
+    ("by", "told"), [*((by, "must know who decides") for by in (None, " ", "\u200b")), (7, "text")]
+)
+def test_a_decision_that_lacks_a_name_is_a_mistake_of_usage_and_changes_nothing(journal, action, by, told):
+    shop = Shop(journal, is_async=False)
+    shop.deploy(**MONEY)
+    asked = shop.run(250)
+    with pytest.raises(UsageError, match=told) as refusal:
+        getattr(journal, action)(asked.id, by=by, roles="finance")
+    assert refusal.type is UsageError and len(journal._backend.request(asked.id).records) == 1
+
+
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        "Zoë  Lee",
+        "Zoë\tLee",
+        "Zoë\u00a0Lee",
+        "\u202aZoë Lee\u202c",
+        "\ufeff zoë lee",
+        "Zoë L\u00adee\ufe0f",
+        "ZOE\u200d\u0308 LEE",
+    ],
+)
+def test_a_name_is_one_person_however_it_was_pasted(journal, pasted):
+    shop = Shop(journal, is_async=False)
+    shop.deploy(**MONEY)
+    with pytest.raises(NotAllowed, match="may not approve"):
+        journal.approve(shop.run(5000, "Zoë Lee", run="hers").id, by=pasted, roles="finance")
+    asked = journal.approve(shop.run(5000).id, by="Zoë Lee", roles="finance")
+    assert journal.approve(asked.id, by=pasted, roles="finance") == asked
+    assert len(journal.audit(by=pasted)) == 1
 
 
 def test_an_approval_says_who_can_do_what(journal, shop):
@@ -179,6 +212,33 @@ def test_an_approval_that_is_not_enough_for_todays_code_is_asked_for_again(journ
     assert again.id != first.id and again.arguments["amount"] == shown and shop.paid == []
     Policy().approval(journal, again)
     assert shop.run(250) == shown
+
+
+def test_an_approval_that_named_nobody_does_not_get_past_a_new_not_by(journal, shop):
+    shop.deploy()
+    asked = shop.run(250)
+    shop.deploy(not_by="{requester}")
+    journal.approve(asked.id)  # It may be Rita who does this, through a service's account.
+    again = shop.run(250)
+    assert shop.paid == [] and again.id != asked.id and again.not_by == ("rita",)
+
+
+@pytest.mark.parametrize("order", ["", "x" * 5000], ids=["blank", "too long"])
+def test_an_amendment_that_gives_no_key_is_asked_about_again(journal, order):
+    shop = Shop(journal, is_async=False)
+    shop.refund = approval_gate(side_effect(key="refund:{order}")(lambda order: order))
+    journal.approve(shop.run("A").id, set={"order": order})
+    again = shop.run("A")
+    assert "that the code refuses" in again.summary
+    journal.approve(again.id, set={"order": "B"})
+    assert shop.run("A") == "B"
+
+
+def test_an_amendment_that_the_summary_cannot_show_is_asked_about_without_it(journal, shop):
+    shop.deploy(approvers=lambda note: 1 if note else 2, summary=lambda note: note.split()[0])
+    journal.approve(shop.run(250, "rita", "late").id, by="ann", set={"note": ""})
+    again = shop.run(250, "rita", "late")
+    assert (again.arguments["note"], again.approvers) == ("", 2) and again.summary.endswith("approval of ann.")
 
 
 def test_an_approval_that_is_enough_for_todays_code_stands(journal, shop):
@@ -376,6 +436,7 @@ def test_a_policy_that_cannot_be_kept_is_refused_at_decoration(journal, policy):
         ({"approvers": lambda requester: requester}, 0),
         *(({option: "{requester}"}, blank) for option in ("role", "not_by") for blank in (None, " ", [""], {"id": 1})),
         ({"role": lambda: None}, "ann"),
+        ({"not_by": "{requester}"}, "\u200b"),
     ],
 )
 def test_a_policy_that_comes_out_blank_is_refused_and_nobody_is_asked(journal, policy, requester):
