@@ -52,6 +52,7 @@ nav:
       - serving.md
       - conversations.md
       - recovery.md
+      - limits.md
       - schedules.md
       - code-changes.md
       - decorators.md
@@ -68,6 +69,8 @@ nav:
       - tools.md
       - langchain.md
       - langgraph.md
+      - openai-agents.md
+      - pydantic-ai.md
       - praisonai.md
   - Operating:
       - stores.md
