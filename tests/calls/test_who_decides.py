@@ -323,10 +323,10 @@ def test_whoever_loses_a_race_is_counted_too_or_told(journal, monkeypatch, first
     shop.deploy(approvers=2)
     asked = shop.run(250).id
 
-    def overtaken(request, record):
+    def overtaken(request, record, after):
         monkeypatch.setattr(Request, "append", append)
         journal.approve(asked, by="ann", set=first and {"amount": first})
-        return append(request, record)
+        return append(request, record, after)
 
     monkeypatch.setattr(Request, "append", overtaken)
     if counted:
