@@ -123,6 +123,7 @@ class _Invoker:
         try:
             asked = self._arguments(text)
             how: Arguments = {"function": tool.on_invoke_tool, "delegates": delegates, "is_failure": _is_failure}
+            how["schema"] = tool.params_json_schema
             return (await self.toolbox.acall(tool.name, asked, run, lane=lane, **how)).for_model
         except Exception as error:
             has_handler = hasattr(tool.on_invoke_tool, "__agents_bind_function_tool__")

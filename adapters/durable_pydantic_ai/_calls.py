@@ -64,7 +64,8 @@ async def record(
             with scope(f"{name} {lane}"):
                 return await run(arguments)
 
-        call: Call = partial(toolbox.acall, name, arguments, lane=lane, function=function, is_failure=_is_failure)
+        how: Arguments = {"function": function, "schema": None if declared else definition.parameters_json_schema}
+        call: Call = partial(toolbox.acall, name, arguments, lane=lane, is_failure=_is_failure, **how)
         if describe(function) and (definition.timeout or getattr(toolset, "timeout", None)):
             call = partial(_timed_out_as_before, name, lane, call)
         if declared and declared.takes_ctx and current():

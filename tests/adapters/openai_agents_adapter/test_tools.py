@@ -170,6 +170,8 @@ def test_an_mcp_servers_tool_takes_a_gate_and_a_key_by_name(journal, server):
             server.script = turns(transfer, calls(ToolCall("refund", {"amount": 1})), calls(pay()), "Done.")
             with pytest.raises(ApprovalPending) as pending:
                 await run(shop, "r", {"refund": KEYED})
+            with pytest.raises(UsageError, match="takes a whole number"):
+                journal.approve(pending.value.approval_id, set={"amount": 30.5})
             journal.approve(pending.value.approval_id, set={"amount": 30})
             assert [await run(shop, "r", {"refund": KEYED}) for _ in range(2)] == ["Done."] * 2
             assert (done(), len(server.requests)) == (["paid 7 30"], 4)

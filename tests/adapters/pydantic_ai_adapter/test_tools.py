@@ -175,7 +175,10 @@ def test_an_mcp_servers_tool_is_gated_and_keyed_by_name(attempt, journal, server
         return {"toolsets": [mcp.MCPToolset(shop, init_timeout=120)], "tools": {"refund": RULES}}
 
     server.script = turns(calls(pay()), calls(pay(30)), "Done.")
-    journal.approve(parked(attempt, **options()), set={"amount": 30})
+    approval = parked(attempt, **options())
+    with pytest.raises(UsageError, match="takes a whole number"):
+        journal.approve(approval, set={"amount": 30.5})
+    journal.approve(approval, set={"amount": 30})
     assert (attempt(**options()), done()) == ("Done.", ["paid 30"])
     assert told(server)[0].startswith("Paid 30.")
 
