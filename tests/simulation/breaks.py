@@ -27,6 +27,7 @@ from durable._worker import draining, finding
 from durable.store import Durability, Liveness
 from tests.simulation import deciding, program, world
 from tests.simulation.concurrency import world as concurrent
+from tests.simulation.scenario import Op
 
 PATIENCE = 20_000
 BREAKS = {}
@@ -38,15 +39,18 @@ class Break:
     patches: object
     played_in: object
     """The module of the simulation that should catch it."""
-    first_seed: int
-    """Where the search starts. For a break that few schedules catch, a seed that did saves minutes."""
+    aim: dict
+    """The fields that all its scenarios share. Few random ones catch a rare break, and a seed lasts only one commit."""
+
+    def play(self, seed):
+        return self.played_in.simulate(replace(self.played_in.scenario_of(seed), **self.aim))
 
 
-def breaks(*invariants, played_in=world, first_seed=0):
+def breaks(*invariants, played_in=world, **aim):
     """Registers a function that yields (owner, attribute, replacement), with the invariants that should catch it."""
 
     def register(patches):
-        BREAKS[patches.__name__.replace("_", " ")] = Break(invariants, patches, played_in, first_seed)
+        BREAKS[patches.__name__.replace("_", " ")] = Break(invariants, patches, played_in, aim)
 
     return register
 
@@ -91,9 +95,10 @@ def a_claim_is_only_process():
     yield _level(records.Claimed, Durability.PROCESS)
 
 
-@breaks(3, first_seed=3_627)
+@breaks(3, faults=("power loss",))
 def a_decision_is_only_process():
     yield _level(records.Decided, Durability.PROCESS)
+    yield stream.Stream, "flush", lambda self: None
 
 
 @breaks(1)
@@ -114,7 +119,7 @@ def an_unknown_key_is_run_again():
     yield unknown, "resolve", free
 
 
-@breaks(1, first_seed=11_865)
+@breaks(1, programs=((Op("reconciled"),),) * 2, faults=("freeze", "time"), fault_rate=0.15, shared=True, actors=12)
 def a_lapsed_lease_counts_as_a_death():
     refresh = keys.Key.refresh
 
@@ -257,7 +262,7 @@ def whoever_loses_a_race_is_neither_counted_nor_told():
     yield Approvals, "_write_decision", lambda *line: write(*line) or True
 
 
-@breaks(3, played_in=deciding, first_seed=90)
+@breaks(3, played_in=deciding, faults=("power loss",))
 def one_of_several_approvals_is_only_process():
     yield _level(records.Consented, Durability.PROCESS)
     yield stream.Stream, "flush", lambda self: None
@@ -361,7 +366,10 @@ def after_a_stall_an_effect_goes_ahead():
     yield barrier, "in_the_way", lambda *claim: None
 
 
-@breaks(4, played_in=concurrent, first_seed=1_937)
+_QUEUED = Op("semaphore", inner=tuple(Op("branch", inner=(Op(kind),)) for kind in ("step", "booking", "reconciled")))
+
+
+@breaks(4, played_in=concurrent, programs=((_QUEUED,),), limits=None)
 def a_retry_waits_for_what_is_queued_behind_it():
     yield history.History, "follows_a_failure", lambda *past: False
 
@@ -433,25 +441,24 @@ def a_search_misses_the_queues_of_limits():
 
 def catch(name):
     """The first seed whose schedule breaks an invariant that it should, and passes without the break."""
-    played_in, first = BREAKS[name].played_in, BREAKS[name].first_seed
-    for seed in range(first, first + PATIENCE):
+    for seed in range(PATIENCE):
         try:
             with ExitStack() as applied, world.simulating():
                 for replacement in BREAKS[name].patches():
                     applied.enter_context(patch.object(*replacement))
-                played_in.simulate(played_in.scenario_of(seed))
+                BREAKS[name].play(seed)
         except AssertionError as error:
             if error.invariant is None:
                 raise AssertionError(f"The break '{name}' no longer fits the code: {error!s:.300}") from error
-            if error.invariant in BREAKS[name].invariants and _passes(played_in, seed):
+            if error.invariant in BREAKS[name].invariants and _passes(BREAKS[name], seed):
                 return seed, str(error).partition("\n")[0]
     raise AssertionError(f"The break '{name}' was not caught in {PATIENCE:,} schedules, or is no longer reached.")
 
 
-def _passes(played_in, seed):
+def _passes(unapplied, seed):
     try:
         with world.simulating():
-            return played_in.simulate(played_in.scenario_of(seed))
+            return unapplied.play(seed)
     except AssertionError:
         return None
 
