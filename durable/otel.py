@@ -15,6 +15,7 @@ from durable._engine import seams
 from durable._engine.calls import Call
 from durable._engine.plan import Plan
 from durable._errors import DurableError, NotRecordable, RunCancelled, Suspended
+from durable._extras import missing_extra
 from durable._format import codec
 from durable._journal.stream import log
 from durable._operator.journal import Journal
@@ -25,7 +26,7 @@ try:
     from opentelemetry import context, metrics, trace
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 except ImportError as error:
-    raise ImportError("Tracing needs its extra. Install it with: pip install 'durable-kit[otel]'") from error
+    raise ImportError(missing_extra("Tracing", "otel")) from error
 
 __all__ = ["export_stats", "instrument", "uninstrument"]
 

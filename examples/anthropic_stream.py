@@ -1,6 +1,6 @@
 """A bare Anthropic SDK loop that streams its replies and survives crashes.
 
-    pip install durable-kit anthropic
+    pip install . anthropic
     ANTHROPIC_API_KEY=... python examples/anthropic_stream.py 42 "Tell buyer@example.com that the order has shipped."
 
 Kill it anywhere and run the same command again. A reply that was complete is replayed, and one that was cut off starts

@@ -1,9 +1,11 @@
 """Workflows on Celery workers. Celery delivers at least once, and the journal makes that safe."""
 
+from durable.tools import missing_extra
+
 try:
     import celery  # type: ignore[import-untyped]  # noqa: F401
 except ModuleNotFoundError as error:
-    raise ImportError("durable_celery needs Celery. Install it with: pip install 'durable-kit[celery]'") from error
+    raise ImportError(missing_extra("durable_celery", "celery")) from error
 
 from durable_celery._fleet import Fleet, NotSent
 from durable_celery._handle import Handle

@@ -2,10 +2,10 @@
 
 from importlib.util import find_spec
 
+from durable.tools import missing_extra
+
 if find_spec("langchain") is None:
-    raise ModuleNotFoundError(
-        "durable_langchain needs LangChain. Install it with: pip install 'durable-kit[langchain]'", name="langchain"
-    )
+    raise ModuleNotFoundError(missing_extra("durable_langchain", "langchain"), name="langchain")
 
 import durable_langchain._private
 import durable_langchain._values  # noqa: F401  It registers how messages are stored.

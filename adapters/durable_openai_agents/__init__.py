@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypeVar
 
-from agents import Agent
-
 from durable import UsageError
-from durable.tools import Rules
+from durable.tools import Rules, missing_extra
+
+try:
+    from agents import Agent
+except ImportError as error:
+    raise ImportError(missing_extra("durable_openai_agents", "openai-agents")) from error
+
 from durable_openai_agents import _agents, _reach, _runner
 from durable_openai_agents._options import Options
 

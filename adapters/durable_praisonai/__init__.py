@@ -7,19 +7,16 @@ from importlib.util import find_spec
 from typing import Any, Literal, TypeVar
 
 from durable import Limit, UsageError
-from durable.tools import Rules
+from durable.tools import Rules, missing_extra
 
 if find_spec("praisonaiagents") is None:
-    raise ModuleNotFoundError(
-        "durable_praisonai needs PraisonAI. Install it with: pip install 'durable-kit[praisonai]'",
-        name="praisonaiagents",
-    )
+    raise ModuleNotFoundError(missing_extra("durable_praisonai", "praisonai"), name="praisonaiagents")
 
 
 def _unsupported(problem: str) -> str:
     return (
         f"PraisonAI {version('praisonaiagents')} {problem}, so its agents would run unprotected. The adapter works "
-        "with praisonaiagents from 1.7.17, below 1.8: pip install 'durable-kit[praisonai]'"
+        "with praisonaiagents from 1.7.17, below 1.8: pip install 'praisonaiagents>=1.7.17,<1.8'"
     )
 
 

@@ -2,11 +2,10 @@
 
 from importlib.util import find_spec
 
+from durable.tools import missing_extra
+
 if find_spec("pydantic_ai") is None:
-    raise ModuleNotFoundError(
-        "durable_pydantic_ai needs Pydantic AI. Install it with: pip install 'durable-kit[pydantic-ai]'",
-        name="pydantic_ai",
-    )
+    raise ModuleNotFoundError(missing_extra("durable_pydantic_ai", "pydantic-ai"), name="pydantic_ai")
 
 from durable_pydantic_ai._capability import DurableCapability
 

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import cast
 
 from durable._errors import StoreError
+from durable._extras import missing_extra
 from durable.store import Store
 
 _BUILT_IN = {
@@ -71,9 +72,7 @@ def _store_class(scheme: str) -> Callable[..., Store]:
         except ImportError as error:
             if module != "postgres":
                 raise
-            raise StoreError(
-                f"A PostgreSQL journal needs psycopg ({error}). Run: pip install 'durable-kit[postgres]'"
-            ) from error
+            raise StoreError(missing_extra("A PostgreSQL journal", "postgres")) from error
 
     from importlib.metadata import entry_points
 

@@ -41,9 +41,9 @@ class Child:
 
     def run(self, timeout: float) -> int | None:
         """The exit code, or `None` if it took too long."""
-        import time_machine
-
-        process = multiprocessing.get_context("fork").Process(target=self._main, args=(time_machine.travel,))
+        if self.ahead:
+            importlib.import_module("time_machine")  # Once, and not in each child.
+        process = multiprocessing.get_context("fork").Process(target=self._main)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
             process.start()
@@ -56,11 +56,13 @@ class Child:
             process.close()
             self.ledger.catch_up()
 
-    def _main(self, travel: Callable[[float], Any]) -> None:
+    def _main(self) -> None:
         clock, loaded = SkippableClock(), set(sys.modules)
         clock._skipped = self.ledger.skipped - self.ahead
         if self.ahead:
-            travel(time.time() + self.ahead).start()
+            import time_machine
+
+            time_machine.travel(time.time() + self.ahead).start()
         if numpy := sys.modules.get("numpy.random"):
             numpy.seed()  # A new process would, and a fork reseeds only the standard library.
         tripwire = Tripwire(self.ledger, self.target, lambda: clock._skipped + self.ahead)

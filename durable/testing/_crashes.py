@@ -8,11 +8,13 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 from durable._declare.retry import Errors, error_classes
 from durable._declare.signatures import signature
 from durable._errors import UsageError
+from durable._extras import missing_extra
 from durable._format.durations import Duration, seconds
 from durable._scheduler.drivers import outside_loop
 from durable.testing._child import call, warm_up
@@ -73,6 +75,8 @@ def crash_test(
     script = Script(
         flow, policy or Policy(), errors, same_result, seconds(later, "later="), seconds(timeout, "timeout")
     )
+    if script.later and not find_spec("time_machine"):
+        raise UsageError(missing_extra("crash_test", "testing"))
     tester = Tester(script, reset, check)
     points = tester.find_points()
     if only is not None and not (type(only) is int and 1 <= only <= len(points)):

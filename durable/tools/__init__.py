@@ -6,6 +6,7 @@ import warnings
 
 from durable import current
 from durable._declare.signatures import signature
+from durable._extras import missing_extra
 from durable._ops.unknown import InDoubt
 from durable.tools._agents import Opening, agent_scope
 from durable.tools._changes import StateWatch
@@ -45,6 +46,7 @@ __all__ = [
     "in_the_lane",
     "is_stop",
     "join_lane",
+    "missing_extra",
     "no_recorded_calls",
     "previewer",
     "recording_as",

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from durable._errors import UsageError
+from durable._extras import missing_extra
 from durable._operator.journal import Journal
 from durable.web._decider import Decider
 
@@ -59,4 +60,4 @@ def create_app(
 
 def _require_extra(*modules: str) -> None:
     if not all(map(find_spec, modules)):
-        raise UsageError("The console needs its extra. Install it with: pip install 'durable-kit[ui]'")
+        raise UsageError(missing_extra("The console", "ui"))
