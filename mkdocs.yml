@@ -57,6 +57,7 @@ nav:
       - code-changes.md
       - decorators.md
       - testing.md
+      - notebooks.md
   - Patterns:
       - patterns/timers.md
       - patterns/signals.md

@@ -7,8 +7,9 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, Never, TypeVar, overload
 
+from durable._declare import misuse
 from durable._declare.above import Above
 from durable._declare.boundary import Boundary, EffectOptions, GateOptions, Options
 from durable._declare.invocation import Invocation
@@ -20,13 +21,13 @@ from durable._declare.proxy import Arguments, Keywords, Proxy, made_from
 from durable._declare.retry import Errors, Retry
 from durable._declare.schedule import Schedule
 from durable._declare.templates import Template
-from durable._engine import context
+from durable._engine import context, seams
 from durable._engine.calls import Frame
 from durable._engine.context import FRAME
 from durable._errors import UsageError
 from durable._format.durations import Duration
 from durable._operator.journal import Journal, default_backend
-from durable._ops import foreign_retries, recall, run, step, stream
+from durable._ops import foreign_retries, recall, redefined, run, step, stream
 from durable._ops.child import call_child
 from durable._ops.workflow import Launch, Workflow
 from durable._scheduler.drivers import SYNC, AsyncDriver, Driver, drive
@@ -184,8 +185,8 @@ def approval_gate(
 
 
 def workflow(
-    *,
-    id: Template,
+    *misplaced: Never,
+    id: Template = _NO_KEY,
     name: str | None = None,
     metadata: Metadata | None = None,
     journal: Journal | None = None,
@@ -198,7 +199,8 @@ def workflow(
     Inside another run, it is a child of that run.
 
     Args:
-        id: The run's id: a format template over the parameters, or a callable.
+        misplaced: Nothing goes by position, so a bare `@workflow` is refused.
+        id: The run's id, which is required: a format template over the parameters, or a callable.
         name: What `resume` and `recover` find it by. It defaults to the function's `__qualname__`.
         metadata: Shown with the run and its approvals: a dict of templates, or a callable that gives a dict.
         journal: It defaults to `Journal()`, opened at the first call.
@@ -206,12 +208,15 @@ def workflow(
         limit: A run that finds it full raises `Waiting`, and a worker starts it when there is room.
         schedule: Have the workers of `journal` start it at these times, each passed as `at`.
     """
+    if misplaced or id is _NO_KEY:
+        raise misuse.no_workflow_id(misplaced)
     if not isinstance(journal, Journal | None):
         raise UsageError(f"journal= takes a Journal, such as Journal(url), and not a {type(journal).__name__}.")
 
     def decorate(function: Any) -> Any:
         flow = Workflow(function, id, name, ignore, journal._backend if journal else None)
         flow.set_limit(limit)
+        redefined.note(flow.name, function)
         if metadata is not None:
             flow.describer = Describer(metadata, flow.parameters)
 
@@ -272,10 +277,7 @@ def _decorator(function: Any, decorate: Callable[[Any], Any]) -> Any:
         if type(target) in (classmethod, staticmethod):
             return type(target)(apply(target.__func__))
         if not (inspect.isroutine(target) or isinstance(target, partial)):
-            raise UsageError(
-                f"A durable decorator goes on a function, but it was given {target!r:.80}. Pass options by keyword, "
-                "and put it under a framework's @tool and not over it, where the framework would bypass it."
-            )
+            raise misuse.not_a_function(target)
         return decorate(target)
 
     return apply if function is None else apply(function)
@@ -291,6 +293,7 @@ def _boundary(options: Options, function: Any) -> Any:
             f"The effect {name} is wrapped around a gate or a workflow, which could suspend inside it. "
             "Put @approval_gate next to @side_effect or above it."
         )
+    redefined.note(name, function)
 
     def find_frame() -> Frame | None:
         if guarded:
@@ -302,20 +305,22 @@ def _boundary(options: Options, function: Any) -> Any:
 
     def call_sync(wrapped: Any, instance: object, args: Arguments, kwargs: Keywords) -> Any:
         no_run_anywhere = FRAME.get() is None and not (guarded or context.attempts)
+        if guarded and FRAME.get() is None:
+            misuse.require_not_decorating(name, args, kwargs)
         if no_run_anywhere or (frame := find_frame()) is None:
-            return wrapped(*args, **kwargs)
+            return (seams.function_to_call(boundary, instance, wrapped) if seams.wrappers else wrapped)(*args, **kwargs)
         invocation = Invocation(boundary, wrapped, instance, args, kwargs)
         return drive(step.perform(step.make(SYNC, frame, invocation), invocation))
 
     async def call_async(wrapped: Any, instance: object, args: Arguments, kwargs: Keywords) -> Any:
         if (frame := find_frame()) is None:
-            return await wrapped(*args, **kwargs)
+            return await seams.function_to_call(boundary, instance, wrapped)(*args, **kwargs)
         invocation = Invocation(boundary, wrapped, instance, args, kwargs)
         return await step.perform(step.make(AsyncDriver(), frame, invocation), invocation)
 
     def call_generator(wrapped: Any, instance: object, args: Arguments, kwargs: Keywords) -> Any:
         if (made_in := find_frame()) is None:
-            return wrapped(*args, **kwargs)
+            return seams.function_to_call(boundary, instance, wrapped)(*args, **kwargs)
         invocation = Invocation(boundary, wrapped, instance, args, kwargs)
 
         def begin() -> stream.Rule:

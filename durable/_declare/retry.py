@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
+from durable._declare.misuse import NoDecorator
 from durable._errors import UsageError
 from durable._format.durations import Duration, seconds
 
@@ -18,7 +19,7 @@ Errors = type[BaseException] | Iterable[type[BaseException]]
 _MOST_DOUBLINGS = 100
 
 
-class Retry:
+class Retry(NoDecorator):
     """Try a call again, with exponential backoff and jitter. Each try is recorded, so a crash refills nothing.
 
     A wait is the longer of the backoff and what the error's `Retry-After` header asks, cut to `maximum`.
@@ -32,6 +33,8 @@ class Retry:
         after: Given the error, says how long to wait or until when. If it gives `None`, the header is read.
         suspend_after: A wait longer than this suspends the run with `Waiting`, except inside an effect's body.
     """
+
+    _instead = "Write @durable_step(retry=Retry(...))."
 
     def __init__(
         self,

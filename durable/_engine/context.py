@@ -116,7 +116,8 @@ def required(name: str) -> Frame:
     if frame is None:
         raise NoActiveRun(
             f"{name} needs a run, and was not called. Call it inside a @workflow or `with journal.run(...)`; "
-            "to carry a run into a thread that it did not start, pass the function through durable.bind."
+            "to carry a run into a thread that it did not start, pass the function through durable.bind. "
+            "A test can call it with durable.testing.in_a_run."
         )
     return frame
 

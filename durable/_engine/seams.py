@@ -14,6 +14,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec import Raw
 
+from durable._declare.boundary import Boundary
 from durable._declare.invocation import Invocation
 from durable._engine.attempt import Attempt
 from durable._engine.calls import Call, Frame
@@ -106,8 +107,18 @@ class Wrapper:
         """Around one run of the user's function."""
         return await proceed()
 
+    def function(self, boundary: Boundary, instance: object, function: Callable[..., Any]) -> Callable[..., Any]:
+        """What to call as the user's function, which may be bound to `instance`. It is asked outside a run too."""
+        return function
+
 
 wrappers: list[Wrapper] = []
+
+
+def function_to_call(boundary: Boundary, instance: object, function: Callable[..., Any]) -> Callable[..., Any]:
+    for wrapper in tuple(wrappers):
+        function = wrapper.function(boundary, instance, function)
+    return function
 
 
 def wrapped(

@@ -51,8 +51,8 @@ def register(
     decode: Callable[[Any], T] | None = None,
     digest: Callable[[T], object] | None = None,
     name: str | None = None,
-) -> None:
-    """Make more values recordable.
+) -> Any:
+    """Make more values recordable. It returns `target`, so that `@register` on a class keeps the class.
 
     Args:
         target: A class, or the name of a package whose modules may be imported to rebuild a recorded value. A class
@@ -76,6 +76,7 @@ def register(
         raise UsageError(f"register({target.__qualname__}, ...) needs both encode= and decode=.")
     else:
         _known[f"{module_of(target)}:{target.__qualname__}"] = target
+    return target
 
 
 def module_of(thing: Any) -> str:

@@ -194,6 +194,8 @@ class Walk:
             self.left_out += 1
             return error_trees.left_out(value, self)
         advice = "Await it, in an `async def`" if hasattr(cls, "__await__") else "Convert it, or use durable.register"
+        if not self.canonical and any(base.__name__ == "NonCallableMock" for base in cls.__mro__):
+            advice = "Give the mock a real return_value, or swap the body with durable.testing.fake(function, body)"
         raise Refused(f"is a {cls.__module__}.{cls.__qualname__}, which has no stored form. {advice}")
 
     def _of_a_later_kind(self, value: Any, kind: Kind | None, depth: int) -> Any:

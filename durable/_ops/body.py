@@ -7,6 +7,7 @@ cutting it would only lose its outcome.
 from __future__ import annotations
 
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from types import CoroutineType
 from typing import Any
@@ -49,7 +50,9 @@ async def run(call: Call, invocation: Invocation, watch: Watch | None) -> Any:
     frame = call.open()
     call.usage, call.has_reported_usage = None, False  # Each try reports its own.
     if (own := call.attempt.wrappers) or seams.wrappers:
-        proceed = partial(_run_in, frame, call, invocation, watch)
+        to_run = copy(invocation)
+        to_run.wrapped = seams.function_to_call(invocation.boundary, invocation.instance, invocation.wrapped)
+        proceed = partial(_run_in, frame, call, to_run, watch)
         value = await seams.wrapped(proceed, lambda wrapper, inner: wrapper.body(call, invocation, inner), own)
     else:
         value = await _run_in(frame, call, invocation, watch)

@@ -9,7 +9,9 @@ from __future__ import annotations
 
 from asyncio import CancelledError
 from types import TracebackType
+from typing import Never
 
+from durable._declare.misuse import NoDecorator
 from durable._engine import context, live
 from durable._engine.attempt import Attempt
 from durable._engine.calls import Frame
@@ -29,7 +31,9 @@ class _FailedLate(dict[str, Exception]):
     """The errors of the blocks that failed in a leftover task, after the run's own code had ended."""
 
 
-class Block:
+class Block(NoDecorator):
+    _instead = "Write `with durable.compensating():` inside the function."
+
     def __enter__(self) -> None:
         outer = context.required("durable.compensating")
         live.require_may_suspend(outer, "A compensating block")
@@ -125,12 +129,12 @@ class Block:
             attempt.writer.send()
 
 
-def compensating() -> Block:
+def compensating(*misplaced: Never) -> Block:
     """A `with` or `async with` block. If an exception leaves it, each of its effects that has an `undo` is undone.
 
     The exception then goes on its way, and every later attempt at the run meets it again.
     """
-    return Block()
+    return Block()(*misplaced) if misplaced else Block()
 
 
 async def finish_undos(io: Driver, root: Frame, error: BaseException | None) -> None:

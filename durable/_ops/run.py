@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from types import FrameType, TracebackType
 
+from durable._declare.misuse import NoDecorator
 from durable._engine import cancelling, context, generators
 from durable._engine.attempt import Attempt
 from durable._engine.calls import Frame
@@ -68,8 +69,10 @@ def _let_go_of_what_was_left_behind(attempt: Attempt) -> None:
             cancelling.hold_back(backend, child.id)
 
 
-class Run(Block):
+class Run(Block, NoDecorator):
     """What `journal.run` returns. Entering it, with `with` or `async with`, starts the run or resumes it."""
+
+    _instead = "Write `with journal.run(run_id):` around the calls, or use @workflow(id=...)."
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan

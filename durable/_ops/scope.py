@@ -9,6 +9,7 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any, ParamSpec, TypeVar
 
+from durable._declare.misuse import NoDecorator
 from durable._engine import context, live
 from durable._engine.calls import Call, Frame
 from durable._engine.context import FRAME
@@ -20,8 +21,10 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Scope:
+class Scope(NoDecorator):
     """Entering one does no I/O and never waits, so `with` and `async with` are the same."""
+
+    _instead = "Write `with durable.scope(name):` inside the function."
 
     def __init__(
         self, name: str, kind: str = "scope", *, label: str = "", agent: str = "", independent: bool = False

@@ -14,6 +14,7 @@ from typing import Literal
 
 from msgspec import structs
 
+from durable._declare.misuse import NoDecorator
 from durable._engine import context, live, outcomes
 from durable._engine.calls import Call, Frame
 from durable._errors import UsageError, Waiting
@@ -30,7 +31,9 @@ from durable._scheduler.tickets import Bystander
 from durable._scheduler.waiting import For
 
 
-class Timeout:
+class Timeout(NoDecorator):
+    _instead = "Write `async with durable.timeout(duration):` inside the function."
+
     def __init__(self, length: float) -> None:
         self._length = length
         self._open: _Recorded | asyncio.Timeout | None = None
