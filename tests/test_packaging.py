@@ -1,19 +1,48 @@
 """The kit as a user gets it. Installing asks the package index for the build backend and the dependencies."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
-from tests.test_docs import blocks_in
+from tests.test_docs import blocks_in, script_of
 
 ROOT = Path(__file__).parent.parent
 UV = Path(sys.executable).with_name("uv")
 HEAVY = {"sqlite3", "pymongo", "typer", "click", "rich", "starlette", "opentelemetry", "openai", "pydantic", "celery"}
 HEAVY |= {"psycopg"}
+EXTRAS = list(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"])
+PAGES = {
+    "langchain": "docs/langchain.md",
+    "pydantic-ai": "docs/pydantic-ai.md",
+    "sqlalchemy": "docs/transactions.md",
+    "testing": "docs/testing.md",
+}
+"""The extras whose page runs with nothing else installed. Each of the others has a program in tests/samples."""
+NEEDS = {
+    "celery": "import durable_celery",
+    "langchain": "import durable_langchain",
+    "openai-agents": "import durable_openai_agents",
+    "otel": "import durable.otel",
+    "postgres": "durable.Journal('postgresql:///unopened')",
+    "praisonai": "import durable_praisonai",
+    "pydantic-ai": "import durable_pydantic_ai",
+    "sqlalchemy": "import durable_sqlalchemy",
+    "testing": "import durable.testing; durable.testing.crash_test(print)",
+    "ui": "import durable.web; durable.web.create_app(durable.Journal('memory://'), decider=print)",
+}
+REFUSAL_OF = """
+import durable
+try:
+    {}
+except (ImportError, durable.DurableError) as error:
+    print(error)
+"""
 WATCHED_IMPORT = """
 import json, sys, threading
 
@@ -31,7 +60,10 @@ print(json.dumps({"opened": opened, "threads": threading.active_count(), "module
 
 
 def run(*command, cwd):
-    ran = subprocess.run(command, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    env = dict(os.environ)
+    if command[0] != sys.executable:
+        env.pop("PYTHONPATH", None)  # It could lead a new venv back to the checkout.
+    ran = subprocess.run(command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     return ran.stdout
 
@@ -47,7 +79,7 @@ def source_in(folder):
 def wheel(source):
     run(UV, "build", "--python", sys.executable, cwd=source)  # By way of the source distribution.
     [built] = source.glob("dist/*.whl")
-    return built
+    return built.as_uri()
 
 
 def git_url(source):
@@ -57,19 +89,50 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("packed", [wheel, git_url])
-def test_installed_outside_the_checkout_the_kit_runs_the_readmes_first_sample(packed, tmp_path):
-    programs = tmp_path / "venv/bin"
-    run(UV, "venv", "--python", sys.executable, "venv", cwd=tmp_path)
-    run(UV, "pip", "install", "--python", programs / "python", packed(source_in(tmp_path / "source")), cwd=tmp_path)
-    shutil.rmtree(tmp_path / "source")
+@pytest.fixture(scope="module", params=[wheel, git_url])
+def install(request, tmp_path_factory):
+    """Installs the kit into a new venv, as the line for a missing extra says, and gives the venv's programs."""
+    packed = request.param(source_in(tmp_path_factory.mktemp("source")))
 
+    def install(folder, extra=None):
+        requirement = f"durable-kit[{extra}] @ {packed}" if extra else packed
+        run(UV, "venv", "--python", sys.executable, "venv", cwd=folder)
+        run(UV, "pip", "install", "--python", folder / "venv/bin/python", requirement, cwd=folder)
+        return folder / "venv/bin"
+
+    return install
+
+
+def sample_for(extra):
+    if extra in PAGES:
+        return script_of(block for block in blocks_in((ROOT / PAGES[extra]).read_text()) if block.runs)
+    return (ROOT / f"tests/samples/with_{extra.replace('-', '_')}.py").read_text()
+
+
+def test_with_no_extra_the_kit_runs_the_readmes_sample_and_says_how_to_install_each_extra(install, tmp_path):
+    programs = install(tmp_path)
     [installed] = tmp_path.glob("venv/lib/python*/site-packages")
     for package in [ROOT / "durable", *ROOT.glob("adapters/durable_*")]:
         assert (installed / package.name / "py.typed").exists()
     assert "Exit codes" in run(programs / "durable", "--help", cwd=tmp_path)
 
     (tmp_path / "app.py").write_text(blocks_in((ROOT / "README.md").read_text())[0].code)
+    run(programs / "python", "app.py", cwd=tmp_path)
+
+    assert set(NEEDS) == set(EXTRAS)
+    for extra, code in NEEDS.items():
+        refusal = run(programs / "python", "-c", REFUSAL_OF.format(code), cwd=tmp_path)
+        assert refusal.count("\n") == 1 and f"pip install '.[{extra}]'" in refusal
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("extra", EXTRAS)
+def test_with_one_extra_alone_the_kit_runs_its_sample(extra, install, tmp_path, request, monkeypatch):
+    if extra == "postgres":
+        monkeypatch.setenv("DURABLE_URL", request.getfixturevalue("postgres").journal_url())
+    programs = install(tmp_path, extra)
+    shutil.copy(ROOT / "tests/support/model_server.py", tmp_path)
+    (tmp_path / "app.py").write_text(sample_for(extra))
     run(programs / "python", "app.py", cwd=tmp_path)
 
 

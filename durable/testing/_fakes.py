@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator
 from contextlib import AbstractContextManager, aclosing, nullcontext
 from functools import partial
 from types import MethodType
@@ -119,7 +119,7 @@ async def _awaited(body: Any, /, *args: Any, **kwargs: Any) -> Any:
     return await value if inspect.isawaitable(value) else value
 
 
-def _chunks(body: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
+def _chunks(body: Any, /, *args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
     return (yield from body(*args, **kwargs))
 
 
