@@ -50,7 +50,7 @@ def test_a_call_runs_once_when_it_has_the_decisions_that_it_needs(refund, paid, 
         ([ANN], ApprovalPending),
         ([ANN, ANN], ApprovalPending),
         ([Approve(by="eve")], NotAllowed),
-        ([Approve()], NotAllowed),
+        ([Approve()], UsageError),
         ([ANN, Deny("Too much.", by="bob", roles="finance")], ApprovalDenied),
     ],
 )
