@@ -3,36 +3,30 @@
 from __future__ import annotations
 
 import json
-import re
 import shlex
 from datetime import UTC, datetime
 from typing import Any
 
-# `str.isprintable` passes these, but they draw nothing: joiners, fillers, variation selectors, blank Braille.
-_BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+from durable._operator import unseen
+
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
-
-
-def _shows(text: str) -> bool:
-    return text.isprintable() and not _BLANK.search(text)
 
 
 def visible(text: str) -> str:
     """Control, invisible and direction-changing characters are spelt out, as in `\\n` and `\\u202e`."""
-    if _shows(text):
-        return text
-    return "".join(each if _shows(each) else each.encode("unicode_escape").decode() for each in text)
+    return unseen.spelt_out(text, lambda each: each.encode("unicode_escape").decode())
 
 
 def word(text: str) -> str:
     """An id or a key as one word of a shell command, so that what is copied from the screen names it exactly."""
-    if _shows(text):
+    if not unseen.is_in(text):
         return shlex.quote(text)
-    parts = (
-        each if _shows(each) and each not in "\\'" else "".join(f"\\x{byte:02x}" for byte in each.encode())
-        for each in text
-    )
-    return f"$'{''.join(parts)}'"
+    quotable = text.replace("\\", _as_bytes("\\")).replace("'", _as_bytes("'"))
+    return f"$'{unseen.spelt_out(quotable, _as_bytes)}'"
+
+
+def _as_bytes(character: str) -> str:
+    return "".join(f"\\x{byte:02x}" for byte in character.encode())
 
 
 def value(plain: Any) -> str:

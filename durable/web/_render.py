@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import secrets
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -14,12 +15,29 @@ from jinja2.runtime import Context
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
-from durable._journal.views import Approval, Effect, RunInfo
+from durable._journal.views import Approval, Effect
 from durable._operator.journal import Journal
-from durable.web import _text
+from durable.web import _text, _visit
 from durable.web._guard import DECIDER
 
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60))
+
+
+@dataclass
+class Failure:
+    """A request that was refused, with what the person had typed."""
+
+    code: int
+    message: str
+    action: str = ""
+    url: str = ""
+    typed: dict[str, str] = field(default_factory=dict)
+    is_restored: bool = False
+    """A form on the page holds what was typed. If none does, the page ends with a copy of it."""
+
+    def restore(self) -> dict[str, str]:
+        self.is_restored = True
+        return self.typed
 
 
 def journal_of(request: Request) -> Journal:
@@ -33,10 +51,28 @@ def link(request: Request, path: str, /, **query: object) -> str:
     return quote(request.scope.get("root_path", "").rstrip("/")) + path + (pairs and f"?{pairs}")
 
 
-def render(request: Request, template: str, code: int = 200, /, **values: Any) -> HTMLResponse:
-    shared = {"link": partial(link, request), "decider": request.scope[DECIDER], "journal": journal_of(request)}
-    page = _templates.get_template(template).render(shared | {"now": datetime.now(UTC), "failure": None} | values)
-    return HTMLResponse(page, code)
+def render(request: Request, template: str, failure: Failure | None = None, /, **values: Any) -> HTMLResponse:
+    banner = _visit.banner_for(request)
+    shared = {
+        "link": partial(link, request),
+        "back_to": lambda path: _visit.as_last_seen(request, link(request, path)),
+        "decider": request.scope[DECIDER],
+        "journal": journal_of(request),
+        "now": datetime.now(UTC),
+        "failure": failure,
+        "banner": banner,
+    }
+    response = HTMLResponse(_templates.get_template(template).render(shared | values), failure.code if failure else 200)
+    if banner:
+        _visit.forget_banner(request, response)
+    return response
+
+
+def render_list(request: Request, template: str, /, **values: Any) -> HTMLResponse:
+    """As `render`, for a page with filters. A `back_to` link on a later page returns to it with the same ones."""
+    response = render(request, template, **values)
+    _visit.remember_list(request, response)
+    return response
 
 
 def shown(item: Approval | Effect) -> str:
@@ -45,11 +81,6 @@ def shown(item: Approval | Effect) -> str:
         return f"{item.created_at.isoformat()} {_anchor(item.amended)}"
     moment = item.created_at if isinstance(item, Approval) else item.started_at
     return moment.isoformat() if moment else "none"
-
-
-def shown_wait(journal: Journal, run: RunInfo, name: str) -> str:
-    """Tells a run's wait for a signal from its next wait for the same name, and from one that has been answered."""
-    return f"{run.updated_at.isoformat()} {len(journal._backend.signals(run.id, name)[1])}"
 
 
 def _anchor(*parts: object) -> str:

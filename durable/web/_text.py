@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import json
-import re
 import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
 from markupsafe import Markup, escape
 
-_SUSPECT = re.compile(r"[^ -~\n]")
-# Python calls these printable, and they draw nothing: fillers, joiners and variation selectors.
-_BLANK = re.compile(
-    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc\U0001d159\U000e0100-\U000e01ef]"
-)
+from durable._operator import unseen
+
 _INDENTED = json.JSONEncoder(ensure_ascii=False, indent=2)
 
 
@@ -27,7 +23,7 @@ class Excerpt:
 
     @property
     def hides(self) -> bool:
-        return any(map(_is_hidden, _SUSPECT.finditer(self.text.replace("\r\n", "\n").replace("\t", " "))))
+        return unseen.is_in(self.text.replace("\r\n", " ").replace("\n", " ").replace("\t", " "))
 
 
 def excerpt(value: Any, characters: int, lines: int) -> Excerpt:
@@ -50,12 +46,12 @@ def whole(value: Any) -> str:
 
 def editable(value: Any) -> str:
     """JSON for a text box, where a hidden character can be shown only as an escape."""
-    return _SUSPECT.sub(lambda at: json.dumps(at[0])[1:-1] if _is_hidden(at) else at[0], _INDENTED.encode(value))
+    return unseen.spelt_out(_INDENTED.encode(value), _escaped)
 
 
 def block(text: str) -> Markup:
     """HTML in which each invisible or direction-changing character is replaced by its code point."""
-    return Markup(_SUSPECT.sub(_marked, str(escape(text))))
+    return Markup(unseen.spelt_out(str(escape(text)), _marked))
 
 
 def line(text: object, longest: int = 1100) -> Markup:
@@ -67,21 +63,17 @@ def line(text: object, longest: int = 1100) -> Markup:
 
 def bare(text: str) -> str:
     """For a title, which can hold no markup."""
-    return _SUSPECT.sub(lambda at: f"[U+{ord(at[0]):04X}]" if _is_hidden(at) else at[0], text[:100])
+    return unseen.spelt_out(text[:100], lambda each: f"[U+{ord(each):04X}]")
 
 
-def _is_hidden(at: re.Match[str]) -> bool:
-    character = at[0]
-    if character == "\ufe0f" and at.start() and unicodedata.category(at.string[at.start() - 1]) == "So":
-        return False  # It gives the emoji before it its colour, which can be seen.
-    return not character.isprintable() or bool(_BLANK.match(character))
-
-
-def _marked(at: re.Match[str]) -> str:
-    character = at[0]
-    if character in "\t\r":
-        return f'<mark class="unseen space">{json.dumps(character)[1:-1]}</mark>'
-    if not _is_hidden(at):
+def _marked(character: str) -> str:
+    if character == "\n":
         return character
+    if character in "\t\r":
+        return f'<mark class="unseen space">{_escaped(character)}</mark>'
     name = unicodedata.name(character, "unnamed character").capitalize()
     return f'<mark class="unseen" title="{name}">U+{ord(character):04X}</mark>'
+
+
+def _escaped(character: str) -> str:
+    return character if character == "\n" else json.dumps(character)[1:-1]

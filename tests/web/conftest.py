@@ -10,14 +10,18 @@ QUIET = [
 ]
 
 
-@pytest.fixture(scope="module")
-def browser():
-    """One a module: Playwright keeps an event loop running on this thread, which other tests must not meet."""
+def chromium():
+    """Playwright keeps an event loop running on this thread, which tests elsewhere must not meet."""
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    yield from chromium()
 
 
 @pytest.fixture

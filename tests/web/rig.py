@@ -75,3 +75,12 @@ def start_console(world):
     line = child.stdout.readline()
     assert "?token=" in line, child.stderr.read()
     return child, line.split()[-1]
+
+
+def open_form(within, name):
+    within.locator("summary", has_text=name).click()
+    return within.locator("details[open] form")
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)

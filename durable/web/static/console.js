@@ -15,7 +15,7 @@ let decisions = 0;
 async function load(url, options) {
   let response, text;
   try {
-    response = await fetch(url, { signal: AbortSignal.timeout(90000), ...options });
+    response = await fetch(url, { signal: AbortSignal.timeout(90000), headers: { "X-In-Place": "1" }, ...options });
     text = await response.text();
   } catch {
     throw new Error("The console's server is not answering, or you are signed out.");
@@ -164,6 +164,13 @@ document.addEventListener("submit", (event) => {
   form.setAttribute("aria-busy", "true");
   send(form);
 });
+
+// A banner speaks of the last action, so it goes with the next one, or when the page is left.
+
+const dropBanner = () => byId("banner")?.remove();
+document.addEventListener("submit", dropBanner);
+document.addEventListener("click", (event) => event.target.closest(".actions summary") && dropBanner());
+addEventListener("pagehide", dropBanner);
 
 // Keyboard, pointer and theme
 

@@ -1,11 +1,11 @@
-"""What a person does, in real Chromium."""
+"""The main flows, and what every page has in common."""
 
 import pytest
 from playwright.sync_api import expect
 from starlette.responses import PlainTextResponse
 
 import durable
-from tests.web.rig import AWKWARD, serving, start_console
+from tests.web.rig import AWKWARD, button, open_form, serving, start_console
 
 pytestmark = pytest.mark.xdist_group("browser")
 
@@ -32,15 +32,6 @@ PROGRAM = """
         refund("D", 41)
         return email()
 """
-
-
-def open_form(within, name):
-    within.locator("summary", has_text=name).click()
-    return within.locator("details[open] form")
-
-
-def button(within, name):
-    return within.get_by_role("button", name=name, exact=True)
 
 
 @pytest.mark.parametrize("url", ["sqlite"], indirect=True)

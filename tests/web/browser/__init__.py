@@ -1,0 +1,1 @@
+"""What a person does, in real Chromium. The tests of this package share one browser."""
