@@ -44,11 +44,12 @@ from durable._format.durations import to_seconds
 from durable._format.lines import Damage
 from durable._journal.clock import Clock
 from durable._journal.transfer import Migration, migrate
-from durable._journal.views import Approval, Consent, Effect, Grant, RunInfo, Signal, Update, WaitingFor
+from durable._journal.views import Approval, Consent, Effect, Grant, RunInfo, Settlement, Signal, Update, WaitingFor
 from durable._operator.aio import AsyncJournal
 from durable._operator.journal import Journal
+from durable._operator.replies import Reply, ToolCall
 from durable._operator.stats import Stats, Tally
-from durable._operator.timeline import Event, Timeline
+from durable._operator.timeline import Event, FailedTry, Timeline
 from durable._ops.compensation import compensating
 from durable._ops.gate import Amendment
 from durable._ops.run import Run
@@ -87,6 +88,7 @@ __all__ = [
     "Effect",
     "EffectUndone",
     "Event",
+    "FailedTry",
     "Grant",
     "Journal",
     "JournalCorrupt",
@@ -99,6 +101,7 @@ __all__ = [
     "NotFound",
     "NotRecordable",
     "OutcomeUnknown",
+    "Reply",
     "Report",
     "Retry",
     "Run",
@@ -110,12 +113,14 @@ __all__ = [
     "RunPruned",
     "Schedule",
     "ScheduleInfo",
+    "Settlement",
     "Signal",
     "Stats",
     "StoreError",
     "Suspended",
     "Tally",
     "Timeline",
+    "ToolCall",
     "Update",
     "UsageError",
     "Waiting",

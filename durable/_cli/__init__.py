@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from durable._cli import approvals, effects, exits, following, recovery, runs, terminal, upkeep
+from durable._cli import approvals, effects, exits, following, recovery, runs, terminal, transcript, upkeep
 from durable._cli.exits import Code
 from durable._cli.options import shared_options, with_shared_options
 
@@ -23,6 +23,7 @@ Examples:
 _COMMANDS = {
     "runs": runs.runs,
     "show": runs.show,
+    "transcript": transcript.transcript,
     "follow": following.follow,
     "stats": runs.stats,
     "retry": runs.retry,

@@ -10,6 +10,7 @@ import typer
 from durable import Effect, UsageError
 from durable._cli import apps, terminal, text
 from durable._cli.options import By, Limit, Reason, Shared, from_json
+from durable._operator import next_steps
 
 
 def effects(
@@ -33,6 +34,10 @@ def effects(
         yield [text.word(effect.key), effect.state, run, text.moment(effect.started_at), call]
         if effect.detail:
             yield ["", "", "", "", text.cut(effect.detail, 300)]
+        for each in effect.settlements:
+            if effect.started_at and each.at <= effect.started_at:  # That of the latest claim is in the detail.
+                why = f": {text.cut(each.reason, 300)}" if each.reason else "."
+                yield ["", "", "", "", f"Released by {each.by} at {text.moment(each.at)}{why}"]
 
     found = shared.journal.effects(unknown=unknown, limit=limit)
     shared.listing(found, "unknown effects" if unknown else "effects", ["KEY", "STATE", "RUN", "STARTED", "CALL"], rows)
@@ -63,8 +68,12 @@ def settle(
         raise UsageError("Give either --done or --not-done.")
     if not_done and result is not None:
         raise UsageError("An effect that did not happen has no result. Drop --result, or give --done.")
-    returned = None if result is None else from_json(result, "--result")
+    returned = ... if result is None else from_json(result, "--result")
     journal = apps.load(shared, app) if app else shared.journal
     effect = journal.settle(key, done=done, result=returned, by=by, reason=reason)
     then = f"returns {text.cut(text.value(effect.result), 160)}" if done else "runs the effect"
     shared.result(effect, f"The key {text.word(key)} is {effect.state}. The next call with it {then}.")
+    if failed := next_steps.run_to_retry(journal, effect.run_id):
+        run = text.word(failed.id)
+        how = f"To carry it on: durable retry {run}" if failed.workflow else next_steps.CALLER_RESUMES
+        terminal.note(f"Run {run} has failed, and settling does not restart it. {how}")

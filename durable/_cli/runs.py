@@ -9,6 +9,7 @@ import typer
 from durable import RunInfo
 from durable._cli import terminal, text, timeline
 from durable._cli.options import By, Limit, Reason, RunId, Shared, from_json
+from durable._operator import next_steps
 
 
 def runs(
@@ -133,7 +134,10 @@ def signal(
       durable signal order:7 paid '{"amount": 250}' --id evt_81
     """
     sent = None if payload is None else from_json(payload, "The payload")
+    doubt = next_steps.doubt_about_signal(before := shared.journal.info(run), name)
     signal_id = shared.journal.signal(run, name, sent, id=id, by=by)
+    if doubt and before.status not in ("failed", "succeeded", "cancelled"):  # The journal itself speaks of those.
+        terminal.note(f"warning: {doubt}")
     shared.result(
         {"id": signal_id, "run_id": run, "name": name, "payload": sent},
         f"Sent {text.word(name)} to run {text.word(run)}, with the id {text.word(signal_id)}.",
@@ -148,7 +152,7 @@ def fork(
 ) -> None:
     """Copy a run up to a step, as a new run.
 
-    Keys stay committed, and approvals are not inherited.
+    An effect whose key is done does not run again, but one with a new key does. Approvals are not inherited.
 
     \b
     Example:
@@ -156,4 +160,5 @@ def fork(
     """
     info = shared.journal.fork(run, at=at, new_id=new_id)
     made = text.word(info.id)
-    shared.result(info, f"Forked {text.word(run)} as {made}. To run it: durable resume {made} --app MODULE")
+    how = f"To run it: durable resume {made} --app MODULE" if info.workflow else next_steps.CALLER_RESUMES
+    shared.result(info, f"Forked {text.word(run)} as {made}. {how}")

@@ -69,6 +69,14 @@ def fitted(value: Any, shape: Shape, name: str) -> Any:
         raise UsageError(f"{name} returns {_text(shape)}, which {value!r:.80} is not. {problem}.") from None
 
 
+def require_no_result_needed(shape: Shape, name: str) -> None:
+    if shape and "None" not in shape:
+        raise UsageError(
+            f"{name} returns {_text(shape)}, and no result was given. A settlement cannot be changed, so give the "
+            "result. If the call really is to return None, give that (null in JSON)."
+        )
+
+
 def _shape(hint: Any, depth: int) -> Shape:
     kind, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
     if depth > _DEEPEST or kind in (Any, object):

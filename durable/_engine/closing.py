@@ -17,6 +17,7 @@ from durable._engine.attempt import Attempt
 from durable._engine.calls import Frame
 from durable._engine.outcomes import stored_error
 from durable._errors import RunCancelled
+from durable._format import tracebacks
 from durable._format.records import Ended, Output, Status, Voided
 from durable._format.trees import describe
 from durable._journal import names, run_tags, runs
@@ -133,14 +134,14 @@ async def _record_end(
     if stops.fault and ended.status != "cancelled":
         ended.diverged = True
         if found.ended:
-            ended.waits, ended.error = found.ended.waits, found.ended.error
+            ended.waits, ended.error, ended.traceback = found.ended.waits, found.ended.error, found.ended.traceback
     elif ended.status == "suspended":
         ended.waits = list(dict.fromkeys(suspension.wait for suspension in stops.suspensions))
         _post_if_any(attempt, _never_asked_for(root))
     elif error and not stopped:
         _post_if_any(attempt, unwound(root.trail, root.lane, error, attempt.history, now))
         if ended.status == "failed":
-            ended.error = stored_error(error, f"Run {attempt.run_id!r}")
+            ended.error, ended.traceback = stored_error(error, f"Run {attempt.run_id!r}"), tracebacks.of(error)
         elif attempt.plan.is_child and not isinstance(error, KeyboardInterrupt | SystemExit):
             ended.cut, ended.detail = True, runs.CUT_BY_PARENT
     ended.notified = found.notified and trouble(ended) == trouble(found.ended)

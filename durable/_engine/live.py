@@ -39,6 +39,7 @@ class Result(Struct, frozen=True):
     value: Any = None
     raw: Raw = NULL
     signal: str | list[str] = ""
+    child_tokens: int = 0
 
 
 class Unrecorded(BaseException):
@@ -142,6 +143,7 @@ async def run(call: Call, rule: Callable[[], Awaitable[Result]], invocation: Inv
             call.drop_inner_records()
         absorbed = not io.cancelled and io.cancellations() > cancellations
         record = outcomes.outcome(call, Returned, value=result.raw, signal=result.signal, absorbed=absorbed)
+        record.child_tokens = result.child_tokens
         await outcomes.hand_out(call, call.post(record))
         if io.cancelled:
             await outcomes.record_cut(call, io.cancelled)

@@ -14,8 +14,9 @@ from msgspec import Raw
 from durable._engine.attempt import Attempt
 from durable._engine.calls import Call
 from durable._errors import DurableError, EffectUndone, NotRecordable
-from durable._format import codec
+from durable._format import codec, tracebacks
 from durable._format.records import Failed, Outcome, Returned, Touched
+from durable._model import tokens
 from durable._model.calls import Past
 from durable._replay.failures import unwound
 from durable._scheduler import host
@@ -42,7 +43,7 @@ def failure(call: Call, error: BaseException, how: Literal["raised", "cancelled"
     attempt, inner = call.attempt, call.inner
     record = outcome(call, Failed, how=how, **fields)
     if how == "raised":
-        record.error = stored_error(error, str(call))
+        record.error, record.traceback = stored_error(error, str(call)), tracebacks.of(error)
     if how == "cancelled":
         record.waited, record.times = host.monotonic() - attempt.began_at, max(call.io.times_cancelled, 1)
     if inner:
@@ -104,8 +105,7 @@ async def replay(call: Call, past: Past) -> Any:
 
 def count_as_replayed(call: Call, record: Outcome) -> None:
     call.attempt.replayed += 1
-    if record.usage:
-        call.attempt.tokens_saved += record.usage.input + record.usage.output
+    call.attempt.tokens_saved += tokens.of_call(call.attempt.history, record)
     for effect in record.effects:
         call.touch(effect)
 

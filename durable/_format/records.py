@@ -121,6 +121,7 @@ class Ended(Record, tag="ended", kw_only=True):
     """It ended in the same trouble as the attempt before, of which the hooks have been told."""
     replayed: int = 0
     tokens_saved: int = 0
+    traceback: str = ""
 
     def unknown_keys(self) -> list[str]:
         """Those that it waits for a person to settle."""
@@ -212,11 +213,14 @@ class Returned(Outcome, tag="returned", kw_only=True):
     value: Raw = NULL
     signal: str | list[str] = ""
     """The id of the signal that it received or, for a close, those of all."""
+    child_tokens: int = 0
+    """For a child: the tokens of the replies that its result rests on."""
 
 
 class Failed(Outcome, tag="failed", kw_only=True):
     how: Literal["raised", "cancelled", "closed"] = "raised"
     error: Raw = NULL
+    traceback: str = ""
     retrying: bool = False
     until: float | None = None
     """With the one above, when the next try is due. Format 1 does not say."""

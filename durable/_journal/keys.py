@@ -70,6 +70,10 @@ class Key:
     def last(self) -> Record | None:
         return self._known.last
 
+    @property
+    def settlements(self) -> tuple[Settled, ...]:
+        return self._known.settlements
+
     def refresh(self) -> Key:
         if self.damaged:  # If the loss has since been accepted, the records that it outweighed count again.
             self.stream, self._known = Stream(self.stream.store, self.stream.name, self.stream.queue), table.KeyState()

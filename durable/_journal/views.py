@@ -11,6 +11,7 @@ from durable._format import codec
 from durable._format.credentials import masked
 from durable._format.durations import moment, stamp
 from durable._format.records import Policy, Settled, Status
+from durable._journal import names
 from durable._journal.approvals import Request
 from durable._journal.grants import Standing
 from durable._journal.keys import Key
@@ -143,6 +144,16 @@ class Grant:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Settlement:
+    """The answer of a person, or of `reconcile`, to whether an effect happened."""
+
+    done: bool
+    by: str
+    reason: str
+    at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
 class Effect:
     """A key, and what is known of its effect."""
 
@@ -155,6 +166,10 @@ class Effect:
     detail: str
     started_at: datetime | None
     updated_at: datetime | None
+    returns_nothing: bool
+    """It is an undo, or its function is annotated to return `None`, so it is settled with no result."""
+    settlements: tuple[Settlement, ...]
+    """Every settlement that the key has had, the earliest first. They stay when it is claimed anew."""
 
 
 @dataclass(frozen=True)
@@ -272,6 +287,10 @@ def effect_info(key: Key) -> Effect:
         detail=detail,
         started_at=moment(claim.at) if claim else None,
         updated_at=moment(last.at) if last else None,
+        returns_nothing=key.key.startswith(names.UNDO) or bool(claim and claim.returns == ["None"]),
+        settlements=tuple(
+            Settlement(done=each.done, by=each.by, reason=each.reason, at=moment(each.at)) for each in key.settlements
+        ),
     )
 
 

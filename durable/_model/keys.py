@@ -81,6 +81,8 @@ class KeyState:
     outcome: Finished | Settled | None = None
     undone: Undone | None = None
     last: Record | None = None
+    settlements: tuple[Settled, ...] = ()
+    """Those of every claim, the earliest first."""
 
 
 def read(state: KeyState, record: Record) -> KeyState:
@@ -94,7 +96,8 @@ def read(state: KeyState, record: Record) -> KeyState:
         outcome = record
     elif isinstance(record, Undone):
         undone = record
-    return KeyState(_next_phase(state.phase, _row(record)), claim, stopped, outcome, undone, last=record)
+    settlements = (*state.settlements, record) if isinstance(record, Settled) else state.settlements
+    return KeyState(_next_phase(state.phase, _row(record)), claim, stopped, outcome, undone, record, settlements)
 
 
 def observe(state: KeyState, observation: Observation) -> KeyState:

@@ -44,7 +44,7 @@ class Effects(Operator):
         key: str,
         *,
         done: bool,
-        result: Any = None,
+        result: Any = ...,
         by: str | None = None,
         reason: str = "",
         started_at: datetime | None = None,
@@ -56,15 +56,18 @@ class Effects(Operator):
             done: If true, every call with the key returns `result`. If false, the key is released and the effect can
                 run, so be sure that the first request cannot still arrive.
             result: What the effect would have returned. It must fit the effect's return annotation, and is converted
-                to that type if it is plain JSON.
+                to that type if it is plain JSON. It may be left out unless the annotation rules out `None`.
             by: Who decided. It defaults to the user of this process.
             reason: Why.
             started_at: That of the `Effect` which you checked. If the key has been claimed anew since, it is refused.
         """
+        has_result, result = result is not ..., None if result is ... else result
         if type(done) is not bool or (result is not None and not done):
             raise UsageError("Settle a key with done=True and perhaps a result, or with done=False and none.")
         found = self._key(key)
         claim = found.claim
+        if claim and done and not has_result and found.state == "unknown":
+            returns.require_no_result_needed(claim.returns, claim.name)
         if claim and result is not None:
             result = returns.fitted(result, claim.returns, claim.name)
         value = codec.encode(result, "result")

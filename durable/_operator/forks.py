@@ -34,7 +34,8 @@ class Forks(Operator):
     def fork(self, run_id: str, *, at: str | int, new_id: str) -> RunInfo:
         """Make a run that replays this one up to the step `at`, and runs that step and the rest afresh.
 
-        Keys stay committed, those made from the run's id too, and approvals are not inherited. The fork is due at once.
+        Keys stay committed, those made from the run's id too, and approvals are not inherited. An effect that comes to
+        a new key runs. The fork of a workflow is due at once, and that of a `journal.run` waits for its caller.
 
         Args:
             run_id: The run to copy.

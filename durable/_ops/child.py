@@ -22,6 +22,7 @@ from durable._errors import DurableError, RunBusy, RunCancelled, RunPruned, Stor
 from durable._format import identity
 from durable._format.records import Abandoned, Wait
 from durable._journal import names, runs
+from durable._model import tokens
 from durable._ops import changes, run, undo
 from durable._ops.workflow import Launch
 from durable._scheduler.barrier import Risk
@@ -70,7 +71,8 @@ async def _answering_for_effects(call: Call, launch: Launch, child_id: str) -> R
         raise
     for effect in session.root.attempt.touched if session.root else ():
         call.touch(effect)
-    return Result(value, call.encode(value, "result"))
+    used = tokens.of_run(session.root.attempt.history) if session.root else 0
+    return Result(value, call.encode(value, "result"), child_tokens=used)
 
 
 def _plan(call: Call, launch: Launch, child_id: str) -> Plan:

@@ -16,6 +16,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from durable._journal.views import Approval, Effect
+from durable._operator import next_steps
 from durable._operator.journal import Journal
 from durable.web import _text, _visit
 from durable.web._guard import DECIDER
@@ -118,9 +119,11 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.globals.update(anchor=_anchor, nonce=secrets.token_hex, excerpt=_text.excerpt, shown=shown)
+_templates.globals.update(next_steps=next_steps)
 _templates.filters.update(
     bare=_text.bare,
     block=_text.block,
+    compact=_text.compact,
     count=_count,
     distance=_distance,
     duration=_duration,

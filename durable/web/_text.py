@@ -44,6 +44,11 @@ def whole(value: Any) -> str:
     return value if isinstance(value, str) else _INDENTED.encode(value)
 
 
+def compact(value: Any) -> str:
+    """On one line, unless it is text."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 def editable(value: Any) -> str:
     """JSON for a text box, where a hidden character can be shown only as an escape."""
     return unseen.spelt_out(_INDENTED.encode(value), _escaped)

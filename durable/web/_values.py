@@ -6,6 +6,7 @@ import json
 from math import ceil
 from typing import Any
 
+import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -19,9 +20,9 @@ from durable.web._runs import EVENTS
 _CHARACTERS = 50_000
 _PARTS = {
     "approval": ("arguments", "amended", "summary", "task", "metadata", "reason"),
-    "key": ("arguments", "result", "detail"),
-    "event": ("arguments", "result", "chunks", "detail"),
-    "run": ("input", "result", "task", "metadata", "detail"),
+    "key": ("arguments", "result", "detail", "settlements"),
+    "event": ("arguments", "result", "chunks", "detail", "reply", "failed_tries"),
+    "run": ("input", "result", "task", "metadata", "detail", "traceback", "unreceived"),
 }
 
 
@@ -32,7 +33,7 @@ def value(request: Request) -> Response:
     part, name = query.get("part", ""), query.get("name")
     if part not in _PARTS[kind]:
         raise NotFound(f"There is no part {part!r:.80} here. There are: {', '.join(_PARTS[kind])}.")
-    found = getattr(holder, part)
+    found = msgspec.to_builtins(getattr(holder, part))
     if name is not None:
         if not isinstance(found, dict) or name not in found:
             raise NotFound(f"There is no {name!r:.80} in the {part}.")

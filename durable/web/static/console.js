@@ -1,16 +1,19 @@
-// Every page works without this file. It sends forms in place and keeps the page current, in three ways:
+// Every page works without this file. It sends forms in place and keeps the page current, in four ways:
 //   data-slot    has a fixed size, and is rewritten at once;
 //   data-list    holds cards with buttons, so it only grows at its end, and a card keeps its height;
-//   data-region  is replaced whole, but not while someone is pointing at it or selecting in it.
+//   data-region  is replaced whole, but not while someone is pointing at it or selecting in it;
+//   data-forms   is replaced when what its forms act on has changed, and keeps what was typed.
 "use strict";
 
 const INTERVAL = 2000;
+const SHORTEST_INTERVAL = 200;
 const REST = 3000;
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 const byId = (id) => document.getElementById(id);
 const regions = new Map(all("[data-region]").map((region) => [region.id, fingerprint(region)]));
 let pointedAt = -REST;
 let decisions = 0;
+let cursor = "";
 
 async function load(url, options) {
   let response, text;
@@ -43,6 +46,8 @@ function inUse(card) {
 function replaceCard(card, fresh) {
   const focused = card.contains(document.activeElement);
   fresh.style[card.nextElementSibling ? "height" : "minHeight"] = `${card.getBoundingClientRect().height}px`;
+  // A next step must be in view, even if the cards below have to move.
+  if (fresh.querySelector(".forward")) Object.assign(fresh.style, { height: "", minHeight: fresh.style.height || fresh.style.minHeight });
   fresh.classList.add("over");
   card.replaceWith(fresh);
   if (focused) fresh.focus({ preventScroll: true });
@@ -95,6 +100,38 @@ function updateRegion(region, fresh) {
   return true;
 }
 
+function updateForms(forms, fresh) {
+  if (fresh.dataset.forms === forms.dataset.forms || forms.querySelector("form[aria-busy]")) return;
+  dropBanner();
+  forms.dataset.forms = fresh.dataset.forms;
+  for (const form of all("form", forms)) {
+    const typed = all("input:not([type=checkbox]), textarea", form).filter((box) => box.value !== box.defaultValue);
+    const details = form.closest("details");
+    if (!details.open && !typed.length) continue;
+    const successor = all("form", fresh).find((each) => each.getAttribute("action") === form.getAttribute("action"));
+    const notice = Object.assign(document.createElement("p"), { className: "notice warn moved", role: "status" });
+    form.querySelector(".moved")?.remove();
+    if (successor) {
+      notice.textContent = "The run has moved on since you opened this form, which is now up to date. Look again before you send it.";
+      // The boxes themselves move, and so keep their text and their caret.
+      for (const box of typed) successor.querySelector(`[name="${box.name}"]`)?.replaceWith(box);
+      successor.prepend(notice);
+      successor.append(...all(".refusal", form));
+      successor.closest("details").open = details.open;
+    } else if (typed.length) {
+      notice.textContent = "The run has moved on, and this can no longer be sent. What you typed is kept here.";
+      form.prepend(notice);
+      form.querySelector("button").disabled = true;
+      fresh.append(details);
+    }
+  }
+  forms.replaceChildren(...fresh.childNodes);
+  // A click that was on its way was meant for the old form.
+  const buttons = all("button:enabled", forms);
+  for (const button of buttons) button.disabled = true;
+  setTimeout(() => buttons.forEach((button) => (button.disabled = false)), 700);
+}
+
 async function update() {
   const before = decisions;
   const { page } = await load(location.href);
@@ -110,7 +147,12 @@ async function update() {
     if (fresh && fresh.innerHTML !== slot.innerHTML) slot.replaceChildren(...fresh.cloneNode(true).childNodes);
   }
   for (const list of all("[data-list]")) await updateList(list, page);
-  return all("[data-region]").every((region) => updateRegion(region, page.getElementById(region.id)));
+  for (const forms of all("[data-forms]")) {
+    const focused = document.activeElement;
+    updateForms(forms, page.getElementById(forms.id));
+    if (focused !== document.activeElement) focused.focus({ preventScroll: true });
+  }
+  return all("[data-region]").map((region) => updateRegion(region, page.getElementById(region.id))).every(Boolean);
 }
 
 function pulse(state, why = "") {
@@ -120,11 +162,29 @@ function pulse(state, why = "") {
   if (byId("offline").textContent !== warning) byId("offline").textContent = warning;
 }
 
+const sleep = (milliseconds) => new Promise((wake) => setTimeout(wake, milliseconds));
+
+// Resolves once a running run has done something new, or has been quiet for a while.
+async function news(address) {
+  const response = await fetch(`${address}&after=${cursor}`, { signal: AbortSignal.timeout(15000) }).catch(() => null);
+  const latest = response?.ok ? await response.text().catch(() => "") : "";
+  const isNew = latest && latest !== cursor;
+  cursor = encodeURIComponent(latest.slice(0, 2000));
+  return isNew;
+}
+
+// A page that is costly to make is asked for less often.
+async function nextLook(took) {
+  const usual = sleep(Math.min(Math.max(INTERVAL, took * 5), 15000) * (document.hidden ? 5 : 1));
+  const address = !document.hidden && document.querySelector("[data-news]")?.dataset.news;
+  if (address) await sleep(Math.min(Math.max(SHORTEST_INTERVAL, took * 3), 15000));
+  if (!(address && (await news(address)))) await usual;
+}
+
 async function watch() {
   pulse("Live");
   for (let took = 0; ; ) {
-    // A page that is costly to make is asked for less often.
-    await new Promise((wake) => setTimeout(wake, Math.min(Math.max(INTERVAL, took * 5), 15000) * (document.hidden ? 5 : 1)));
+    await nextLook(took);
     const began = performance.now();
     try {
       pulse((await update()) ? "Live" : "Paused");
@@ -208,5 +268,10 @@ byId("theme").addEventListener("click", () => {
   root.dataset.theme = chosen === system ? "" : chosen;
   localStorage.setItem("durable-theme", root.dataset.theme);
 });
+
+// A link to an event opens it.
+const openTarget = () => document.querySelector("details:target")?.setAttribute("open", "");
+addEventListener("hashchange", openTarget);
+openTarget();
 
 if ("live" in document.body.dataset) watch();
