@@ -52,6 +52,7 @@ nav:
       - serving.md
       - conversations.md
       - recovery.md
+      - limits.md
       - schedules.md
       - code-changes.md
       - decorators.md
@@ -73,6 +74,7 @@ nav:
       - stores.md
       - postgres.md
       - cli.md
+      - audit.md
       - console.md
       - tracing.md
       - fleet.md

@@ -1,6 +1,7 @@
 """Decorators that make AI agents survive crashes, with effects that happen at most once."""
 
 from durable._declare.answers import AskAgain, Claim, Done, NotDone
+from durable._declare.limit import Limit
 from durable._declare.providers import provide
 from durable._declare.retry import Retry
 from durable._declare.schedule import Schedule
@@ -46,6 +47,7 @@ from durable._journal.clock import Clock
 from durable._journal.transfer import Migration, migrate
 from durable._journal.views import Approval, Consent, Effect, Grant, RunInfo, Settlement, Signal, Update, WaitingFor
 from durable._operator.aio import AsyncJournal
+from durable._operator.audit import AuditEntry
 from durable._operator.journal import Journal
 from durable._operator.replies import Reply, ToolCall
 from durable._operator.stats import Stats, Tally
@@ -76,6 +78,7 @@ __all__ = [
     "ApprovalPending",
     "AskAgain",
     "AsyncJournal",
+    "AuditEntry",
     "Claim",
     "Clock",
     "Consent",
@@ -94,6 +97,7 @@ __all__ = [
     "JournalCorrupt",
     "JournalEvent",
     "KeyConflict",
+    "Limit",
     "Migration",
     "NoActiveRun",
     "NotAllowed",

@@ -134,9 +134,10 @@ def signal(
       durable signal order:7 paid '{"amount": 250}' --id evt_81
     """
     sent = None if payload is None else from_json(payload, "The payload")
-    doubt = next_steps.doubt_about_signal(before := shared.journal.info(run), name)
+    before = shared.journal.info(run)
     signal_id = shared.journal.signal(run, name, sent, id=id, by=by)
-    if doubt and before.status not in ("failed", "succeeded", "cancelled"):  # The journal itself speaks of those.
+    doubt = next_steps.doubt_about_signal(before, name)
+    if doubt and before.status != "failed":  # The journal itself warns of that.
         terminal.note(f"warning: {doubt}")
     shared.result(
         {"id": signal_id, "run_id": run, "name": name, "payload": sent},
@@ -149,6 +150,8 @@ def fork(
     run: RunId,
     at: Annotated[str, typer.Option(metavar="STEP", help="The first step to run afresh: its number, id or name.")],
     new_id: Annotated[str, typer.Option("--as", metavar="NEW_RUN", help="The fork's id.")],
+    by: By = None,
+    reason: Reason = "",
 ) -> None:
     """Copy a run up to a step, as a new run.
 
@@ -158,7 +161,7 @@ def fork(
     Example:
       durable fork ticket:42 --at 7 --as ticket:42-retry
     """
-    info = shared.journal.fork(run, at=at, new_id=new_id)
+    info = shared.journal.fork(run, at=at, new_id=new_id, by=by, reason=reason)
     made = text.word(info.id)
     how = f"To run it: durable resume {made} --app MODULE" if info.workflow else next_steps.CALLER_RESUMES
     shared.result(info, f"Forked {text.word(run)} as {made}. {how}")

@@ -19,6 +19,7 @@ _WAITS = {
     "signal": "signal {}",
     "timer": "a timer",
     "child": "child run {}",
+    "limit": "room under the limit {}",
     "retry": "a retry of {}",
 }
 _ORIGINS = {
@@ -72,6 +73,7 @@ def _facts(run: Timeline, longest: int | None) -> Iterator[tuple[str, str]]:
         yield name, "" if value is None else text.cut(text.value(value), longest)
     yield "Parent", text.word(run.parent) if run.parent else ""
     yield "Fork of", text.word(run.forked_from) if run.forked_from else ""
+    yield "Forked by", (run.forked_by or "") + (f": {run.fork_reason}" if run.fork_reason else "")
     if run.forked_from and not run.attempts:
         yield from _what_a_fork_will_do(run)
     yield "Created", text.moment(run.created_at)
@@ -136,7 +138,8 @@ def _details(event: Event, longest: int | None) -> Iterator[str]:
         yield f"next try at {text.moment(event.retry_at)}"
     if event.chunks:
         produced = "streamed" if event.status == "done" else "had produced"
-        yield f"{produced} {text.count(len(event.chunks), 'chunk')}: {text.cut(gist or text.value(event.chunks), longest)}"
+        chunks = text.cut(gist or text.value(event.chunks), longest)
+        yield f"{produced} {text.count(len(event.chunks), 'chunk')}: {chunks}"
     if event.result is not None and event.kind != "iteration":
         yield "-> " + text.cut(gist or text.value(event.result), longest)
     if event.input_tokens or event.output_tokens:

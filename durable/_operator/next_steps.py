@@ -31,7 +31,7 @@ def doubt_about_signal(run: RunInfo, name: str) -> str | None:
     if run.blocked or run.set_aside:
         return "The run is stuck. The signal is kept, and is received only if the run is retried or resumed."
     awaited = [wait.ref for wait in run.waiting_for if wait.on == "signal"]
-    if name in awaited:
+    if name in awaited or run.status != "suspended":  # Only a suspended run says what it waits for.
         return None
     instead = f", but for {' and '.join(map(repr, awaited[:3]))}" if awaited else ""
-    return f"The run is not waiting for {name!r}{instead}. The signal is kept, and is used only if it comes to that."
+    return f"The run is not waiting for {name!r}{instead}. The signal is kept, and is used only if it later does."

@@ -9,10 +9,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import groupby
 
 from durable._format.records import Ended, Pruned, Settled, Started
 from durable._interrupts import holding
-from durable._journal import names, run_tags, runs, wake_index
+from durable._journal import behind, limits, names, run_tags, runs, wake_index
+from durable._journal.audit import entries, trail
 from durable._journal.backend import Backend
 from durable._journal.stream import NAMES_PER_PAGE, listing, log
 from durable._operator.base import signed
@@ -36,9 +38,12 @@ class Pruning:
     def prune(self, run_ids: list[str], by: str | None) -> list[str]:
         """Tombstones come first and runs go last, so a crash leaves runs that are refused, and pruned next time."""
         store = self._backend.store
+        limits.forget_old_starts(self._backend)
         closed = [run_id for run_id in run_ids if self._close(run_id, by)]
-        for stream in self._signal_streams(set(closed)):
-            store.delete(stream)
+        for run_id, streams in groupby(self._signal_streams(set(closed)), names.run_in):
+            trail.witness(self._backend, run_id)
+            for stream in streams:
+                store.delete(stream)
         return [run_id for run_id in closed if self._delete(run_id)]
 
     def _close(self, run_id: str, by: str | None) -> bool:
@@ -48,7 +53,10 @@ class Pruning:
             if summary is None:
                 return False
             tombstone = self._backend.stream(names.PRUNED + run_id)
-            if not tombstone.append(Pruned(at=self._backend.clock.time(), status=summary.status, **signed(by, ""))):
+            record = Pruned(at=self._backend.clock.time(), status=summary.status, **signed(by, ""))
+            if self._backend.store.length(tombstone.name) or not tombstone.append(
+                record, after=trail.enter(tombstone, record, entries.pruning(run_id, record))
+            ):
                 tombstone.records()
                 tombstone.flush()
             return True
@@ -71,7 +79,8 @@ class Pruning:
                 named.add(names.APPROVAL + record.approval)
             elif isinstance(record, Ended):
                 named.update(wake_index.streams_for(run_id, record.waits))
-        for stream in (*named, names.SUBMITTED + run_id, names.RUN + run_id):
+        trail.witness(self._backend, run_id)
+        for stream in (*named, names.SUBMITTED + run_id, behind.stream_of(run_id), names.RUN + run_id):
             store.delete(stream)
         return True
 

@@ -174,6 +174,9 @@ class Recovery(Failures):
     async def _recover(self, io: Driver, run_id: str | None, concurrency: int, accept_drift: bool) -> list[Report]:
         if run_id is not None:
             await off_the_loop(io, partial(runs.existing, self._backend, run_id))
+            has_a_task_queue = bool(self._backend.wake_hooks)
+            if has_a_task_queue and await off_the_loop(io, partial(dispatch.gives_way, self._backend, run_id)):
+                return []
             done = await dispatch.recover(io, Plan(self._backend, run_id, recovering=True, accept_drift=accept_drift))
             if done and done.outcome in NEEDS_OTHER_CODE:
                 await off_the_loop(io, partial(self._chooser.note_for_others, done))

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from msgspec import Raw
-
 from durable._format import codec
 from durable._format.chunks import unpacked
 from durable._format.credentials import masked
@@ -40,8 +38,8 @@ from durable._journal.backend import Backend
 from durable._journal.runs import Summary
 from durable._journal.views import Approval, Effect, RunInfo, Signal, approval_info, effect_info
 from durable._model import tokens
-from durable._operator import replies
-from durable._operator.replies import Reply, ToolCall
+from durable._operator import excerpts
+from durable._operator.replies import Reply
 from durable._ops.undo import effects_of_run
 
 _CANCELLED = "exception durable:RunCancelled"
@@ -188,8 +186,8 @@ class Builder:
             self._fill_in(event, attempts, longest)
         return Timeline(
             **vars(info),
-            input=_shown(self._input, longest),
-            result=_shown(self._output, longest),
+            input=excerpts.of_value(self._input, longest),
+            result=excerpts.of_value(self._output, longest),
             attempts=attempts,
             tokens=self._tokens.used,
             tokens_saved=sum(event.tokens_saved for event in self.events),
@@ -203,7 +201,7 @@ class Builder:
                 Signal(
                     id=sent.id,
                     name=name,
-                    payload=_shown(sent.payload, longest),
+                    payload=excerpts.of_value(sent.payload, longest),
                     sent_at=moment(sent.at),
                     sent_by=sent.by,
                 )
@@ -314,9 +312,12 @@ class Builder:
     def _fill_in(self, event: Event, attempts: int, longest: int | None) -> None:
         status = self._summary.status
         event.chunks = list(unpacked(event.chunks))
-        event.reply = _reply(event, longest)
-        event.arguments, event.result = _shown(event.arguments, longest), _shown(event.result, longest)
-        event.chunks = [_shown(chunk, longest) for chunk in event.chunks]
+        event.reply = excerpts.of_reply(event.kind, event.result, event.chunks, longest)
+        event.arguments, event.result = (
+            excerpts.of_value(event.arguments, longest),
+            excerpts.of_value(event.result, longest),
+        )
+        event.chunks = [excerpts.of_value(chunk, longest) for chunk in event.chunks]
         if approval_id := self._approvals.get(event.number):
             request = self._backend.request(approval_id)
             event.approval = approval_info(request, self._backend.clock.time()) if request.parked else None
@@ -358,35 +359,3 @@ def _status(record: Failed) -> str:
 
 def _is_undoing(event: Event) -> bool:
     return event.kind == "undo" or (event.kind, event.name) == ("block", "undo")
-
-
-def _reply(event: Event, longest: int | None) -> Reply | None:
-    """It is read from the whole of each value, and only then cut."""
-    found = None
-    if event.chunks:
-        chunks = [codec.plain(chunk) for chunk in event.chunks]
-        if event.kind == "model" or all(isinstance(chunk, str) for chunk in chunks):
-            found = replies.of_chunks(chunks)
-    elif event.kind == "model" and event.result is not None:
-        found = replies.of_result(codec.plain(event.result))
-    if found is None or longest is None:
-        return found
-    calls = tuple(ToolCall(call.name, _plain_within(call.arguments, longest)) for call in found.tool_calls)
-    return Reply(_plain_within(found.text, longest), calls)
-
-
-def _plain_within(value: Any, longest: int) -> Any:
-    data = value.encode() if isinstance(value, str) else codec.from_tree(value)
-    return _cut(data, longest) if len(data) > longest else value
-
-
-def _shown(value: Any, longest: int | None) -> Any:
-    if not isinstance(value, Raw):
-        return value
-    if longest is not None and len(value) > longest:
-        return _cut(value, longest)
-    return codec.plain(value)
-
-
-def _cut(data: Raw | bytes, longest: int) -> str:
-    return f"{bytes(memoryview(data)[:longest]).decode(errors='ignore')}... ({len(data):,} bytes in all)"

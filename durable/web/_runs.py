@@ -120,8 +120,10 @@ def signal(request: Request, form: Form) -> Done:
 
 def fork(request: Request, form: Form) -> Done:
     at, new_id = form.get("at", "").strip().removeprefix("#"), form.get("new_id", "").strip()
-    made = journal_of(request).fork(_run_id(request), at=at, new_id=new_id)
-    return _to(request, made.id, Banner("This is the fork."))
+    made = journal_of(request).fork(
+        _run_id(request), at=at, new_id=new_id, by=request.scope[DECIDER], reason=reason_in(form)
+    )
+    return _to(request, made.id, Banner("The fork is made, and this is its page."))
 
 
 def _to(request: Request, run_id: str, banner: Banner) -> Done:

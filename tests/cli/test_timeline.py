@@ -1,7 +1,6 @@
 import pytest
 
 from durable import durable_step
-from durable._cli.replies import gist
 
 
 @durable_step
@@ -51,23 +50,3 @@ def test_show_gives_what_a_killed_stream_had_produced(cli, app):
     last = cli("show", "chat", "--url", app.url).out.splitlines()[-1]
     assert "interrupted" in last
     assert last.endswith('had produced 2 chunks: "Dear custo"')
-
-
-@pytest.mark.parametrize(
-    ("reply", "expected"),
-    [
-        (
-            {"choices": [{"message": {"tool_calls": [{"function": {"name": "pay", "arguments": '{"n": 1}'}}]}}]},
-            'calls pay({"n": 1})',
-        ),
-        ([{"choices": [{"delta": {"content": part}}]} for part in ("a", "b")], '"ab"'),
-        (
-            {"content": [{"type": "text", "text": "Yes"}, {"type": "tool_use", "name": "pay", "input": {}}]},
-            '"Yes"; calls pay({})',
-        ),
-        ({"content": "", "tool_calls": [{"name": "pay", "args": {"n": 1}}]}, 'calls pay({"n": 1})'),
-        ({"score": 3}, '{"score": 3}'),
-    ],
-)
-def test_a_reply_is_shown_as_what_the_model_said_and_called(reply, expected):
-    assert gist(reply) == expected

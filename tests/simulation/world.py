@@ -202,8 +202,9 @@ class World:
                 self.kill(process)
 
     def _damage(self):
-        if self.disk.lines and len(self.oracle.damaged) < 2:
-            stream = self.random.choice(list(self.disk.lines))
+        streams = [name for name in self.disk.lines if not name.startswith("audit")]  # No run depends on the audit.
+        if streams and len(self.oracle.damaged) < 2:
+            stream = self.random.choice(streams)
             lines = self.disk.lines[stream]
             position = self.random.choice((len(lines) - 1, self.random.randrange(len(lines))))
             lines[position] = b"\0" * 20 + lines[position][20:]
