@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from durable._cli.text import word
+from durable._cli.text import visible, word
 
 HIDDEN = "\x1b\x07\r\x7f\x9b\u202e\u2066\u200b\u2028\ufe0f\u3164\U000e0041"
 HOSTILE = f"[red]a[/blue]:smile:{HIDDEN}]0;\nerror: forged"
@@ -52,3 +52,9 @@ def test_a_narrow_screen_cuts_and_wraps_no_id(cli, unknown, monkeypatch, termina
     assert key in cli("effects").out
     assert key in cli("show", run_id).out
     assert ("\x1b[" in cli("runs").out) == (terminal == "1")
+
+
+@pytest.mark.parametrize("text", [*HIDDEN, "\ufffc", "\U0001d159", "\u2800\ufe0f", "\u2764\ufe0f", "é"])
+def test_the_terminal_and_the_console_spell_out_the_same_characters(text):
+    block = pytest.importorskip("durable.web._text").block
+    assert (visible(text) == text) == (block(text) == text) == (text in ("\u2764\ufe0f", "é"))

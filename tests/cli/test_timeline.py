@@ -1,6 +1,8 @@
+from contextlib import suppress
+
 import pytest
 
-from durable import durable_step
+from durable import Waiting, durable_step, wait_for_signal
 
 
 @durable_step
@@ -50,3 +52,44 @@ def test_show_gives_what_a_killed_stream_had_produced(cli, app):
     last = cli("show", "chat", "--url", app.url).out.splitlines()[-1]
     assert "interrupted" in last
     assert last.endswith('had produced 2 chunks: "Dear custo"')
+
+
+def test_a_transcript_gives_each_reply_in_full_and_show_gives_its_gist(cli, journal):
+    @durable_step(name="ask", kind="model")
+    def ask():
+        content = [
+            {"type": "text", "text": "Yes.\nAt\x1b once."},
+            {"type": "tool_use", "name": "pay", "input": {"n": 1}},
+        ]
+        return {"content": content, "usage": {"input_tokens": 1000, "output_tokens": 200}}
+
+    with journal.run("r"):
+        ask()
+    assert cli("transcript", "r").out.split("\n")[1:] == [
+        *("#2 ask (done)", "    Yes.", "    At\\x1b once.", '    calls pay({"n": 1})'),
+        *("", "1,200 tokens in all", ""),
+    ]
+    assert cli("transcript", "r", "--json").json[1]["reply"]["tool_calls"] == [{"name": "pay", "arguments": {"n": 1}}]
+    assert 'once."; calls pay({"n": 1})' in cli("show", "r").out
+
+
+def test_show_leads_with_the_call_that_failed_and_settle_says_how_to_go_on(cli, journal, attempt, unknown):
+    key = unknown()
+    head = cli("show", "ticket:1").out.partition("\n\n")[0]
+    assert "Failed in " in head and "refund (#" in head and "in refund" in head
+    assert "Its caller must resume it" in cli("settle", key, "--not-done", "--by", "ann", "--reason", "No trace").err
+    with suppress(TimeoutError):
+        if isinstance(asked_again := attempt(fails=True), str):
+            journal.approve(asked_again)
+            attempt(fails=True)
+    assert "Released by ann at" in cli("effects").out and "No trace" in cli("effects").out
+
+
+def test_signal_and_fork_say_what_will_not_happen(cli, journal):
+    with suppress(Waiting), journal.run("r"):
+        echo(1)
+        wait_for_signal("paid")
+    assert "not waiting for 'payed', but for 'paid'" in cli("signal", "r", "payed", "--by", "ann").err
+    assert not cli("signal", "r", "paid").err
+    assert "sent by ann at" in cli("show", "r").out
+    assert "Its caller must resume it" in cli("fork", "r", "--at", "2", "--as", "copy").out
