@@ -72,8 +72,9 @@ def settle(
     journal = apps.load(shared, app) if app else shared.journal
     effect = journal.settle(key, done=done, result=returned, by=by, reason=reason)
     then = f"returns {text.cut(text.value(effect.result), 160)}" if done else "runs the effect"
-    shared.result(effect, f"The key {text.word(key)} is {effect.state}. The next call with it {then}.")
+    said = f"The key {text.word(key)} is {effect.state}. The next call with it {then}."
     if failed := next_steps.run_to_retry(journal, effect.run_id):
         run = text.word(failed.id)
         how = f"To carry it on: durable retry {run}" if failed.workflow else next_steps.CALLER_RESUMES
-        terminal.note(f"Run {run} has failed, and settling does not restart it. {how}")
+        said += f" Run {run} has failed, and does not go on by itself. {how}"
+    shared.result(effect, said)

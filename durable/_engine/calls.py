@@ -121,6 +121,8 @@ class Call(Ticket):
     claim: Claimed | None = None
     """That under which an effect's body runs."""
     usage: Usage | None = None
+    has_reported_usage = False
+    """Its body has said what it used, so that is not read from its result."""
     touched: dict[Touched, None] | None = None
     inner: Frame | None = None
     """Its body, or its scope."""

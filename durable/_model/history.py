@@ -129,13 +129,17 @@ class History:
 
     def apply_without_value(self, record: Returned | Chunk) -> None:
         """For a call that this attempt cannot come to replay, so that a long run does not keep every result."""
-        if isinstance(record, Returned) and (record.signal or record.id in self.scopes.get(record.scope, ())):
+        if isinstance(record, Returned) and self._is_needed_later(record):
             self.apply(replace(record, value=NULL))
         else:
             if isinstance(record, Returned):
                 self._note_call(record)
             self.outcomes += 1
             self.last_call = record.id
+
+    def _is_needed_later(self, record: Returned) -> bool:
+        is_counted = record.usage and self.run.opened and self.run.opened.ancestors  # A parent is told of its tokens.
+        return bool(record.signal or is_counted or record.id in self.scopes.get(record.scope, ()))
 
     # Questions
 
@@ -296,7 +300,7 @@ class History:
             self.received.pop(record.id, None)
 
     def _chunk(self, record: Chunk) -> None:
-        past = self.past((record.scope, record.id))
+        past = None if record.name else self.past((record.scope, record.id))  # No replay reads a preview.
         if past and past.chunks is not None:
             past.chunks.append((self.outcomes, bytes(record.value)))
         elif past:

@@ -77,7 +77,7 @@ def test_show_leads_with_the_call_that_failed_and_settle_says_how_to_go_on(cli, 
     key = unknown()
     head = cli("show", "ticket:1").out.partition("\n\n")[0]
     assert "Failed in " in head and "refund (#" in head and "in refund" in head
-    assert "Its caller must resume it" in cli("settle", key, "--not-done", "--by", "ann", "--reason", "No trace").err
+    assert "Its caller must resume it" in cli("settle", key, "--not-done", "--by", "ann", "--reason", "No trace").out
     with suppress(TimeoutError):
         if isinstance(asked_again := attempt(fails=True), str):
             journal.approve(asked_again)

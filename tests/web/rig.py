@@ -78,7 +78,7 @@ def start_console(world):
 
 
 def open_form(within, name):
-    within.locator("summary", has_text=name).click()
+    within.locator("summary.button", has_text=name).click()
     return within.locator("details[open] form")
 
 

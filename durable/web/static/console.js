@@ -270,7 +270,7 @@ byId("theme").addEventListener("click", () => {
 });
 
 // A link to an event opens it.
-const openTarget = () => document.querySelector("details:target")?.setAttribute("open", "");
+const openTarget = () => byId(location.hash.slice(1))?.closest("details")?.setAttribute("open", "");
 addEventListener("hashchange", openTarget);
 openTarget();
 

@@ -122,7 +122,7 @@ def test_every_form_works_without_javascript_whatever_the_ids_hold(new_page, con
     form = open_form(page, "Signal")
     form.get_by_label("Name").fill("go")
     button(page, "Send the signal").click()
-    expect(page.get_by_text("The signal is sent")).to_be_visible()
+    expect(page.get_by_text("The signal is kept")).to_be_visible()
     assert shop.refund(AWKWARD, AWKWARD) == "refunded 5"
     assert shop.refunds == [(AWKWARD, 5, "")]
 

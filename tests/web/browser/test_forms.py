@@ -70,7 +70,7 @@ def test_an_open_form_is_renewed_when_the_run_moves_on_and_keeps_what_was_typed(
     open_form(page, "Cancel").get_by_label("Reason").fill("Too slow")
     assert attempt() == (1, "by ship")
     expect(button(page, "Cancel the run")).to_be_disabled()
-    expect(page.locator("summary", has_text="Signal").and_(page.locator(".button"))).to_have_count(0)
+    expect(page.locator("summary.button", has_text="Signal")).to_have_count(0)
     expect(page.get_by_label("Reason")).to_have_value("Too slow")
 
 
