@@ -133,7 +133,7 @@ def test_a_failed_run_leads_with_its_call_its_tries_and_its_traceback_however_lo
 
 
 def test_a_run_says_which_retry_or_limit_it_waits_behind(page, console, journal):
-    @durable_step(name="fetch", retry=Retry(attempts=2, on=OSError, after=lambda error: 3600, suspend_after="1m"))
+    @durable_step(name="fetch", retry=Retry(attempts=2, on=OSError, initial="1h", maximum="1h", suspend_after="1m"))
     def fetch():
         raise OSError("slow down")
 
