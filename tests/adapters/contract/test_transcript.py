@@ -17,5 +17,6 @@ def test_a_timeline_gives_what_the_model_said_and_called_and_the_tokens(agent, s
     run = journal.show("r")
     asks = [event for event in run.events if event.kind == "model"]
     assert asks[0].reply == Said("Let me look.", tuple(Called(call.name, call.arguments) for call in asked))
-    assert asks[-1].reply == Said("Both have shipped.")
+    # A framework may take the first text of a stream for the answer, and ask no more.
+    assert [event.reply for event in asks[1:]] == [Said("Both have shipped.")] * (len(server.requests) - 1)
     assert run.tokens == 18 * sum(event.input_tokens is not None for event in asks)
