@@ -54,6 +54,7 @@ nav:
       - recovery.md
       - limits.md
       - schedules.md
+      - budgets.md
       - code-changes.md
       - decorators.md
       - testing.md

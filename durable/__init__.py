@@ -1,6 +1,7 @@
 """Decorators that make AI agents survive crashes, with effects that happen at most once."""
 
 from durable._declare.answers import AskAgain, Claim, Done, NotDone
+from durable._declare.budget import Budget
 from durable._declare.limit import Limit
 from durable._declare.providers import provide
 from durable._declare.retry import Retry
@@ -45,7 +46,18 @@ from durable._format.durations import to_seconds
 from durable._format.lines import Damage
 from durable._journal.clock import Clock
 from durable._journal.transfer import Migration, migrate
-from durable._journal.views import Approval, Consent, Effect, Grant, RunInfo, Settlement, Signal, Update, WaitingFor
+from durable._journal.views import (
+    Approval,
+    Consent,
+    Effect,
+    Grant,
+    RunInfo,
+    Settlement,
+    Signal,
+    Spend,
+    Update,
+    WaitingFor,
+)
 from durable._operator.aio import AsyncJournal
 from durable._operator.audit import AuditEntry
 from durable._operator.journal import Journal
@@ -79,6 +91,7 @@ __all__ = [
     "AskAgain",
     "AsyncJournal",
     "AuditEntry",
+    "Budget",
     "Claim",
     "Clock",
     "Consent",
@@ -119,6 +132,7 @@ __all__ = [
     "ScheduleInfo",
     "Settlement",
     "Signal",
+    "Spend",
     "Stats",
     "StoreError",
     "Suspended",

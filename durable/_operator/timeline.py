@@ -127,6 +127,8 @@ class Timeline(RunInfo):
     """For a fork that has yet to run: the keys that its original went on to use. It may come to the same ones."""
     unreceived: tuple[Signal, ...] = ()
     """The signals that were sent to it and that no wait has received, the earliest first."""
+    budget_approvals: tuple[Approval, ...] = ()
+    """Each time that people were asked for more budget, the earliest first."""
 
 
 class Builder:
@@ -147,6 +149,7 @@ class Builder:
         self._reopened: list[Event] = []
         """The calls that the latest attempt left to be made again."""
         self._index = -1
+        self.has_budget = False
 
     def add(self, record: Record) -> None:
         self._index += 1
@@ -156,6 +159,7 @@ class Builder:
             case Chunk(name="") if record.id in self._calls:
                 self._calls[record.id].chunks.append(record.value)
             case Began():
+                self.has_budget |= self._summary.id in record.budgets
                 self._attempt = self._event(record, "attempt", f"attempt {record.attempt}", status="running")
                 self._attempt.attempt, self._attempt.detail = record.attempt, "Recovered." * record.recovered
                 # An attempt that is killed never says what it replayed, so until its end this stands in.

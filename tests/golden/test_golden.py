@@ -12,6 +12,7 @@ WAITING = ["everything", "pending", "amended", "denied", "standing", "unknown", 
 NEW_IN_FORMAT_2 = {"abandoned", "disowned", "upgrading", "upgraded", "pointer", "closed"}
 NEW_IN_FORMAT_2 |= {"audited", "witnessed"}
 NEW_IN_FORMAT_2 |= {"consented", "tightened"}
+NEW_IN_FORMAT_2 |= {"balance"}
 NEW_IN_FORMAT_2 |= {"counted", "behind"}
 
 

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 import durable
-from durable import Limit, Retry, durable_step, side_effect, workflow
+from durable import Budget, Limit, Retry, durable_step, side_effect, workflow
 from tests.web.rig import button, mounted, open_form
 
 pytestmark = pytest.mark.xdist_group("browser")
@@ -152,6 +152,23 @@ def test_a_run_says_which_retry_or_limit_it_waits_behind(page, console, journal)
     expect(page.locator("#waits")).to_contain_text("Waits for room under the limit customer:ann")
 
 
+def test_a_run_says_what_it_has_spent_of_its_budget_even_on_a_phone(new_page, console, journal):
+    ask = durable_step(name="ask", kind="model")(lambda turn: {"usage": {"input_tokens": 900, "output_tokens": 100}})
+
+    @workflow(id="r", journal=journal, budget=Budget(tokens=2000, calls=1000))
+    def loop():
+        for turn in range(5):
+            ask(turn)
+
+    with pytest.raises(durable.ApprovalPending):
+        loop()
+    page = new_page(viewport={"width": 320, "height": 700})
+    page.goto(console + "/run?id=r")
+    expect(page.locator("#spend")).to_have_text("2,000 of 2,000 tokens in 2 of 1,000 calls")
+    expect(page.locator("#waits")).to_contain_text("Waits for the approval")
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
 @pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 def test_tokens_saved_count_nested_calls_and_the_attempts_that_were_killed(page, world):
     world.write("""
@@ -230,13 +247,19 @@ def test_undos_are_shown_as_undos(page, console, journal):
     def find_a_direct_flight():
         raise LookupError
 
-    with pytest.raises(ValueError), journal.run("r"):
+    @durable_step
+    def book_with_a_stop():
+        with durable.compensating():
+            book()
+            raise ValueError("no connection")
+
+    with pytest.raises(LookupError), journal.run("r"):
         try:
             find_a_direct_flight()
-        except LookupError as error:
-            with durable.compensating():
-                book()
-                raise ValueError("no connection") from error
+        except LookupError:
+            with suppress(ValueError):
+                book_with_a_stop()
+            raise
     page.goto(console + "/run?id=r")
     expect(row(page, "book").locator(".pill")).to_have_text("undone")
     expect(row(page, "undo book").locator(".pill")).to_have_text("done")
