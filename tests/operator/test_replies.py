@@ -6,7 +6,6 @@ import pytest
 
 from durable import Reply, ToolCall, durable_step
 from durable._operator import replies
-from tests.adapters.praisonai_adapter.responses_server import ResponsesServer
 from tests.support import model_server
 
 SAID = Reply("Let me look.", (ToolCall("look_up", {"order": "A-7"}), ToolCall("look_up", {"order": "B-8"})))
@@ -52,7 +51,7 @@ def test_a_reply_from_an_sdk_is_read_as_its_text_and_tool_calls(journal, way):
     def stream():
         yield from STREAMED[way](server)
 
-    with ResponsesServer(lambda request: SCRIPTED) as server, journal.run("r"):
+    with model_server.ModelServer(lambda request: SCRIPTED) as server, journal.run("r"):
         ask() if way in WHOLE else list(stream())
     event = journal.show("r").events[-1]
     assert event.reply == SAID
