@@ -332,6 +332,14 @@ class Call(Ticket):
             if outer.slot:
                 await outer.slot.regain(self)
 
+    async def regain_slots_when_cancelled(self) -> None:
+        """The body around it may catch the cancellation and work on. Only a second cancellation ends this wait."""
+        cancelled_io, self.io = self.io, self.io.fresh()
+        try:
+            await self.regain_slots()
+        finally:
+            self.io = cancelled_io
+
     def suspend(self, error: Suspended, wait: Wait) -> Stop:
         """Suspend the run now, whatever its other branches are doing."""
         self.attempt.scheduler.suspend(Suspension(error, wait))

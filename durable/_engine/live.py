@@ -87,6 +87,7 @@ async def _wait_for_the_replay(call: Call, risk: Risk, values: Values | None) ->
             record = outcomes.failure(call, error, "cancelled", unstarted=True)
             call.give(error, record, call.post(record))
             call.attempt.writer.send()
+        await call.regain_slots_when_cancelled()
         raise
 
 
@@ -147,6 +148,9 @@ async def run(call: Call, rule: Callable[[], Awaitable[Result]], invocation: Inv
             await outcomes.record_cut(call, io.cancelled)
             raise io.cancelled
         return result.value
+    except CancelledError:
+        await call.regain_slots_when_cancelled()
+        raise
     finally:
         call.inner = None  # Frame and call refer to each other, which would keep the arguments alive.
         attempt.scheduler.leave(call)

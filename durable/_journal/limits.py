@@ -34,10 +34,13 @@ def free_slots(journal: Access, key: str, slots: int, *, taken: Container[int] =
     return (each for each in range(slots) if each not in taken and not journal.store.is_held(slot_name(key, each)))
 
 
-def room(journal: Access, key: str, bounds: Bounds) -> Iterator[object]:
-    """Yields once for each that could start now, and reads no further than it is asked to."""
-    starts = Starts(journal, key, bounds).left() if bounds.starts else repeat(None)
-    return zip(starts, free_slots(journal, key, bounds.slots) if bounds.slots else count(), strict=False)
+def room(journal: Access, key: str, bounds: Bounds, starts: Starts | None = None) -> Iterator[object]:
+    """Yields once for each that could start now, and reads no further than it is asked to.
+
+    A caller that keeps a count of the `starts` passes it, and it is brought up to date.
+    """
+    left = (starts or Starts(journal, key, bounds)).left() if bounds.starts else repeat(None)
+    return zip(left, free_slots(journal, key, bounds.slots) if bounds.slots else count(), strict=False)
 
 
 def has_room(journal: Access, key: str, bounds: Bounds) -> bool:
@@ -56,6 +59,12 @@ class Starts:
         self._prefix = f"{_STARTS}{names.short_hash(key, repr(bounds.window))}/"
         self._period: int | None = None
         self._before = self._during = 0
+        self._last_read: tuple[tuple[int, int], float] | None = None
+
+    def full_until(self) -> float | None:
+        """By the starts that this reader knows of. Others may have added to them, so only `take` can say yes."""
+        now = self._look()
+        return free_at if (free_at := self._free_at(0)) > now else None
 
     def take(self, *, regardless: bool = False) -> tuple[bool, float]:
         """Count a start. Gives `True` and the time by which it must be made, or `False` and when to ask again."""
@@ -72,6 +81,7 @@ class Starts:
                 return True, now + self.slack
 
     def left(self) -> Iterator[int]:
+        self._period = None
         now = self._look()
         for ahead in range(self._most):
             if self._free_at(ahead) > now:
@@ -97,6 +107,12 @@ class Starts:
             return 0.0
         if position >= self._before:
             period, position = self._period, position - self._before
+        if self._last_read is None or self._last_read[0] != (period, position):
+            self._last_read = (period, position), self._end_of(period, position)
+        return self._last_read[1]
+
+    def _end_of(self, period: int, position: int) -> float:
+        """When the start on that line stops counting."""
         lines = self._journal.store.read(f"{self._prefix}{period}", position, 1)
         record = whole(lines[0]) if lines else None
         # A line that is damaged counts as the latest that it could have been.

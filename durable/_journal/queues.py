@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice, takewhile
 
 from durable._errors import JournalCorrupt
 from durable._format.records import Wait
@@ -31,7 +32,11 @@ def place_of(run: Summary) -> str | None:
         return None
     # Those that the rate holds back have a queue of their own, since one that only needs a slot may pass them.
     kind = names.short_hash(wait.workflow, str(wait.is_start))
-    return f"{_QUEUES}{names.short_hash(wait.ref)}{kind}{int(run.opened.at * 1e6):018d}"
+    return f"{_QUEUES}{names.short_hash(wait.ref)}{kind}{_age(run.opened.at)}"
+
+
+def _age(opened_at: float) -> str:
+    return f"{int(opened_at * 1e6):018d}"
 
 
 def wait_of(run: Summary) -> Wait | None:
@@ -40,7 +45,7 @@ def wait_of(run: Summary) -> Wait | None:
 
 
 def fronts(
-    journal: Access, wanted: Wanted, *, key: str | None = None, most: int | None = None
+    journal: Access, wanted: Wanted, *, key: str | None = None, most: int | None = None, before: float | None = None
 ) -> tuple[list[Summary], list[str]]:
     """The runs that there is room for, the oldest first, and the alarms that were met whose runs are not queued.
 
@@ -49,6 +54,7 @@ def fronts(
         wanted: A run that nobody would start keeps its place, and holds up no other.
         key: Look only behind this limit.
         most: How many to take from each queue.
+        before: Read only the runs that were opened before this time.
     """
     found: dict[str, list[Summary]] = defaultdict(list)
     places: dict[str, int] = defaultdict(int)
@@ -57,7 +63,7 @@ def fronts(
     for queue in listing.queues():
         room: Iterator[object] | None = None
         has_room, taken = False, 0
-        for entry in queue:
+        for entry in takewhile(lambda entry: before is None or entry.tag[_NAME_LENGTH:] < _age(before), queue):
             try:
                 run = runs.summary_of(journal, names.run_in(entry.stream))
             except JournalCorrupt:
@@ -85,10 +91,21 @@ def _by_age(found: Iterable[Summary]) -> list[Summary]:
 def must_give_way(journal: Access, run: Summary, wanted: Wanted) -> bool:
     """Whether older runs would take the room that there is. News of a run must not let it pass them."""
     wait = wait_of(run)
-    if wait is None:
+    return wait is not None and is_left_no_room(journal, wait, run.opened.at, wanted)
+
+
+def is_left_no_room(journal: Access, wait: Wait, opened_at: float, wanted: Wanted) -> bool:
+    """The same for a run that need not be queued yet. If no run is older, this costs one read."""
+    older = len(fronts(journal, wanted, key=wait.ref, most=_NEAR_THE_FRONT, before=opened_at)[0])
+    if not older:
         return False
-    front, _ = fronts(journal, wanted, key=wait.ref, most=_NEAR_THE_FRONT)
-    return bool(front) and all(other.id != run.id and other.opened.at <= run.opened.at for other in front)
+    room_after_them = islice(limits.room(journal, wait.ref, runs.bounds_of(wait)), older, None)
+    return older >= _NEAR_THE_FRONT or next(room_after_them, None) is None
+
+
+def worker_for(workflow: str) -> str:
+    """The lease by which a worker says that it would start this workflow's queued runs."""
+    return f"limit/worker/{names.short_hash(workflow)}"
 
 
 class _Listing:

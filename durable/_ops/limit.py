@@ -2,7 +2,7 @@
 
 A waiting call is in flight, so its run does not suspend around it. No wait here may depend on itself. So a limited call
 inside another is refused, as is one that would block a loop. A holder whose inner calls all wait for an answer lends
-its slot until one of them goes on.
+its slot until one of them goes on or is cancelled.
 """
 
 from __future__ import annotations
@@ -104,7 +104,7 @@ class Slot:
         call = self._call
         call.slot = self
         call.attempt.state(_Limited)[call] = None
-        await self._wait_for(call, self._share, is_start=True)
+        await self._wait_for(call, self._share)
         if self.has_waited:
             await call.attempt.writer.look(call.io)
             _require_going(call)
@@ -112,6 +112,7 @@ class Slot:
     async def before_body(self) -> None:
         if self._share.bounds.starts and self._call.attempt.now() > self._share.start_by:
             await self._call.ask(self._share.count_again)
+        self._share.start_by = 0.0  # An effect that turns out not to have happened may run its body once more.
 
     async def give_back(self) -> None:
         self._has_ended = True
@@ -128,12 +129,12 @@ class Slot:
             if self._line:
                 self._line.leave(share)
 
-    async def _wait_for(self, call: Call, share: Share, *, is_start: bool) -> None:
+    async def _wait_for(self, call: Call, share: Share) -> None:
         line = self._line = limit_lines.join(share)
-        free_at = await call.ask(line.ask, share, is_start) if line.is_first(share) else 0.0
+        free_at = await call.ask(line.ask, share) if line.is_first(share) else 0.0
         if free_at is not None:
             self.has_waited = True
-            await _Wait(call, line, share, is_start).until_taken(free_at)
+            await _Wait(call, line, share).until_taken(free_at)
         line.leave(share)
 
     # Lending
@@ -159,9 +160,10 @@ class Slot:
             await inner.io.pause(_LONGEST_PAUSE)
         if not self._is_lent:
             return
-        self._is_regaining, share = True, Share(self._share.backend, self._share.key, self._share.bounds)
+        self._is_regaining = True
+        share = Share(self._share.backend, self._share.key, self._share.bounds, is_start=False)
         try:
-            await self._wait_for(inner, share, is_start=False)
+            await self._wait_for(inner, share)
             if not self._has_ended:
                 self._share, self._is_lent = share, False
         finally:
@@ -204,8 +206,8 @@ class _Waits:
 
 
 class _Wait:
-    def __init__(self, call: Call, line: Line, share: Share, is_start: bool) -> None:
-        self._call, self._line, self._share, self._is_start = call, line, share, is_start
+    def __init__(self, call: Call, line: Line, share: Share) -> None:
+        self._call, self._line, self._share = call, line, share
         self._all = call.attempt.state(_Waits)
         self._began = self._ticked_at = host.monotonic()
         self._is_shown = False
@@ -230,7 +232,7 @@ class _Wait:
                 await self._pause(waker, free_at, cost)
             if line.is_first(share):
                 asked_at = host.monotonic()
-                free_at = await call.ask(line.ask, share, self._is_start)
+                free_at = await call.ask(line.ask, share)
                 cost = host.monotonic() - asked_at
 
     async def _pause(self, waker: Waker, free_at: float, cost: float) -> None:

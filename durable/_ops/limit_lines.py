@@ -45,8 +45,9 @@ class Share:
     """Since when it has been leaving room to another process."""
     claim_to_be_next: Lease | None = None
 
-    def __init__(self, backend: Backend, key: str, bounds: Bounds) -> None:
-        self.backend, self.key, self.bounds = backend, key, bounds
+    def __init__(self, backend: Backend, key: str, bounds: Bounds, *, is_start: bool = True) -> None:
+        """A call that takes back the slot that it has lent is no start."""
+        self.backend, self.key, self.bounds, self.is_start = backend, key, bounds, is_start
 
     def take(self, starts: limits.Starts | None, taken: set[int]) -> float | None:
         """Take a slot and count a start, or do neither and say when the rate allows one. This uses the store.
@@ -55,6 +56,8 @@ class Share:
             starts: The count to add to, if any.
             taken: The slots that this process is known to hold.
         """
+        if starts and (free_at := starts.full_until()):  # Asked first, since a server flushes for each slot taken.
+            return free_at
         if self.bounds.slots and self.lease is None and not self._take_slot(taken):
             return 0.0
         if starts:
@@ -112,16 +115,17 @@ class Line:
         with _lock:
             return next(iter(self.waiting)) is share
 
-    def ask(self, share: Share, is_start: bool) -> float | None:
+    def ask(self, share: Share) -> float | None:
         """As `Share.take`, for the first in line."""
         now = host.monotonic()
         if share.first_since is None:
             share.first_since = now
-        if self._must_stand_back(share, now):
-            return 0.0
+        starts = self._starts if share.is_start else None
+        if self._must_stand_back(share, starts, now):
+            return (starts and starts.full_until()) or 0.0
         with _lock:
             taken = set(self.holding.values())
-        free_at = share.take(self._starts if is_start else None, taken)
+        free_at = share.take(starts, taken)
         if free_at is None:
             self._served_at = now
             share.stop_claiming()
@@ -140,13 +144,14 @@ class Line:
         if waker:
             waker.wake()
 
-    def _must_stand_back(self, share: Share, now: float) -> bool:
+    def _must_stand_back(self, share: Share, starts: limits.Starts | None, now: float) -> bool:
         if share.claim_to_be_next or now - self._nobody_waited_at < _TRUSTED:
             return False
         if not share.backend.store.is_held(self._next):
             self._nobody_waited_at, share.room_since = now, None
             return False
-        room = len(list(islice(limits.room(share.backend, share.key, share.bounds), 2)))
+        bounds = share.bounds if share.is_start else Bounds(slots=share.bounds.slots)
+        room = len(list(islice(limits.room(share.backend, share.key, bounds, starts), 2)))
         if room != 1:  # With room for two, it takes nothing from the other.
             share.room_since = None
             return room == 0
@@ -168,6 +173,8 @@ def join(share: Share) -> Line:
                     del lines[idle]
             line = lines[share.key, share.bounds] = Line(share.backend, share.key, share.bounds)
         line.waiting[share] = None
+        if not share.is_start:  # The others came later, and may be waiting for the rate, which this one does not need.
+            line.waiting.move_to_end(share, last=False)
         return line
 
 

@@ -36,7 +36,7 @@ class WorkflowLimit:
     def on(self, plan: Plan, values: Values) -> Plan:
         """The plan with this limit, for a call with these arguments."""
         self._require_stored(plan.input.needs if plan.input else [])
-        return replace(plan, limit=_RunLimit(self, plan.backend, plan.run_id, self._defaults | values))
+        return replace(plan, limit=_RunLimit(self, plan, self._defaults | values))
 
     def require_not_nested(self, plan: Plan, values: Values) -> None:
         if plan.is_child and (frame := context.running()):
@@ -57,9 +57,9 @@ class WorkflowLimit:
 
 
 class _RunLimit:
-    def __init__(self, declared: WorkflowLimit, backend: Backend, run_id: str, values: Values) -> None:
+    def __init__(self, declared: WorkflowLimit, plan: Plan, values: Values) -> None:
         self._declared, self._values = declared, values
-        self.backend, self.run_id = backend, run_id
+        self.backend, self.run_id, self._is_recovering = plan.backend, plan.run_id, plan.recovering
         self._key = ""
 
     def wait(self, run: RunState) -> Wait:
@@ -70,6 +70,20 @@ class _RunLimit:
         is_tried_again = ended and (ended.status == "failed" or ended.retried or (queued and queued.is_start))
         is_start = bool(run.began is None or is_tried_again)
         return Wait("limit", self._key, workflow=declared.workflow, bounds=declared.limited.bounds, is_start=is_start)
+
+    def would_pass_the_queue(self, run: RunState, wait: Wait) -> bool:
+        """For a direct call, since a stream of those would take each slot before a worker could.
+
+        With no worker and no task queue, nothing would start the queued runs, so the call need not join them.
+        """
+        assert run.opened
+        is_queued_child = run.opened.ancestors and run.ended  # Its parent calls it again when its turn has come.
+        if self._is_recovering or run.began or is_queued_child:
+            return False
+        backend = self.backend
+        if not (backend.wake_hooks or backend.store.is_held(queues.worker_for(wait.workflow))):
+            return False
+        return queues.is_left_no_room(backend, wait, run.opened.at, lambda older: True)
 
     def around(self, lease: Lease) -> Admitted:
         return _Admitted(self, lease)
@@ -95,6 +109,8 @@ class _Admitted(Admitted):
             return None
         backend, wait = self._limit.backend, self._limit.wait(run)
         assert wait.bounds
+        if self._limit.would_pass_the_queue(run, wait):
+            return wait
         share = self._share = Share(backend, wait.ref, wait.bounds)
         starts = limits.Starts(backend, wait.ref, wait.bounds) if wait.is_start and wait.bounds.starts else None
         if share.take(starts, set()) is not None:
@@ -107,7 +123,9 @@ class _Admitted(Admitted):
         assert share
         if before.ended and before.ended.limit():
             wake_index.leave_queue(backend, self._limit.run_id)
-            self._tell_the_next()  # Two slots that came free together have told only this run.
+            slots = limits.free_slots(backend, share.key, share.bounds.slots, taken=[share.number])
+            if not share.bounds.slots or next(slots, None) is not None:
+                self._tell_the_next()  # Two slots that came free together have told only this run.
         if backend.clock.time() > share.start_by:
             share.count_again()
 

@@ -21,6 +21,7 @@ from durable._engine.plan import Plan
 from durable._errors import JournalCorrupt, StoreError, UsageError
 from durable._format.trees import describe
 from durable._journal import backend as backends
+from durable._journal import queues, runs
 from durable._journal.backend import Backend
 from durable._journal.runs import Summary
 from durable._journal.stream import log
@@ -29,6 +30,7 @@ from durable._worker import dispatch, draining, places
 from durable._worker.choosing import AFTER_AN_ERROR, Chooser
 from durable._worker.dispatch import Prepared, Report
 from durable._worker.schedules import Ticker
+from durable.store import Lease
 
 INTERVAL = 0.05
 DRAIN = "30s"
@@ -80,6 +82,7 @@ class Dispatcher:
         self._news: dict[str, None] = {}
         self._look_at = self._thorough_at = self._upkeep_at = 0.0
         self._is_keeping_up = False
+        self._announced: dict[str, Lease] = {}
 
     def stop(self) -> None:
         """From any thread. `serve` returns once it has drained."""
@@ -96,6 +99,8 @@ class Dispatcher:
                     pass
         finally:
             self._drain.begin()
+            for lease in self._announced.values():
+                lease.release()
             self._wind_down()
 
     def _hear(self, backend: Backend, run_id: str) -> None:
@@ -133,6 +138,8 @@ class Dispatcher:
         began, cpu_before, pause = time.monotonic(), time.thread_time(), self._settings.interval
         thorough = self._settings.once or began >= self._thorough_at
         try:
+            if thorough and not self._settings.once:
+                self._announce()
             self._backlog.extend(self._chooser.look(lambda run: run.id not in self._in_hand, thorough=thorough))
         except Exception as error:
             if self._settings.once:
@@ -146,6 +153,17 @@ class Dispatcher:
         else:
             pause = max(pause, min(max(for_cpu, 10 * (now - began)), _LONGEST_IDLE_PAUSE))
         self._look_at = now + pause
+
+    def _announce(self) -> None:
+        """Tell direct calls that the queues of the limited workflows have a worker. One worker says it for all."""
+        for workflow, bounds in list(runs.declared_bounds.items()):
+            name, held = queues.worker_for(workflow), self._announced.get(workflow)
+            if not (bounds.slots or bounds.starts) or (held and held.held()) or self._backend.store.is_held(name):
+                continue
+            if held:
+                held.release()
+            if lease := self._backend.hold_name(name):
+                self._announced[workflow] = lease
 
     def _follow_news(self) -> None:
         """News of a run that is in hand is dropped, since the end of an attempt is news too."""

@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import pairwise
 
 import pytest
@@ -402,3 +403,72 @@ def test_a_schedules_tick_queues_behind_its_limit(journal):
         assert journal.recover() == []
         assert journal.runs(workflow=durable.describe(ticking).name)[0].waiting_for[0].on == "limit"
     assert {report.outcome for report in journal.recover()} == {"succeeded"}
+
+
+@pytest.mark.parametrize("timeout", [asyncio.timeout, durable.timeout])
+def test_a_holder_whose_wait_is_cancelled_has_its_slot_back_before_it_goes_on(journal, timeout):
+    gauge, order = Gauge(), []
+
+    @durable_step(limit=ONE)
+    async def holder():
+        with suppress(TimeoutError):
+            async with timeout(0.8):
+                await durable.wait_for_signal("never")
+        with gauge:
+            order.append("holder")
+
+    @durable_step(limit=ONE)
+    async def borrower(number):
+        with gauge:
+            order.append(number)
+            if number == 0:
+                await asyncio.sleep(1)
+
+    async def main():
+        async with journal.run("r"):
+            await asyncio.gather(holder(), borrower(0), borrower(1))
+
+    for _ in ("live", "replayed"):
+        asyncio.run(main())
+    assert (gauge.most, order.index("holder") < order.index(1), is_free(journal)) == (1, True, True)
+
+
+def test_a_holder_that_takes_its_slot_back_does_not_wait_for_the_rate(journal):
+    limit, order = Limit("one", concurrency=1, rate=(2, "1h")), []
+
+    @durable_step(limit=limit)
+    async def work(number):
+        if number == 0:
+            await durable.wait_for_signal("go")
+        elif number == 1:
+            await journal.aio.signal("r", "go", None)
+        order.append(number)
+
+    async def main():
+        async with Journal(journal.url).run("r"):  # Its clock skips no wait.
+            first, *others = [asyncio.create_task(work(number)) for number in range(3)]
+            await asyncio.wait([first], timeout=10)
+            for task in (first, *others):
+                task.cancel()
+
+    asyncio.run(main())
+    assert order == [1, 0]
+
+
+def test_a_call_that_the_rate_holds_back_takes_no_slot_and_does_not_keep_asking(journal, monkeypatch):
+    @durable_step(limit=Limit("api", concurrency=3, rate=(1, "1h")))
+    async def work(): ...
+
+    async def main(patience):
+        with Journal(journal.url) as mine:  # Its clock skips no wait.
+            async with mine.run(f"r{patience}"):
+                uses = counting(mine, monkeypatch)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(work(), patience)
+                return uses
+
+    asyncio.run(main(60))
+    claim_of_another = journal._backend.hold_name("limit/next/api")
+    assert asyncio.run(main(0.4))["is_held"] <= 2
+    claim_of_another.release()
+    assert asyncio.run(main(0.3))["hold"] <= 1  # Only its claim to be next.

@@ -1,7 +1,9 @@
 """Limits on workflows."""
 
 import asyncio
+import threading
 import time
+from contextlib import ExitStack
 
 import pytest
 
@@ -54,6 +56,38 @@ def test_queued_runs_start_oldest_first_across_the_workflows_of_a_limit(each_jou
         each_journal.submit(flows[number % 3 == 0], number)
     each_journal.recover(concurrency=1)
     assert ran == list(reversed(range(12)))
+
+
+@pytest.mark.parametrize("starter", ["a worker", "a task queue"])
+def test_direct_calls_do_not_pass_a_queue_that_something_would_start(journal, starter):
+    job, ran = recorder(journal, ONE)
+    is_busy, may_go = threading.Event(), threading.Event()
+    busy = workflow(id="busy", name="limits.busy", journal=journal)(lambda: is_busy.set() or may_go.wait(60))
+    with Journal(journal.url) as elsewhere, ExitStack() as stack:
+        if starter == "a worker":
+            journal.submit(busy)
+            stack.enter_context(elsewhere.worker(concurrency=1))
+            stack.callback(may_go.set)
+            assert is_busy.wait(60)
+        else:
+            journal.on_wake(lambda run_id: None)
+        job(0)
+        journal.submit(job, 1)
+        for _ in range(2):
+            with pytest.raises(Waiting, match="behind the limit 'one'"):
+                job(2)
+    journal.recover()
+    assert ran == [0, 1, 2]
+
+
+def test_a_queue_that_nothing_would_start_holds_up_no_direct_call(journal):
+    job, ran = recorder(journal, ONE)
+    journal.submit(job, 0)
+    with journal.worker():
+        until(lambda: ran)
+    journal.submit(job, 1)
+    job(2)
+    assert ran == [0, 2]
 
 
 def test_each_of_many_keys_has_its_front_found(each_journal):
