@@ -1,7 +1,7 @@
 """What a limit keeps in the store: a lease for each slot, and a line for each start.
 
-Time is cut into *periods* a little longer than the rate's window, and each period of each key has a stream. A start
-counts for one period's length, so only this stream and the one before hold starts that count. One more is allowed if
+Time is cut into *periods* a little longer than the rate's window, and each period of each key has a stream. No start
+counts for longer than a period, so only this stream and the one before hold starts that count. One more is allowed if
 the nth from the end no longer counts, and the conditional append makes that hold against every other process.
 
 A stream's tag says when it stops mattering. Whoever begins a stream deletes a few that have stopped, of any key. So
@@ -23,6 +23,8 @@ _STARTS = names.INDEX + "starts/"
 _EXPIRIES = "starts/"
 _DELETED_AT_ONCE = 4
 _KEPT_FOR_SLOW_WRITERS = 2.0
+_LONGEST_DELAY = 2.0
+"""The seconds by which a start may be counted ahead of its time."""
 
 
 def slot_name(key: str, number: int) -> str:
@@ -55,7 +57,8 @@ class Starts:
         self._most = bounds.starts
         self.slack = min(bounds.window / 20, 0.25)
         """The seconds that may pass between counting a start and making it."""
-        self._length = bounds.window + self.slack
+        self._counts_for = bounds.window + self.slack
+        self._length = self._counts_for + _LONGEST_DELAY
         self._prefix = f"{_STARTS}{names.short_hash(key, repr(bounds.window))}/"
         self._period: int | None = None
         self._before = self._during = 0
@@ -66,22 +69,26 @@ class Starts:
         now = self._look()
         return free_at if (free_at := self._free_at(0)) > now else None
 
-    def take(self, *, regardless: bool = False) -> tuple[bool, float]:
-        """Count a start. Gives `True` and the time by which it must be made, or `False` and when to ask again."""
+    def take(self, *, delay: float = 0.0, regardless: bool = False) -> tuple[bool, float]:
+        """Count a start that is expected in `delay` seconds.
+
+        Gives `True` and the time by which it must be made, or `False` and when to ask again.
+        """
+        ahead = min(max(delay - self.slack, 0.0), self._counts_for, _LONGEST_DELAY)
         while True:
             now = self._look()
             if not regardless and (free_at := self._free_at(0)) > now:
                 return False, free_at
             period = self._period
             assert period is not None
-            if not self._append(period, now):
-                self._period = None
+            if not self._append(period, now + ahead):
+                self._read_on()
             # Whoever began the next period meanwhile has missed this line, so it is counted there too.
-            elif regardless or self._period_of(self._journal.clock.time()) <= period:
-                return True, now + self.slack
+            elif self._period_of(self._journal.clock.time()) <= period:
+                return True, now + ahead + self.slack
 
     def left(self) -> Iterator[int]:
-        self._period = None
+        self._read_on()
         now = self._look()
         for ahead in range(self._most):
             if self._free_at(ahead) > now:
@@ -91,8 +98,12 @@ class Starts:
     def _period_of(self, moment: float) -> int:
         return int(moment // self._length)
 
+    def _read_on(self) -> None:
+        if self._period is not None:
+            self._during = self._journal.store.length(f"{self._prefix}{self._period}")
+
     def _look(self) -> float:
-        """The time is read after the lengths, so that a stream's lines are in the order of their times."""
+        """The time is read after the lengths, so that it is in the period that they are of."""
         while (period := self._period_of(now := self._journal.clock.time())) != self._period:
             length = self._journal.store.length
             self._before, self._during = length(f"{self._prefix}{period - 1}"), length(f"{self._prefix}{period}")
@@ -116,12 +127,12 @@ class Starts:
         lines = self._journal.store.read(f"{self._prefix}{period}", position, 1)
         record = whole(lines[0]) if lines else None
         # A line that is damaged counts as the latest that it could have been.
-        return (record.at if record else (period + 1) * self._length) + self._length
+        return record.at + self._counts_for if record else (period + 2) * self._length
 
-    def _append(self, period: int, now: float) -> bool:
+    def _append(self, period: int, at: float) -> bool:
         is_first = not self._during
         tag = _expiry_tag((period + 2) * self._length + _KEPT_FOR_SLOW_WRITERS) if is_first else None
-        append = Append(f"{self._prefix}{period}", self._during, to_line(Counted(at=now)), tag=tag)
+        append = Append(f"{self._prefix}{period}", self._during, to_line(Counted(at=at)), tag=tag)
         if not self._journal.store.append(append):
             return False
         self._during += 1

@@ -110,9 +110,8 @@ class Slot:
             _require_going(call)
 
     async def before_body(self) -> None:
-        if self._share.bounds.starts and self._call.attempt.now() > self._share.start_by:
+        if not self._share.start():
             await self._call.ask(self._share.count_again)
-        self._share.start_by = 0.0  # An effect that turns out not to have happened may run its body once more.
 
     async def give_back(self) -> None:
         self._has_ended = True

@@ -29,6 +29,8 @@ _TURN = 0.5
 _TRUSTED = 0.02
 """The seconds for which it is taken as known that no other process waits."""
 _IDLE_LINES = 256
+_delays: WeakKeyDictionary[Backend, float] = WeakKeyDictionary()
+"""The seconds to allow between counting a start and making it, from how long that has lately taken on this store."""
 
 
 class Share:
@@ -36,8 +38,9 @@ class Share:
 
     number = 0
     lease: Lease | None = None
-    start_by = math.inf
-    """By the journal's clock. After that its start has been counted too early to cover it."""
+    _counted: tuple[float, float] | None = None
+    """When its start was counted, and the time after which that no longer covers it. By the journal's clock."""
+    _has_started = False
     waker: Waker | None = None
     first_since: float | None = None
     """When it came to the front of its line."""
@@ -61,16 +64,28 @@ class Share:
         if self.bounds.slots and self.lease is None and not self._take_slot(taken):
             return 0.0
         if starts:
-            is_counted, moment = starts.take()
+            counted_at = self.backend.clock.time()
+            is_counted, moment = starts.take(delay=_delays.get(self.backend, 0.0))
             if not is_counted:
                 self._free_slot()
                 return moment
-            self.start_by = moment
+            self._counted = counted_at, moment
         return None
 
+    def start(self) -> bool:
+        """The body is about to run. Says whether its count covers that, which it does not late or a second time."""
+        if self._counted is None:
+            return True
+        if self._has_started:
+            return False
+        self._has_started = True
+        now, (counted_at, start_by) = self.backend.clock.time(), self._counted
+        _delays[self.backend] = max(1.5 * (now - counted_at), 0.8 * _delays.get(self.backend, 0.0))
+        return now <= start_by
+
     def count_again(self) -> None:
-        """For a start that comes late. It cannot be refused, since an effect's key is claimed by now."""
-        _, self.start_by = limits.Starts(self.backend, self.key, self.bounds).take(regardless=True)
+        """This cannot be refused, since an effect's key is claimed by now."""
+        limits.Starts(self.backend, self.key, self.bounds).take(delay=_delays.get(self.backend, 0.0), regardless=True)
 
     def give_back(self) -> None:
         """This never raises, and may be repeated."""

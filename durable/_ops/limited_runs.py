@@ -126,7 +126,7 @@ class _Admitted(Admitted):
             slots = limits.free_slots(backend, share.key, share.bounds.slots, taken=[share.number])
             if not share.bounds.slots or next(slots, None) is not None:
                 self._tell_the_next()  # Two slots that came free together have told only this run.
-        if backend.clock.time() > share.start_by:
+        if not share.start():
             share.count_again()
 
     def has_ended(self) -> None:

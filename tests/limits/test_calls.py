@@ -5,7 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import pairwise
+from itertools import count, pairwise
 
 import pytest
 
@@ -14,6 +14,7 @@ from durable import (
     ApprovalPending,
     Journal,
     Limit,
+    NotDone,
     Retry,
     RunCancelled,
     UsageError,
@@ -23,6 +24,7 @@ from durable import (
     workflow,
 )
 from durable.testing import SkippableClock, replay_every_step
+from durable.tools import InDoubt
 from tests.limits.rig import Gauge, behind, counting, most_in_a_window, occupied
 from tests.support.modes import both_modes
 from tests.support.world import until
@@ -116,6 +118,48 @@ def test_a_start_that_comes_late_is_counted_from_when_it_came(skipping, monkeypa
             send(1)
         send(2)
     assert starts[1] - starts[0] >= 3600
+
+
+def test_a_slow_store_does_not_halve_a_rate(skipping, monkeypatch):
+    journal, clock = skipping
+    starts, claim = [], durable._ops.effect._claim
+    monkeypatch.setattr(durable._ops.effect, "_claim", lambda *args: (clock.advance(0.5), claim(*args))[1])
+    send = side_effect(key="k:{number}", limit=Limit("api", rate=(10, "1m")), name="send")
+    send = send(lambda number: starts.append(clock.time()))
+    with journal.run("r"):
+        for number in range(30):
+            send(number)
+    assert (most_in_a_window(starts, 60), starts[-1] - starts[0] < 200) == (10, True)
+
+
+def test_a_store_that_is_slower_than_the_window_still_lets_calls_start(skipping, monkeypatch):
+    journal, clock = skipping
+    reads, length = count(), journal._backend.store.length
+
+    def slow_length(stream):
+        assert next(reads) < 100
+        clock.advance(0.05)
+        return length(stream)
+
+    work = durable_step(limit=Limit("api", rate=(1, "50ms")), name="work")(lambda number: number)
+    with journal.run("r"):
+        monkeypatch.setattr(journal._backend.store, "length", slow_length)
+        assert [work(1), work(2)] == [1, 2]
+
+
+def test_an_effect_that_is_sent_again_after_a_doubt_counts_again(skipping):
+    journal, clock = skipping
+    starts = []
+
+    @side_effect(key="k:{number}", limit=Limit("api", rate=(2, "1h")), reconcile=lambda: NotDone(final=True))
+    def send(number):
+        starts.append(clock.time())
+        if len(starts) == 1:
+            raise InDoubt
+
+    with journal.run("r"):
+        send(1), send(2)
+    assert (len(starts), most_in_a_window(starts, 3600)) == (3, 2)
 
 
 def test_each_try_counts_and_neither_a_replay_nor_a_finished_key_does(skipping):
