@@ -69,6 +69,8 @@ nav:
       - tools.md
       - langchain.md
       - langgraph.md
+      - openai-agents.md
+      - pydantic-ai.md
       - praisonai.md
   - Operating:
       - stores.md
