@@ -37,7 +37,7 @@ class _Meter:
 
 
 class MustWait(Exception):
-    """A try that holds a slot of its limit has found no room. It is to give the slot back, and `wait_for_room`."""
+    """A try has found no room. It is to give back its slot, `wait_for_room`, and begin again."""
 
 
 def covers(call: Call) -> bool:
@@ -73,6 +73,19 @@ async def counted(call: Call, run: Callable[[], Awaitable[Result]]) -> Result:
         meter.tries.pop(call, None)
 
 
+def require_room(call: Call) -> None:
+    """Asked before a limit counts a start that the budget would then refuse. It goes by the balances as last read."""
+    if not covers(call) or all(table.has_room(each.balance) for each in _ledgers(call.attempt)):
+        return
+    may_be_nested = call.past or call.id in call.attempt.state(_Meter).holders or any(_model_steps_around(call))
+    if _may_wait(call) and not may_be_nested:
+        raise MustWait
+
+
+def _may_wait(call: Call) -> bool:
+    return all(outer.kind != "effect" for outer in call.frame.calls())
+
+
 async def wait_for_room(call: Call) -> None:
     def first_full() -> Ledger | None:
         return next((each for each in _ledgers(call.attempt) if not table.has_room(each.refresh().balance)), None)
@@ -95,16 +108,15 @@ class _Try:
 
     async def admit(self, call: Call, terms: None) -> Go[None] | Park | Refuse:
         ledgers, around = _ledgers(call.attempt), list(_model_steps_around(call))
-        may_wait = all(outer.kind != "effect" for outer in call.frame.calls())
         for outer in around:
             outer.attempt.state(_Meter).holders.add(outer.id)
         handed_on = [each for outer in around if (each := outer.attempt.state(_Meter).tries.get(outer))]
         overshoots: list[Ledger] = []
         while full := await call.ask(self._count, ledgers, handed_on, overshoots):
-            answer = await (budget_approval.ask if may_wait else budget_approval.look)(call, full)
+            answer = await (budget_approval.ask if _may_wait(call) else budget_approval.look)(call, full)
             if answer is budget_approval.OVERSHOOT:
                 overshoots.append(full)
-            elif isinstance(answer, Park) and call.slot:
+            elif isinstance(answer, Park):
                 raise MustWait
             elif answer:
                 return answer
@@ -156,7 +168,9 @@ async def ending(io: Driver, attempt: Attempt, status: Status) -> None:
     await _end_abandoned_streams(io, attempt, every=True)
     if status in ("succeeded", "cancelled") and attempt.run_id in attempt.budgets:
         attempt.writer.require_lease()
-        await attempt.writer.ask(io, _withdraw_question, _ledgers(attempt)[-1], attempt, f"The run has {status}.")
+        await attempt.writer.ask(
+            io, _withdraw_question, _ledgers(attempt)[-1], attempt, f"The run has {status}."
+        )
 
 
 def _withdraw_question(ledger: Ledger, attempt: Attempt, reason: str) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 
 from durable._declare.invocation import Invocation
@@ -100,11 +100,12 @@ class Slot:
         self._call = call
         self._share = Share(call.attempt.backend, _key(call, invocation), limit.bounds)
 
-    async def take(self) -> None:
+    async def take(self, before_asking: Callable[[], None]) -> None:
+        """`before_asking` may raise, to leave the line with nothing taken or counted."""
         call = self._call
         call.slot = self
         call.attempt.state(_Limited)[call] = None
-        await self._wait_for(call, self._share)
+        await self._wait_for(call, self._share, before_asking)
         if self.has_waited:
             await call.attempt.writer.look(call.io)
             _require_going(call)
@@ -128,12 +129,13 @@ class Slot:
             if self._line:
                 self._line.leave(share)
 
-    async def _wait_for(self, call: Call, share: Share) -> None:
+    async def _wait_for(self, call: Call, share: Share, before_asking: Callable[[], None] = lambda: None) -> None:
+        before_asking()
         line = self._line = limit_lines.join(share)
         free_at = await call.ask(line.ask, share) if line.is_first(share) else 0.0
         if free_at is not None:
             self.has_waited = True
-            await _Wait(call, line, share).until_taken(free_at)
+            await _Wait(call, line, share, before_asking).until_taken(free_at)
         line.leave(share)
 
     # Lending
@@ -205,8 +207,8 @@ class _Waits:
 
 
 class _Wait:
-    def __init__(self, call: Call, line: Line, share: Share) -> None:
-        self._call, self._line, self._share = call, line, share
+    def __init__(self, call: Call, line: Line, share: Share, before_asking: Callable[[], None]) -> None:
+        self._call, self._line, self._share, self._before_asking = call, line, share, before_asking
         self._all = call.attempt.state(_Waits)
         self._began = self._ticked_at = host.monotonic()
         self._is_shown = False
@@ -230,6 +232,7 @@ class _Wait:
             elif share.first_since is not None:
                 await self._pause(waker, free_at, cost)
             if line.is_first(share):
+                self._before_asking()
                 asked_at = host.monotonic()
                 free_at = await call.ask(line.ask, share)
                 cost = host.monotonic() - asked_at

@@ -118,8 +118,9 @@ async def _run(call: Call, invocation: Invocation, terms: Terms | None, is_gated
         is_out_of_budget = False
         try:
             if slot:
-                await slot.take()
-            if not (slot and terms and await gate.has_lost_its_grant(call, terms)):
+                await slot.take(partial(budget.require_room, call))
+            may_have_waited = slot or budget.covers(call)
+            if not (may_have_waited and terms and await gate.has_lost_its_grant(call, terms)):
                 run = partial(run_body, fields, is_first=tries == used + 1)
                 return await (budget.counted(call, run) if budget.covers(call) else run())
         except budget.MustWait:
@@ -130,7 +131,7 @@ async def _run(call: Call, invocation: Invocation, terms: Terms | None, is_gated
         if is_out_of_budget:
             await budget.wait_for_room(call)
             return await try_once(tries)
-        assert terms  # Its standing grant ended while it waited for a slot, so it goes back to its gate.
+        assert terms  # Its standing grant ended while it waited, so it goes back to its gate.
         terms = await seams.admit(call, [gate.admit], replace(terms, grant=""))
         invocation = terms.invocation
         key = key and (terms.finished_key or await effect.find_key(call, terms))

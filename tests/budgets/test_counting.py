@@ -8,10 +8,10 @@ from functools import partial
 import pytest
 
 import durable
-from durable import Budget, Journal, Retry, UsageError, approval_gate, durable_step, side_effect, workflow
+from durable import Budget, Journal, Limit, Retry, UsageError, approval_gate, durable_step, side_effect, workflow
 from durable._format.records import Returned, Usage
 from durable._model.budgets import recount
-from durable.testing import Policy, crash_test, replay_every_step
+from durable.testing import Policy, SkippableClock, crash_test, replay_every_step
 from durable.tools import report_usage
 from tests.budgets.rig import Model, attempt, parked, reply, spent
 from tests.runs.test_costs import work_of
@@ -328,3 +328,15 @@ def test_killed_at_every_point_a_run_never_makes_a_call_that_is_not_counted(tmp_
     flow = workflow(id="r", name="killed", budget=Budget(calls=1))(lambda: [ask(1), ask(2)])
     report = crash_test(flow, reset=reset, policy=Counting(), check=lambda: len(log.read_text()) <= len(approved) + 1)
     assert any("'balance'" in point for point in report.points)
+
+
+def test_calls_that_are_out_of_budget_do_not_use_up_a_rate(tmp_path):
+    clock = SkippableClock()
+    model, began = Model(limit=Limit("api", concurrency=1, rate=(3, "1h"))), clock.time()
+
+    async def fan_out():
+        await asyncio.gather(*map(model.aask, range(20)))
+
+    with Journal(f"sqlite:///{tmp_path}/journal.db", clock=clock) as journal:
+        parked(attempt, journal, Budget(calls=2), fan_out)
+    assert (model.asked, clock.time() - began < 3600) == ([0, 1], True)

@@ -7,7 +7,18 @@ from functools import partial
 import pytest
 
 import durable
-from durable import ApprovalDenied, Budget, JournalCorrupt, NotAllowed, Retry, UsageError, Waiting, workflow
+from durable import (
+    ApprovalDenied,
+    Budget,
+    JournalCorrupt,
+    NotAllowed,
+    Retry,
+    UsageError,
+    Waiting,
+    approval_gate,
+    durable_step,
+    workflow,
+)
 from durable._journal import wake_index
 from tests.budgets.rig import Model, attempt, parked, spent
 
@@ -223,3 +234,28 @@ def test_a_migrated_journal_keeps_the_spend_and_the_approval(journal, tmp_path, 
         moved.approve(approval)
         parked(attempt, moved, TWO, model.loop)
         assert len(model.asked) == spent(moved)[0] == 4
+
+
+def test_a_standing_grant_that_is_revoked_during_a_wait_for_budget_lets_nothing_run(journal, model):
+    gated = approval_gate(standing="all")(model.aask)
+
+    async def first():
+        await gated("first")
+
+    journal.approve(parked(attempt, journal, None, first, "other"), standing="1h")
+
+    @durable_step
+    async def operate():
+        while not (asked := await journal.aio.approvals()):
+            await asyncio.sleep(0.01)
+        await journal.aio.revoke(journal.grants()[0].id)
+        await journal.aio.approve(asked[0].id)
+        while not (await journal.aio.approvals() or len(model.asked) > 1):
+            await asyncio.sleep(0.01)
+
+    async def body():
+        await gated(0)
+        await asyncio.gather(gated(1), operate())
+
+    assert journal.approval(parked(attempt, journal, Budget(calls=1), body)).name == "ask"
+    assert model.asked == [0]
