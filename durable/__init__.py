@@ -1,6 +1,6 @@
 """Decorators that make AI agents survive crashes, with effects that happen at most once."""
 
-from durable._declare.answers import AskAgain, Claim, Done, NotDone
+from durable._declare.answers import AskAgain, Done, NotDone
 from durable._declare.budget import Budget
 from durable._declare.limit import Limit
 from durable._declare.providers import provide
@@ -80,7 +80,6 @@ __all__ = [
     "AsyncJournal",
     "AuditEntry",
     "Budget",
-    "Claim",
     "Clock",
     "Consent",
     "Current",
