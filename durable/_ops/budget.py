@@ -168,9 +168,7 @@ async def ending(io: Driver, attempt: Attempt, status: Status) -> None:
     await _end_abandoned_streams(io, attempt, every=True)
     if status in ("succeeded", "cancelled") and attempt.run_id in attempt.budgets:
         attempt.writer.require_lease()
-        await attempt.writer.ask(
-            io, _withdraw_question, _ledgers(attempt)[-1], attempt, f"The run has {status}."
-        )
+        await attempt.writer.ask(io, _withdraw_question, _ledgers(attempt)[-1], attempt, f"The run has {status}.")
 
 
 def _withdraw_question(ledger: Ledger, attempt: Attempt, reason: str) -> None:

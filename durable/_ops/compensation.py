@@ -31,6 +31,10 @@ class _FailedLate(dict[str, Exception]):
     """The errors of the blocks that failed in a leftover task, after the run's own code had ended."""
 
 
+class _OpenInBranches(dict["Block", None]):
+    """The blocks that a task or thread has entered and not left. The run may end without waiting for it."""
+
+
 class Block(NoDecorator):
     _instead = "Write `with durable.compensating():` inside the function."
 
@@ -43,6 +47,8 @@ class Block(NoDecorator):
         self._has_timed_out = deadlines.watch_for_firing()
         assert frame.call
         self._call = frame.call
+        if self._call.in_a_branch:
+            frame.attempt.state(_OpenInBranches)[self] = None
         record = frame.attempt.history.compensating.get(frame.lane.id)
         # A block that a timeout cut is cut again, so its failure must not come out any sooner.
         if record and not (record.timed_out and deadlines.recorded_cut(caller())):
@@ -60,6 +66,12 @@ class Block(NoDecorator):
         io.deliver()
 
     async def _end(self, io: Driver, error: BaseException | None) -> None:
+        try:
+            await self._leave(io, error)
+        finally:
+            self._frame.attempt.state(_OpenInBranches).pop(self, None)
+
+    async def _leave(self, io: Driver, error: BaseException | None) -> None:
         frame, attempt = self._frame, self._frame.attempt
         self._scope.close()
         if attempt.stops.stopping or attempt.closed or isinstance(error, KeyboardInterrupt | SystemExit):
@@ -67,7 +79,7 @@ class Block(NoDecorator):
         if error and self._call.is_left_over and not isinstance(error, GeneratorExit):
             if isinstance(error, Exception):
                 attempt.state(_FailedLate)[self._call.id] = error
-            self._abandon()  # It can make no more calls, so its undos are for the end of the run.
+            self.abandon()  # It can make no more calls, so its undos are for the end of the run.
         elif isinstance(error, Stop):
             return
         elif isinstance(error, CancelledError) and self._has_timed_out():
@@ -83,7 +95,7 @@ class Block(NoDecorator):
             if frame.lane.id in attempt.history.abandoned and attempt.lease:
                 attempt.post(Abandoned(at=attempt.now(), id=frame.lane.id, carried_on=True))
         elif not isinstance(error, GeneratorExit):
-            self._abandon()
+            self.abandon()
 
     async def _fail(self, io: Driver, error: BaseException) -> None:
         frame, call, attempt = self._frame, self._call, self._frame.attempt
@@ -119,7 +131,7 @@ class Block(NoDecorator):
             effects = effects + await attempt.writer.ask(io, undo.effects_of_run, attempt.backend, child_id)
         return any(effect.undoable for effect in effects)
 
-    def _abandon(self) -> None:
+    def abandon(self) -> None:
         call, attempt = self._call, self._frame.attempt
         effects, children = _left_by(attempt, call.id, list(call.touched or ()))
         history = attempt.history
@@ -142,6 +154,8 @@ async def finish_undos(io: Driver, root: Frame, error: BaseException | None) -> 
     attempt = root.attempt
     # Trying a failed run again carries on the blocks that its failure cancelled.
     is_final, history, failed = isinstance(error, TimeoutError | None), attempt.history, attempt.state(_FailedLate)
+    for unfinished in reversed(list(attempt.state(_OpenInBranches))) if is_final else ():
+        unfinished.abandon()
     abandoned = [
         block for block in history.abandoned.values() if is_final or block.id in history.gone_past or block.id in failed
     ]

@@ -69,3 +69,30 @@ def test_a_failure_is_not_hidden_by_a_parked_sibling_and_a_retry_keeps_its_appro
         rig.run(body)
     rig.approve_all(), down.clear()
     assert rig.run(body) == ["pending", None]
+
+
+@pytest.mark.parametrize("wait", [asyncio.sleep, durable.sleep], ids=["unrecorded work", "a timer"])
+def test_the_blocks_that_a_leftover_task_is_still_inside_are_undone_the_last_first(rig, wait):
+    @durable.side_effect(key="{what}", undo=lambda what: rig.did.append(f"undo {what}"))
+    async def book(what):
+        pass
+
+    async def trip():
+        with durable.scope("trip"):
+            async with durable.compensating():
+                await book("car")
+            async with durable.compensating():
+                await book("flight")
+                async with durable.compensating():
+                    await book("hotel")
+                    booked.set()
+                    await wait(60)
+
+    async def body():
+        tasks.append(asyncio.create_task(trip()))
+        await booked.wait()
+        await rig.step("last", 0.05)
+
+    booked, tasks = asyncio.Event(), []
+    rig.run(body)
+    assert rig.did == ["undo hotel", "undo flight"]

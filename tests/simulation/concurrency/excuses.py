@@ -31,7 +31,11 @@ class Excuses:
 
     def may_be_another_call(self, slot):
         """An item that goes to another worker is in another scope, where its steps have no record."""
-        return bool({"a delay decided who got an item", "threads raced"} & self.reasons.get(root_of(slot), set()))
+        reasons = self.reasons.get(root_of(slot), set())
+        # A renamed scope stalls the replay, and the order that gave each worker its items is then given up.
+        in_a_pool = any(op.kind == "worker pool" for op in self.world.ops_around(slot))
+        lost_its_order = in_a_pool and "a scope was renamed" in reasons
+        return lost_its_order or bool({"a delay decided who got an item", "threads raced"} & reasons)
 
     def add(self, slot, reason):
         if reason not in self.reasons[root_of(slot)]:
