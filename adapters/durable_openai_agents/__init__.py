@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 
 from agents import Agent
 
-from durable import UsageError
+from durable import Limit, UsageError
 from durable.tools import Rules
 from durable_openai_agents import _agents, _reach, _runner
 from durable_openai_agents._options import Options
@@ -22,6 +22,7 @@ def durable_agent(
     tools: Rules | None = None,
     effects: bool | None = None,
     on_drift: Literal["raise", "replay"] = "raise",
+    limit: Limit | None = None,
 ) -> A:
     """Record its model calls, tools, guardrails and session in whichever run calls it, and return the same object.
 
@@ -33,10 +34,11 @@ def durable_agent(
         tools: The kit's decorators by tool name, for tools that you cannot decorate, such as an MCP server's.
         effects: `True` makes each undecorated tool an effect. `False` says that each is safe to repeat after a crash.
         on_drift: With `"replay"`, a resumed run gets its recorded replies even if the prompts have changed.
+        limit: For each model call.
     """
     if not isinstance(agent, Agent):
         raise UsageError(f"durable_agent takes an agents.Agent, not {agent!r:.80}.")
-    options, earlier = Options.given(tools, effects, on_drift), _agents.options_of(agent)
+    options, earlier = Options.given(tools, effects, on_drift, limit), _agents.options_of(agent)
     if earlier not in (None, options):
         raise UsageError(
             f"The agent {agent.name!r} is already durable, with other options. Call durable_agent once, where the "

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import aclosing, contextmanager
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 import wrapt
 from agents import Model, ModelBehaviorError, ModelProvider, ModelResponse, ModelTimeoutError, UserError
 
-from durable import current, durable_step
+from durable import Limit, current, durable_step
 from durable.tools import report_usage
 from durable_openai_agents._conversation import active, step_id
 from durable_openai_agents._options import OnDrift
@@ -59,7 +59,8 @@ class _RecordedModel(wrapt.ObjectProxy):  # type: ignore[type-arg]
             return await send()
         asked = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
         with conversation.scope("model"):
-            stored = await _step(_ask, conversation.options.on_drift)(send, **_identity(self.__wrapped__, asked))
+            ask = _step(_ask, conversation.options.on_drift, conversation.options.limit)
+            stored = await ask(send, **_identity(self.__wrapped__, asked))
             conversation.note_reply(stored["step"], stored["response"].output, asked["handoffs"])
         return stored["response"]
 
@@ -73,8 +74,8 @@ class _RecordedModel(wrapt.ObjectProxy):  # type: ignore[type-arg]
         asked = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
         step, output = None, []
         with conversation.scope("model"):
-            stream = _step(_stream, conversation.options.on_drift)(send, **_identity(self.__wrapped__, asked))
-            async with aclosing(stream) as events:
+            stream = _step(_stream, conversation.options.on_drift, conversation.options.limit)
+            async with aclosing(stream(send, **_identity(self.__wrapped__, asked))) as events:
                 async for event in events:
                     step = step or vars(event).pop(_STEP, None)
                     if event.type == "response.completed":
@@ -104,10 +105,10 @@ def _identity(model: Model, asked: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-@cache
-def _step(body: Callable[..., Any], on_drift: OnDrift) -> Callable[..., Any]:
+@lru_cache(256)
+def _step(body: Callable[..., Any], on_drift: OnDrift, limit: Limit | None) -> Callable[..., Any]:
     name = "model" if body is _ask else "model stream"
-    return durable_step(name=name, kind="model", ignore="send", on_drift=on_drift)(body)
+    return durable_step(name=name, kind="model", ignore="send", on_drift=on_drift, limit=limit)(body)
 
 
 async def _ask(send: Callable[[], Any], model: str | None, instructions: object, input: object, request: object) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from durable import UsageError, approval_gate
+from durable import Limit, UsageError, approval_gate, durable_step
 from durable.tools import Rules, Toolbox
 
 OnDrift = Literal["raise", "replay"]
@@ -17,15 +17,15 @@ class Options:
     rules: dict[str, list[Any]]
     effects: bool | None
     on_drift: OnDrift
+    limit: Limit | None
     _gated: dict[str, Toolbox] = field(default_factory=dict, compare=False)
 
     @classmethod
-    def given(cls, tools: Rules | None, effects: bool | None, on_drift: OnDrift) -> Options:
-        Toolbox(tools, effects=effects)  # It refuses what is no rule.
+    def given(cls, tools: Rules | None, effects: bool | None, on_drift: OnDrift, limit: Limit | None) -> Options:
         if on_drift not in ("raise", "replay"):
             raise UsageError(f'on_drift= is "raise" or "replay", and not {on_drift!r:.80}.')
-        rules = {name: list(rule) if isinstance(rule, list | tuple) else [rule] for name, rule in (tools or {}).items()}
-        return cls(rules, effects, on_drift)
+        durable_step(limit=limit)  # It refuses what is no limit.
+        return cls(Toolbox(tools, effects=effects).rules, effects, on_drift, limit)
 
     @cached_property
     def toolbox(self) -> Toolbox:
@@ -48,4 +48,4 @@ class Options:
             return self
         joined = self.toolbox.under(outer.toolbox)
         on_drift = outer.on_drift if self.on_drift == "raise" else self.on_drift
-        return Options(joined.rules, joined.effects, on_drift)
+        return Options(joined.rules, joined.effects, on_drift, self.limit or outer.limit)
