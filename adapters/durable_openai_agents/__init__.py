@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypeVar
 
+import durable_openai_agents._private  # noqa: F401
+
+# isort: split
 from agents import Agent
 
 from durable import Limit, UsageError

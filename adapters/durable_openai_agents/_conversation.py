@@ -77,6 +77,11 @@ def active() -> Conversation | None:
     return None if conversation is None or conversation.is_over else conversation
 
 
+def outer() -> Conversation | None:
+    """That for which this code works. A tool's task may outlast it, and is still bound by its rules."""
+    return _ACTIVE.get()
+
+
 def step_id() -> str | None:
     where = current()
     return where.step_id if where else None

@@ -19,6 +19,8 @@ _PARAMETERS = ("system_instructions", "input", "model_settings", "tools", "outpu
 _SETTINGS = ("temperature", "top_p", "max_tokens", "tool_choice")
 _STEP = "durable_step"
 """A field that is added to the first recorded event of a stream, since a replay must know which step it came from."""
+_FAILURES = ("response.failed", "response.incomplete", "response.error", "error")
+"""The events that end a stream badly."""
 _OUTAGE = "_durable_outage"
 """It is recorded with the error."""
 
@@ -123,7 +125,7 @@ async def _stream(
 ) -> AsyncIterator[Any]:
     is_first = True
     with _marking_outages():
-        async with aclosing(_events(send)) as events:
+        async with aclosing(_raising_failures(send, model)) as events:
             async for event in events:
                 if is_first:
                     event, is_first = event.model_copy(), False
@@ -131,6 +133,24 @@ async def _stream(
                 yield event
         if is_first:
             raise ModelBehaviorError("The model's stream ended before its first event.")
+
+
+async def _raising_failures(send: Callable[[], Any], model: str | None) -> AsyncGenerator[Any, None]:
+    """The SDK stops reading at a failure's event, and raises an error that would not be known for an outage."""
+    failure = None
+    async with aclosing(_events(send)) as events:
+        async for event in events:  # The SDK's own models raise after it.
+            if event.type not in _FAILURES:
+                yield event
+                continue
+            failure = event
+            if usage := getattr(getattr(event, "response", None), "usage", None):
+                report_usage(usage.input_tokens, usage.output_tokens, model)
+    if failure and failure.type == "response.incomplete":
+        yield failure  # A model that has not raised may mean it as a pause, from which the SDK goes on.
+    elif failure:
+        detail = getattr(getattr(failure, "response", failure), "error", None) or getattr(failure, "message", "")
+        raise ModelBehaviorError(f"The model's stream ended with {failure.type}: {detail}")
 
 
 async def _events(send: Callable[[], Any]) -> AsyncGenerator[Any, None]:

@@ -19,7 +19,7 @@ from agents.tool_context import ToolContext
 import durable
 from durable.tools import ignore_type, is_stop, stop_on_refusal, warn_outside_run
 from durable_openai_agents import _agents, _guardrails, _models, _refusals
-from durable_openai_agents._conversation import Conversation, active
+from durable_openai_agents._conversation import Conversation, outer
 from durable_openai_agents._sessions import RecordedSession
 
 _closing: set[asyncio.Future[None]] = set()
@@ -85,9 +85,9 @@ class _Start:
 
     def __init__(self, agent: Agent[Any], input: object, given: dict[str, Any]) -> None:
         warn_outside_run("durable_openai_agents")
-        asked, outer = given.get("run_config"), active()
+        asked, above = given.get("run_config"), outer()
         config = copy.copy(asked) if isinstance(asked, RunConfig) else RunConfig(**(asked or {}))
-        options = outer.options if outer else _agents.options_of(agent)
+        options = above.options if above else _agents.options_of(agent)
         assert options
         self.conversation = Conversation(options, agent.name)
         with stop_on_refusal():
@@ -107,7 +107,7 @@ class _Start:
 
 
 def _is_covered(agent: object) -> bool:
-    return isinstance(agent, Agent) and bool(_agents.options_of(agent) or active())
+    return isinstance(agent, Agent) and bool(_agents.options_of(agent) or outer())
 
 
 def _leave(held: ExitStack, error: BaseException | None) -> None:

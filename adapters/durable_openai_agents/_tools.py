@@ -125,8 +125,8 @@ class _Invoker:
             how: Arguments = {"function": tool.on_invoke_tool, "delegates": delegates, "is_failure": _is_failure}
             return (await self.toolbox.acall(tool.name, asked, run, lane=lane, **how)).for_model
         except Exception as error:
-            has_handler = hasattr(tool.on_invoke_tool, "__agents_bind_function_tool__")
-            if not has_handler or self._ends_the_run(error):
+            is_built_by_hand = not type(tool.on_invoke_tool).__module__.startswith("agents.")  # So it has no handler.
+            if is_built_by_hand or self._ends_the_run(error):
                 raise
             message = await maybe_invoke_function_tool_failure_error_function(
                 function_tool=tool, context=context, error=error

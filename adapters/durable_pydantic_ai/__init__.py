@@ -1,13 +1,11 @@
 """Makes Pydantic AI's agents durable."""
 
-from importlib.util import find_spec
+import durable_pydantic_ai._private  # noqa: F401
 
-if find_spec("pydantic_ai") is None:
-    raise ModuleNotFoundError(
-        "durable_pydantic_ai needs Pydantic AI. Install it with: pip install 'durable-kit[pydantic-ai]'",
-        name="pydantic_ai",
-    )
-
+# isort: split
+from durable_pydantic_ai import _hooks
 from durable_pydantic_ai._capability import DurableCapability
 
 __all__ = ["DurableCapability"]
+
+_hooks.install()

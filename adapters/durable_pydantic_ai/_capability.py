@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunContext
+from pydantic_ai import AgentRunResult, DeferredToolRequests, DeferredToolResults, RunContext
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, CompactionRequest
 from pydantic_ai.messages import ModelResponse
@@ -18,7 +18,7 @@ from pydantic_ai.toolsets import AbstractToolset
 from durable import Limit, UsageError, current
 from durable.tools import Rules, stop_on_refusal, warn_outside_run
 from durable_pydantic_ai import _deferred, _outputs, _toolsets
-from durable_pydantic_ai._conversation import Conversation, OnDrift, Options
+from durable_pydantic_ai._conversation import OUTER, Conversation, OnDrift, Options
 from durable_pydantic_ai._models import RecordedModel
 
 
@@ -66,10 +66,25 @@ class DurableCapability(_Outermost):
         return _InARun(Conversation(self._options, self._agent, ctx))
 
 
+def inherited() -> DurableCapability | None:
+    """For an agent with none of its own, if a durable agent is running this code."""
+    if (outer := OUTER.get()) is None:
+        return None
+    made = DurableCapability.__new__(DurableCapability)
+    made._options, made._agent = outer.options.for_a_plain_agent(outer.toolbox.effects), "agent"
+    return made
+
+
 class _InARun(_Outermost):
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
         self._is_asking_the_others = False
+
+    async def wrap_run(
+        self, ctx: RunContext[Any], *, handler: Callable[[], Awaitable[AgentRunResult[Any]]]
+    ) -> AgentRunResult[Any]:
+        with self._conversation.in_charge():
+            return await handler()
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
         if sum(isinstance(each, _InARun) for each in ctx.capabilities.values()) > 1:
@@ -91,6 +106,8 @@ class _InARun(_Outermost):
             return await handler(request_context)
 
     def get_wrapper_model(self, model: Model) -> Model | None:
+        if isinstance(model, RecordedModel):  # It was borrowed from the agent that this one works for.
+            model = model.wrapped
         return RecordedModel(model, self._conversation.options.models, self._conversation) if current() else None
 
     async def compact_history(self, ctx: RunContext[Any], request: CompactionRequest) -> None:

@@ -9,9 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from copy import copy
 from typing import Any, Literal
 
 from pydantic_ai import RunContext, UnexpectedModelBehavior
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import ModelMessage, ModelRequest, UserPromptPart
 
 from durable import Limit, current, iteration, scope
@@ -20,8 +22,8 @@ from durable_pydantic_ai._models import ModelSteps
 from durable_pydantic_ai._values import said
 
 OnDrift = Literal["raise", "replay"] | None
-_OUTER: ContextVar[Toolbox | None] = ContextVar("durable_pydantic_ai_outer", default=None)
-"""That of the agent whose tool is running this code."""
+OUTER: ContextVar[Conversation | None] = ContextVar("durable_pydantic_ai_outer", default=None)
+"""That of the agent whose tool, hook or validator is running this code."""
 
 
 class Options:
@@ -34,27 +36,59 @@ class Options:
         self.models = ModelSteps(on_drift, limit)
         self.opening = Opening(on_drift)
 
+    def for_a_plain_agent(self, effects: bool | None) -> Options:
+        """The rules are left out, since they name tools that it need not have. It is bound by them all the same."""
+        made = copy(self)
+        made.toolbox = Toolbox(effects=effects)
+        return made
+
+
+class Opened(AbstractCapability[Any]):
+    """Takes the name of a conversation's lane from the agent's caller to the task that runs the agent."""
+
+    lane = ""
+
+    def __init__(self, opening: Opening, agent: str, prompt: Any) -> None:
+        self._opening = opening
+        self._asked = agent, _as_input(prompt)
+
+    def open(self) -> None:
+        with stop_on_refusal():
+            self.lane = self._opening.name(*self._asked)
+
+    async def aopen(self) -> None:
+        with stop_on_refusal():
+            self.lane = await self._opening.aname(*self._asked)
+
+
+def _as_input(prompt: Any) -> list[ModelMessage]:
+    return [ModelRequest([UserPromptPart(prompt)])]
+
 
 class Conversation:
     def __init__(self, options: Options, agent: str, ctx: RunContext[Any]) -> None:
         self.options = options
         with stop_on_refusal():
-            self.toolbox = options.toolbox.under(outer) if (outer := _OUTER.get()) else options.toolbox
+            self.toolbox = options.toolbox.under(outer.toolbox) if (outer := OUTER.get()) else options.toolbox
         self.last_reply: Reply | None = None
         """Unless a tool has acted on it."""
         self.notes: dict[str, str] = {}
         """What the model must be told after a call's result, by the call's id."""
         self._agent = agent
-        self._input = [ModelRequest([UserPromptPart(ctx.prompt)])] if ctx.prompt else list(ctx.messages[-1:])
+        self._input = _as_input(ctx.prompt) if ctx.prompt else list(ctx.messages[-1:])
         self._turns = 0
         self._said: dict[int, tuple[ModelMessage, str]] = {}
         self._lane = ExitStack()
+        self._name = ""
+
+    def note_capabilities(self, ctx: RunContext[Any]) -> None:
+        self._name = next((each.lane for each in ctx.capabilities.values() if isinstance(each, Opened)), "")
 
     async def open(self) -> None:
         if current() is None:
             return
         with stop_on_refusal():
-            lane = await self.options.opening.aname(self._agent, self._input)
+            lane = self._name or await self.options.opening.aname(self._agent, self._input)
         self._lane.enter_context(Opening.scope(lane, self._agent))
 
     def close(self, error: BaseException | None) -> None:
@@ -85,11 +119,16 @@ class Conversation:
 
     @contextmanager
     def acting(self) -> Iterator[None]:
-        """Around a tool or an output function. An agent that it runs is bound by this agent's rules too."""
+        """Around a tool or an output function."""
         self.last_reply = None
-        token = _OUTER.set(self.toolbox)
+        with stop_on_refusal():
+            yield
+
+    @contextmanager
+    def in_charge(self) -> Iterator[None]:
+        """An agent that is run in this block is bound by this agent's rules too."""
+        token = OUTER.set(self)
         try:
-            with stop_on_refusal():
-                yield
+            yield
         finally:
-            _OUTER.reset(token)
+            OUTER.reset(token)

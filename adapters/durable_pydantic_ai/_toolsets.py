@@ -50,6 +50,10 @@ def recorded(toolset: AbstractToolset[Any], conversation: Conversation) -> Abstr
 class AgentTools(WrapperToolset[Any]):
     offered: Offered
 
+    async def for_run(self, ctx: RunContext[Any]) -> AbstractToolset[Any]:
+        self.offered.conversation.note_capabilities(ctx)
+        return await super().for_run(ctx)
+
     async def __aenter__(self) -> Self:
         """No other hook runs in the task that called the agent, at both the start and the end of its run."""
         await self.offered.conversation.open()

@@ -105,7 +105,10 @@ class Toolbox:
         """
         for name in self.rules:
             if name not in functions:
-                raise UsageError(f"tools= names {name!r}, but the agent's tools are: {', '.join(sorted(functions))}.")
+                raise UsageError(
+                    f"tools= names {name!r}, but the agent's tools are: {', '.join(sorted(functions))}. If it belongs "
+                    "to an agent that one of those runs, give the rule to that agent."
+                )
         for name, function in functions.items():
             self._require_effect(name, describe(function))
 

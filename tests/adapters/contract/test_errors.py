@@ -16,7 +16,6 @@ from durable import (
     side_effect,
 )
 from tests.adapters.contract.scenario import did, done, parked, pay, raising, refund_tool
-from tests.adapters.rigs import RIGS
 from tests.support.model_server import Reply, ToolCall, calls, turns
 
 KEYED = side_effect(key="refund:{order}")
@@ -169,8 +168,6 @@ def test_another_prompt_diverges_before_any_request_unless_drift_is_allowed(agen
     with pytest.raises(Diverged):
         agent.attempt(tools, "Please refund order 7.")
     assert (done(), len(server.requests)) == ([], 1)
-    if agent.way in RIGS[agent.rig].ways_in_a_branch:
-        return
     assert agent.attempt(tools, "Please refund order 7.", on_drift="replay") == "Done."
     assert (done(), agent.turns) == (["paid 250"], [0, 1])
 

@@ -2,10 +2,11 @@
 
 import asyncio
 import threading
+from contextlib import suppress
 
 import pytest
 
-from durable import UsageError, approval_gate, side_effect
+from durable import ApprovalPending, UsageError, approval_gate, side_effect
 from tests.adapters.contract.scenario import did, done, parked, pay, refund_tool
 from tests.adapters.openai_agents_adapter.agents import agent_on, ask, by_agent
 from tests.support.model_server import Reply, ToolCall, calls, turns
@@ -187,3 +188,57 @@ def test_a_guardrail_that_cut_the_first_model_call_short_does_so_again_unasked(j
             ask(durable_agent(agent), mode)
         has_ended.set()
     assert (done(), len(server.requests)) == (["judged"], 1)
+
+
+def failing_in_mid_stream(server, kind):
+    """From now on, a reply of "Down." begins as usual and then ends with this event."""
+
+    def responses(request, reply, usual=server.responses):
+        whole, events = usual(request, reply)
+        error = {"code": "server_error", "message": "Down."}
+        ending = error if kind == "error" else {"response": whole | {"status": kind.split(".")[1], "error": error}}
+        return whole, [
+            *events[:-1],
+            {"type": kind, "sequence_number": 99} | ending,
+        ] if reply.text == "Down." else events
+
+    server.responses = responses
+
+
+@pytest.mark.parametrize("kind", ["response.failed", "response.incomplete", "error"])
+@pytest.mark.parametrize("route", ["a handoff", "a streamed tool"])
+def test_a_stream_that_reports_its_failure_fails_the_run_and_is_asked_for_again(attempt, server, route, kind):
+    def team():
+        return durable_agent(agent_on(server.openai_url, **ROUTES[route](agent_on(server.openai_url, name="clerk"))))
+
+    failing_in_mid_stream(server, kind)
+    support = turns(calls(DELEGATE), lambda request: request.results[0])
+    server.script = by_agent(support=support, clerk=turns("Down."))
+    with pytest.raises(Exception, match="Down"):
+        attempt(team(), "run_streamed")
+    server.script = by_agent(support=support, clerk=turns("Paid."))
+    assert attempt(team(), "run_streamed").final_output == "Paid."
+
+
+def test_a_rule_covers_an_agent_that_a_tools_task_runs_after_the_conversation(journal, server):
+    async def delegate(input: str) -> str:
+        """Ask the clerk."""
+        tasks.append(asyncio.create_task(later(input)))
+        return "Asked."
+
+    async def later(input):
+        await has_ended.wait()
+        await Runner.run(agent_on(server.openai_url, name="clerk", tools=[function_tool(refund_tool())]), input)
+
+    async def handle():
+        agent = agent_on(server.openai_url, tools=[function_tool(delegate), function_tool(refund_tool())])
+        async with journal.run("r"):
+            await Runner.run(durable_agent(agent, tools=RULES), "Refund.")
+            has_ended.set()
+            await tasks[0]
+
+    tasks, has_ended = [], asyncio.Event()
+    server.script = by_agent(support=turns(calls(DELEGATE), "Done."), clerk=turns(calls(pay()), "Done."))
+    with suppress(ApprovalPending):
+        asyncio.run(handle())
+    assert (done(), len(server.requests)) == ([], 3)

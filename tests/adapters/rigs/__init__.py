@@ -2,8 +2,8 @@
 
 A rig has one function, `ask(url, way, functions, prompt, *, bare=False, **options)`. It builds a new agent whose model
 is at `url` and whose tools are those plain functions, asks it once, and returns its answer as text. The agent runs
-tools in parallel and has the framework's own retries on, so that the suite meets them. `options` are `tools`, `effects`
-and `on_drift`, and with `bare` there is no adapter.
+tools in parallel and has the framework's own retries on, so that the suite meets them. `options` are `tools`,
+`effects`, `on_drift` and `limit`, and with `bare` there is no adapter.
 """
 
 from typing import NamedTuple
@@ -17,8 +17,6 @@ class Rig(NamedTuple):
     long_ways: tuple[str, ...] = ()
     is_released: bool = False
     """The release that wrote format 1 had this adapter."""
-    ways_in_a_branch: tuple[str, ...] = ()
-    """The framework starts these in a task of its own, so that the agent is known by its prompt alone."""
 
 
 RIGS = {
@@ -44,6 +42,5 @@ RIGS = {
         ("pydantic_ai", "openai"),
         ("run_sync", "run", "run_stream"),
         ("run_stream_sync", "run_stream_events", "iter"),
-        ways_in_a_branch=("run_stream_sync", "run_stream_events"),
     ),
 }
