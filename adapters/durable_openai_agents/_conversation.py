@@ -37,6 +37,7 @@ class Conversation:
         self.unchecked: list[tuple[Agent[Any], Options]] = []
         """The agents whose rules have yet to be matched with tools."""
         self.is_over = False
+        self._input: list[Any] = []
 
     def opening(self, input: object, *, is_async: bool) -> Any:
         """A step that gives the lane its name, so that conversations which run at once need no scopes."""
@@ -63,6 +64,16 @@ class Conversation:
     def naming_the_speaker(self, name: str) -> AbstractContextManager[None]:
         """For a call that opens a scope itself. After a handoff, the conversation's scope names the wrong agent."""
         return nullcontext() if self.speaker == self._first_speaker else self.scope(name)
+
+    def as_grown(self, input: Any) -> Any:
+        """An equal input, made of the last one's items where it can be.
+
+        The SDK builds each item anew for every request. The kit would then search them all for changes, on each turn.
+        """
+        if isinstance(input, list):
+            known = len(self._input)
+            input = self._input = self._input + input[known:] if input[:known] == self._input else list(input)
+        return input
 
     def note_reply(self, step_id: str | None, output: Sequence[Any], handoffs: Sequence[Handoff[Any, Any]]) -> None:
         """Call it in the scope of that step."""

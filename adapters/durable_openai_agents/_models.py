@@ -12,7 +12,7 @@ from agents import Model, ModelBehaviorError, ModelProvider, ModelResponse, Mode
 
 from durable import Limit, current, durable_step
 from durable.tools import report_usage
-from durable_openai_agents._conversation import active, step_id
+from durable_openai_agents._conversation import Conversation, active, step_id
 from durable_openai_agents._options import OnDrift
 
 _PARAMETERS = ("system_instructions", "input", "model_settings", "tools", "output_schema", "handoffs", "tracing")
@@ -62,7 +62,7 @@ class _RecordedModel(wrapt.ObjectProxy):  # type: ignore[type-arg]
         asked = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
         with conversation.scope("model"):
             ask = _step(_ask, conversation.options.on_drift, conversation.options.limit)
-            stored = await ask(send, **_identity(self.__wrapped__, asked))
+            stored = await ask(send, **_identity(self.__wrapped__, asked, conversation))
             conversation.note_reply(stored["step"], stored["response"].output, asked["handoffs"])
         return stored["response"]
 
@@ -77,7 +77,7 @@ class _RecordedModel(wrapt.ObjectProxy):  # type: ignore[type-arg]
         step, output = None, []
         with conversation.scope("model"):
             stream = _step(_stream, conversation.options.on_drift, conversation.options.limit)
-            async with aclosing(stream(send, **_identity(self.__wrapped__, asked))) as events:
+            async with aclosing(stream(send, **_identity(self.__wrapped__, asked, conversation))) as events:
                 async for event in events:
                     step = step or vars(event).pop(_STEP, None)
                     if event.type == "response.completed":
@@ -86,7 +86,7 @@ class _RecordedModel(wrapt.ObjectProxy):  # type: ignore[type-arg]
             conversation.note_reply(step, output, asked["handoffs"])
 
 
-def _identity(model: Model, asked: dict[str, Any]) -> dict[str, Any]:
+def _identity(model: Model, asked: dict[str, Any], conversation: Conversation) -> dict[str, Any]:
     """What tells one request from another. No key or header counts, nor `prompt_cache_key`, which is new each time.
 
     A schema counts by its name, since its JSON varies with the libraries' versions and with each docstring.
@@ -96,7 +96,7 @@ def _identity(model: Model, asked: dict[str, Any]) -> dict[str, Any]:
     return {
         "model": name if isinstance(name, str) else None,
         "instructions": asked["system_instructions"],
-        "input": asked["input"],
+        "input": conversation.as_grown(asked["input"]),
         "request": {
             "tools": sorted([tool.name for tool in asked["tools"]] + [each.tool_name for each in asked["handoffs"]]),
             "output": schema and schema.name(),
