@@ -123,6 +123,7 @@ class _Invoker:
         try:
             asked = self._arguments(text)
             how: Arguments = {"function": tool.on_invoke_tool, "delegates": delegates, "is_failure": _is_failure}
+            how["schema"] = tool.params_json_schema
             return (await self.toolbox.acall(tool.name, asked, run, lane=lane, **how)).for_model
         except Exception as error:
             is_built_by_hand = not type(tool.on_invoke_tool).__module__.startswith("agents.")  # So it has no handler.

@@ -13,7 +13,7 @@ from itertools import groupby
 
 from durable._format.records import Ended, Pruned, Settled, Started
 from durable._interrupts import holding
-from durable._journal import behind, limits, names, run_tags, runs, wake_index
+from durable._journal import behind, budgets, limits, names, run_tags, runs, wake_index
 from durable._journal.audit import entries, trail
 from durable._journal.backend import Backend
 from durable._journal.stream import NAMES_PER_PAGE, listing, log
@@ -80,6 +80,8 @@ class Pruning:
             elif isinstance(record, Ended):
                 named.update(wake_index.streams_for(run_id, record.waits))
         trail.witness(self._backend, run_id)
+        for stream in budgets.streams_of(self._backend, run_id):
+            store.delete(stream)
         for stream in (*named, names.SUBMITTED + run_id, behind.stream_of(run_id), names.RUN + run_id):
             store.delete(stream)
         return True

@@ -16,12 +16,12 @@ from durable._format import codec
 from durable._format.durations import Duration
 from durable._format.lines import Damage, version_of
 from durable._format.records import CancelAsked, Status
-from durable._journal import behind, names, notices, run_tags, runs, signals
+from durable._journal import behind, budgets, names, notices, run_tags, runs, signals
 from durable._journal.runs import Summary
 from durable._journal.stream import log
-from durable._journal.views import RunInfo, WaitingFor, run_info
+from durable._journal.views import RunInfo, WaitingFor, approval_info, run_info, spend_info
 from durable._operator import results
-from durable._operator.base import Operator, signed
+from durable._operator.base import Operator, is_named, signed
 from durable._operator.timeline import Builder, Timeline
 
 
@@ -65,10 +65,12 @@ class Runs(Operator):
         )
         return list(islice(map(self._described, matching), limit))
 
-    def _described(self, run: Summary) -> RunInfo:
+    def _described(self, run: Summary, *, has_budget: bool = False) -> RunInfo:
         keys = behind.limits_of(self._backend, run.id) if run.status == "running" else []
         waits = tuple(WaitingFor(on="limit", ref=key, until=None) for key in keys)
         info = run_info(run)
+        if has_budget or run.may_have_a_budget:
+            info = replace(info, spend=spend_info(budgets.Ledger(self._backend, run.id).refresh().balance))
         return replace(info, waiting_for=info.waiting_for + waits) if waits else info
 
     def _stuck(self) -> Sequence[Summary]:
@@ -92,7 +94,9 @@ class Runs(Operator):
         builder = Builder(self._backend, summary)
         for record in self._backend.stream(names.RUN + run_id).records():
             builder.add(record)
-        return builder.finish(self._described(summary), offset, limit, longest)
+        found = builder.finish(self._described(summary, has_budget=builder.has_budget), offset, limit, longest)
+        asked = map(self._backend.request, budgets.approvals(self._backend, run_id) if builder.has_budget else ())
+        return replace(found, budget_approvals=tuple(approval_info(each, self._now()) for each in asked if each.parked))
 
     def result(self, run_id: str, *, timeout: Duration | None = 0) -> Any:
         """What the run's workflow returned. Otherwise this raises its failure, `RunCancelled` or `Suspended`.
@@ -144,8 +148,8 @@ class Runs(Operator):
                     self._require_received(summary, name, signal_id)
                 return signal_id
             raise _never_received(summary, name)
-        sender, is_named = signed(by, "")["by"], bool(by and by.strip())
-        signal_id = signals.send(self._backend, run_id, name, raw, signal_id=signal_id, by=sender, audited=is_named)
+        sender, audited = signed(by, "")["by"], is_named(by)
+        signal_id = signals.send(self._backend, run_id, name, raw, signal_id=signal_id, by=sender, audited=audited)
         summary = runs.existing(self._backend, run_id)  # It may have ended while the signal was on its way.
         if _is_over(summary):
             self._require_received(summary, name, signal_id)
