@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypeVar
 
-import durable_openai_agents._private  # noqa: F401
-
-# isort: split
 from agents import Agent
 
 from durable import Limit, UsageError
 from durable.tools import Rules
+
+# isort: split
+import durable_openai_agents._private  # noqa: F401
 from durable_openai_agents import _agents, _reach, _runner
 from durable_openai_agents._options import Options
 

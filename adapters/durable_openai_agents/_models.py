@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 import wrapt
-from agents import Model, ModelBehaviorError, ModelProvider, ModelResponse, ModelTimeoutError, UserError
+from agents import Model, ModelBehaviorError, ModelProvider, ModelResponse, ModelTimeoutError
 
 from durable import Limit, current, durable_step
 from durable.tools import report_usage
@@ -31,10 +31,17 @@ def recorded(model: Any) -> Any:
 
 
 def is_outage(error: BaseException) -> bool:
-    """Whether a model's call raised it. The SDK wraps an error each time that it leaves a tool."""
-    if isinstance(error, UserError) and error.__cause__:
-        return is_outage(error.__cause__)
-    return isinstance(error, ModelTimeoutError) or bool(vars(error).get(_OUTAGE))
+    """Whether a model's call raised it, or an error that it wraps. The SDK wraps each one that leaves a tool."""
+    pending: list[BaseException | None] = [error]
+    seen: set[int] = set()
+    while pending:
+        if (each := pending.pop()) is None or id(each) in seen:
+            continue
+        if isinstance(each, ModelTimeoutError) or vars(each).get(_OUTAGE):
+            return True
+        seen.add(id(each))
+        pending += [each.__cause__, *(each.exceptions if isinstance(each, BaseExceptionGroup) else ())]
+    return False
 
 
 class RecordedProvider(ModelProvider):
@@ -131,19 +138,18 @@ async def _stream(
                     event, is_first = event.model_copy(), False
                     vars(event)[_STEP] = step_id()
                 yield event
-        if is_first:
-            raise ModelBehaviorError("The model's stream ended before its first event.")
 
 
 async def _raising_failures(send: Callable[[], Any], model: str | None) -> AsyncGenerator[Any, None]:
-    """The SDK stops reading at a failure's event, and raises an error that would not be known for an outage."""
-    failure = None
+    """If a stream does not complete, the SDK stops reading, and raises an error that is not known for an outage."""
+    failure, is_complete = None, False
     async with aclosing(_events(send)) as events:
-        async for event in events:  # The SDK's own models raise after it.
+        async for event in events:
             if event.type not in _FAILURES:
+                is_complete |= event.type == "response.completed"
                 yield event
                 continue
-            failure = event
+            failure = event  # The SDK's own models raise after it.
             if usage := getattr(getattr(event, "response", None), "usage", None):
                 report_usage(usage.input_tokens, usage.output_tokens, model)
     if failure and failure.type == "response.incomplete":
@@ -151,6 +157,8 @@ async def _raising_failures(send: Callable[[], Any], model: str | None) -> Async
     elif failure:
         detail = getattr(getattr(failure, "response", failure), "error", None) or getattr(failure, "message", "")
         raise ModelBehaviorError(f"The model's stream ended with {failure.type}: {detail}")
+    elif not is_complete:
+        raise ModelBehaviorError("The model's stream ended before its response.completed event.")
 
 
 async def _events(send: Callable[[], Any]) -> AsyncGenerator[Any, None]:

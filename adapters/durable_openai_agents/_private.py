@@ -8,7 +8,6 @@ from __future__ import annotations
 from functools import reduce
 from importlib import import_module
 from importlib.metadata import version
-from importlib.util import find_spec
 
 _WORKS_WITH = "openai-agents==0.30.*"
 _NEEDED = {
@@ -21,12 +20,6 @@ _NEEDED = {
         "set_function_tool_failure_error_function",
     ),
 }
-
-if find_spec("agents") is None:
-    raise ModuleNotFoundError(
-        "durable_openai_agents needs the OpenAI Agents SDK. Install it with: pip install 'durable-kit[openai-agents]'",
-        name="agents",
-    )
 
 for _module, _paths in _NEEDED.items():
     for _path in _paths:

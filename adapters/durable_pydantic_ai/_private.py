@@ -5,13 +5,6 @@ its first event.
 """
 
 from importlib.metadata import version
-from importlib.util import find_spec
-
-if find_spec("pydantic_ai") is None:
-    raise ModuleNotFoundError(
-        "durable_pydantic_ai needs Pydantic AI. Install it with: pip install 'durable-kit[pydantic-ai]'",
-        name="pydantic_ai",
-    )
 
 from pydantic_ai.models import StreamedResponse
 

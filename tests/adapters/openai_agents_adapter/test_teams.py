@@ -94,12 +94,27 @@ def test_handoffs_in_a_cycle_replay_and_the_last_agent_is_still_durable(attempt,
     assert len(server.requests) == 9
 
 
+def in_a_function_that_wraps_errors(clerk):
+    async def delegate(input: str) -> str:
+        """Ask the clerk."""
+        try:
+            async with asyncio.TaskGroup() as group:
+                asked = group.create_task(Runner.run(clerk, input))
+        except Exception as error:
+            raise RuntimeError("Down.") from error
+        return asked.result().final_output
+
+    return {"tools": [function_tool(delegate)]}
+
+
 @each_mode
-@pytest.mark.parametrize("route", ["a tool", "a streamed tool", "a function"])
+@pytest.mark.parametrize(
+    "route", [ROUTES["a tool"], ROUTES["a streamed tool"], in_a_function, in_a_function_that_wraps_errors]
+)
 def test_an_outage_inside_a_tool_fails_the_run_and_a_retry_carries_on(attempt, server, route, mode):
     def team():
         clerk = agent_on(server.openai_url, name="clerk", tools=[function_tool(refund_tool(side_effect))])
-        return durable_agent(agent_on(server.openai_url, **ROUTES[route](clerk)))
+        return durable_agent(agent_on(server.openai_url, **route(clerk)))
 
     support = turns(calls(DELEGATE), lambda request: request.results[0])
     server.script = by_agent(support=support, clerk=turns(calls(pay()), Reply("Down.", status=500)))
@@ -205,16 +220,16 @@ def failing_in_mid_stream(server, kind):
     server.responses = responses
 
 
-@pytest.mark.parametrize("kind", ["response.failed", "response.incomplete", "error"])
+@pytest.mark.parametrize("kind", ["response.failed", "response.incomplete", "error", "response.in_progress"])
 @pytest.mark.parametrize("route", ["a handoff", "a streamed tool"])
-def test_a_stream_that_reports_its_failure_fails_the_run_and_is_asked_for_again(attempt, server, route, kind):
+def test_a_stream_that_does_not_complete_fails_the_run_and_is_asked_for_again(attempt, server, route, kind):
     def team():
         return durable_agent(agent_on(server.openai_url, **ROUTES[route](agent_on(server.openai_url, name="clerk"))))
 
     failing_in_mid_stream(server, kind)
     support = turns(calls(DELEGATE), lambda request: request.results[0])
     server.script = by_agent(support=support, clerk=turns("Down."))
-    with pytest.raises(Exception, match="Down"):
+    with pytest.raises(Exception, match=r"Down|stream ended"):
         attempt(team(), "run_streamed")
     server.script = by_agent(support=support, clerk=turns("Paid."))
     assert attempt(team(), "run_streamed").final_output == "Paid."
