@@ -68,8 +68,9 @@ def _as_input(prompt: Any) -> list[ModelMessage]:
 class Conversation:
     def __init__(self, options: Options, agent: str, ctx: RunContext[Any]) -> None:
         self.options = options
+        outer = OUTER.get()
         with stop_on_refusal():
-            self.toolbox = options.toolbox.under(outer.toolbox) if (outer := OUTER.get()) else options.toolbox
+            self.toolbox: Toolbox = options.toolbox.under(outer.toolbox) if outer else options.toolbox
         self.last_reply: Reply | None = None
         """Unless a tool has acted on it."""
         self.notes: dict[str, str] = {}
