@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypeVar
 
-from agents import Agent
-
 from durable import Limit, UsageError
-from durable.tools import Rules
+from durable.tools import Rules, missing_extra
 
-# isort: split
+try:
+    from agents import Agent
+except ImportError as error:
+    raise ImportError(missing_extra("durable_openai_agents", "openai-agents")) from error
+
 import durable_openai_agents._private  # noqa: F401
 from durable_openai_agents import _agents, _reach, _runner
 from durable_openai_agents._options import Options

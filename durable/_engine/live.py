@@ -39,6 +39,7 @@ class Result(Struct, frozen=True):
     value: Any = None
     raw: Raw = NULL
     signal: str | list[str] = ""
+    child_tokens: int = 0
 
 
 class Unrecorded(BaseException):
@@ -87,6 +88,7 @@ async def _wait_for_the_replay(call: Call, risk: Risk, values: Values | None) ->
             record = outcomes.failure(call, error, "cancelled", unstarted=True)
             call.give(error, record, call.post(record))
             call.attempt.writer.send()
+        await call.regain_slots_when_cancelled()
         raise
 
 
@@ -142,11 +144,15 @@ async def run(call: Call, rule: Callable[[], Awaitable[Result]], invocation: Inv
             call.drop_inner_records()
         absorbed = not io.cancelled and io.cancellations() > cancellations
         record = outcomes.outcome(call, Returned, value=result.raw, signal=result.signal, absorbed=absorbed)
+        record.child_tokens = result.child_tokens
         await outcomes.hand_out(call, call.post(record))
         if io.cancelled:
             await outcomes.record_cut(call, io.cancelled)
             raise io.cancelled
         return result.value
+    except CancelledError:
+        await call.regain_slots_when_cancelled()
+        raise
     finally:
         call.inner = None  # Frame and call refer to each other, which would keep the arguments alive.
         attempt.scheduler.leave(call)
