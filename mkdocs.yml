@@ -52,6 +52,7 @@ nav:
       - serving.md
       - conversations.md
       - recovery.md
+      - limits.md
       - schedules.md
       - code-changes.md
       - decorators.md

@@ -20,11 +20,11 @@ from durable._model import approvals as approval_table
 
 @dataclass(frozen=True, kw_only=True)
 class WaitingFor:
-    """One thing that a suspended run waits for."""
+    """One thing that a suspended run waits for, or a limit that a call of a running one waits behind."""
 
-    on: Literal["approval", "key", "sender", "signal", "timer", "child", "retry"]
+    on: Literal["approval", "key", "sender", "signal", "timer", "child", "retry", "limit"]
     ref: str
-    """The approval's id, the key, the signal's name, the child's id or the name of the call that is tried again."""
+    """The approval's id, the key, the signal's name, the child's id, the retried call's name or the limit's key."""
     until: datetime | None
 
 
