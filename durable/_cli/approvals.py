@@ -26,6 +26,10 @@ def approvals(
         str, typer.Option(metavar="TEXT", help="Words of the summary, arguments or metadata.", show_default=False)
     ] = "",
     name: Annotated[str | None, typer.Option(metavar="GATE", help="Only this gate's.")] = None,
+    approver: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only those that this person may approve.")
+    ] = None,
+    roles: Roles = None,
     after: Annotated[str | None, typer.Option(metavar="ID", help="The last approval of the page before.")] = None,
     limit: Limit = None,
 ) -> None:
@@ -37,17 +41,21 @@ def approvals(
     Examples:
       durable approvals --run ticket:42
       durable approvals --name refund --search acme --limit 20
+      durable approvals --approver ann --role finance
     """
 
     def rows(approval: Approval) -> Iterator[terminal.Row]:
-        call = text.call(approval.name, approval.arguments)
+        call = text.call(approval.name, approval.arguments | approval.amended)
         yield [approval.id, text.word(approval.run_id), text.time_left(approval.expires_at), call]
-        notes = {"summary": approval.summary, "task": approval.task, "standing scope": approval.standing_scope}
+        summary = "summary as asked" if approval.amended else "summary"
+        notes = {summary: approval.summary, "task": approval.task, "standing scope": approval.standing_scope}
         yield from (["", "", "", f"{name}: {text.value(note)}"] for name, note in notes.items() if note)
         yield from (["", "", "", line] for line in _policy(approval))
 
-    found = shared.journal.approvals(run_id=run, search=search, name=name, after=after, limit=limit)
-    what = "matching approvals" if search or name or after else "pending approvals"
+    found = shared.journal.approvals(
+        run_id=run, search=search, name=name, approver=approver, roles=roles or (), after=after, limit=limit
+    )
+    what = "matching approvals" if search or name or approver or after else "pending approvals"
     shared.listing(found, what, ["ID", "RUN", "EXPIRES", "CALL"], rows)
 
 
@@ -143,7 +151,10 @@ def grants(
 
     def rows(grant: Grant) -> list[terminal.Row]:
         left = "revoked" if grant.revoked else text.time_left(grant.expires_at)
-        return [[grant.id, grant.name, text.word(grant.scope), left, str(grant.uses), grant.granted_by, grant.reason]]
+        row = [grant.id, grant.name, text.word(grant.scope), left, str(grant.uses), grant.granted_by, grant.reason]
+        if not grant.revoked:
+            return [row]
+        return [row, ["", "", "", text.moment(grant.revoked_at), "", grant.revoked_by or "", grant.revoke_reason]]
 
     heads = ["ID", "GATE", "SCOPE", "EXPIRES", "USES", "BY", "REASON"]
     shared.listing(
@@ -164,7 +175,9 @@ def revoke(
       durable revoke 9d41c07be2a6f358 --reason "The incident is over"
     """
     grant = shared.journal.revoke(id, by=by, reason=reason)
-    shared.result(grant, f"Revoked grant {grant.id}: {grant.name} asks again in the scope {text.value(grant.scope)}.")
+    scope, others = text.value(grant.scope), ", ".join(grant.also_covered_by)
+    then = f"still runs unasked in the scope {scope}, under {others}" if others else f"asks again in the scope {scope}"
+    shared.result(grant, f"Revoked grant {grant.id}: {grant.name} {then}.")
 
 
 def _policy(approval: Approval) -> Iterator[str]:
@@ -172,6 +185,7 @@ def _policy(approval: Approval) -> Iterator[str]:
         yield f"first asked for: {text.value(approval.first_asked)}"
     if approval.amended:
         yield f"amended by {text.word(approval.approved_by[0])}: {text.value(approval.amended)}"
+        yield f"in place of: {text.value({name: approval.arguments[name] for name in approval.amended})}"
     if approval.approvers > 1:
         so_far = f": {_people(approval.approved_by)}" if approval.approved_by else ""
         yield f"approved by {len(approval.approved_by)} of {approval.approvers}{so_far}"

@@ -14,7 +14,7 @@ _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 def visible(text: str) -> str:
     """Control, invisible and direction-changing characters are spelt out, as in `\\n` and `\\u202e`."""
-    return unseen.spelt_out(text, lambda each: each.encode("unicode_escape").decode())
+    return unseen.escaped(text)
 
 
 def word(text: str) -> str:

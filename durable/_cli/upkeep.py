@@ -12,7 +12,7 @@ import typer
 
 import durable
 from durable import Damage, Migration, UsageError
-from durable._cli import terminal, text
+from durable._cli import apps, terminal, text
 from durable._cli.exits import Code
 from durable._cli.options import By, Reason, RunId, Shared
 from durable._format.durations import seconds
@@ -155,6 +155,12 @@ def migrate(
 def ui(
     shared: Shared,
     port: Annotated[int | None, typer.Option(metavar="N", min=0, max=65535, help="The port on 127.0.0.1.")] = None,
+    app: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--app", metavar="MODULE", help="A module or .py file whose schedules to show. It may be repeated."
+        ),
+    ] = None,
 ) -> None:
     """Serve the web console on this machine.
 
@@ -162,7 +168,7 @@ def ui(
     Example:
       durable ui --port 8080
     """
-    import_module("durable.web").serve(shared.journal, port=port)
+    import_module("durable.web").serve(apps.load(shared, app) if app else shared.journal, port=port)
 
 
 def _confirmed(ids: list[str], where: str) -> bool:

@@ -62,7 +62,7 @@ def with_enum_values(value: Any, schema: Schema) -> Any:
     errors = _errors(value, schema)
     for error in errors:
         errors += error.context
-        members = _resolved(error.schema, schema).get("members", {})
+        members = resolved(error.schema, schema).get("members", {})
         if isinstance(error.instance, str) and error.instance in members:
             path: list[Any] = [0, *error.absolute_path]
             reduce(getitem, path[:-1], holder)[path[-1]] = members[error.instance]
@@ -80,7 +80,7 @@ def problem(name: str, gate: str, value: Any, schema: Schema) -> str:
         return ""
     error = _most_telling(errors[0])
     path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error.absolute_path)
-    what, part = f"{name + path!r:.200} of {gate}", _resolved(error.schema, schema)
+    what, part = f"{name + path!r:.200} of {gate}", resolved(error.schema, schema)
     if part == NOTHING:
         return f"{what} cannot be amended: it is a secret, or its type cannot be checked."
     if error.validator == "required":
@@ -101,7 +101,7 @@ def _most_telling(error: Any) -> Any:
 
 
 def in_words(part: Any, root: Schema, depth: int = 0) -> str:
-    part = _resolved(part, root)
+    part = resolved(part, root)
     if options := part.get("anyOf") or part.get("oneOf"):
         words = dict.fromkeys(in_words(option, root, depth) for option in options)
         return " or ".join(each for each in words if each != _TYPES["integer"] or _TYPES["number"] not in words)
@@ -118,7 +118,7 @@ def in_words(part: Any, root: Schema, depth: int = 0) -> str:
     return f"{kind} ({', '.join(details)})" if details else kind
 
 
-def _resolved(part: Any, root: Schema) -> Schema:
+def resolved(part: Any, root: Schema) -> Schema:
     if not isinstance(part, dict):
         return {}
     return root.get("$defs", {}).get(part["$ref"].rpartition("/")[2], {}) if "$ref" in part else part

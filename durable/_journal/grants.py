@@ -6,11 +6,17 @@ before a use, and stops it, or after. Gates and listings both read a grant here,
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from durable._format.lines import Damage, whole
 from durable._format.records import Granted, Record, Revoked, Spent
 from durable._journal import names
 from durable._journal.stream import Stream
 from durable._model import grants as table
+
+
+def id_given_with(approval_id: str) -> str:
+    return names.short_hash("grant", approval_id)
 
 
 class Standing:
@@ -86,3 +92,19 @@ class Standing:
     def _record_at(self, position: int) -> Record | None:
         lines = self.stream.store.read(self.stream.name, position, 1)
         return whole(lines[0]) if lines else None
+
+
+class InForce:
+    """Those of some grants that are live."""
+
+    def __init__(self, grants: Iterable[Standing], now: float) -> None:
+        self.all = [grant for grant in grants if grant.live(now)]
+        self._by_scope: dict[str, list[Standing]] = {}
+        for grant in self.all:
+            assert grant.granted
+            self._by_scope.setdefault(grant.granted.scope, []).append(grant)
+
+    def covering(self, terms: Granted) -> list[Standing]:
+        """Those that would let the same calls run as a grant on these terms."""
+        alike = self._by_scope.get(terms.scope, ())
+        return [grant for grant in alike if grant.covers(terms.name, terms.module, terms.scope, terms.role)]

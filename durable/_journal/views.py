@@ -12,7 +12,7 @@ from durable._format.credentials import masked
 from durable._format.durations import moment, stamp
 from durable._format.records import Policy, Settled, Status
 from durable._journal.approvals import Request
-from durable._journal.grants import Standing
+from durable._journal.grants import InForce, Standing, id_given_with
 from durable._journal.keys import Key
 from durable._journal.runs import Summary
 from durable._model import approvals as approval_table
@@ -112,6 +112,8 @@ class Approval:
     """The same people, with their roles, reasons and times."""
     final: bool
     """It is false after a denial that lets the call be asked for again."""
+    grant_id: str | None
+    """The standing grant that was given with the decision, if any."""
 
     def why_not(
         self, action: Literal["approve", "amend", "deny", "extend"], *, by: str, roles: str | Iterable[str] = ()
@@ -142,6 +144,13 @@ class Grant:
     """The role under which it was given. It covers only calls that need the same."""
     uses: int
     revoked: bool
+    revoked_by: str | None
+    revoked_at: datetime | None
+    revoke_reason: str
+    approval_id: str
+    """The approval with which it was given."""
+    also_covered_by: tuple[str, ...]
+    """The ids of the other grants in force that cover the same calls. Those calls ask again only once none is left."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -236,11 +245,12 @@ def approval_info(request: Request, now: float) -> Approval:
         approved_by=tuple(each.by for each in consents),
         consents=tuple(Consent(by=one.by, roles=one.roles, reason=one.reason, at=moment(one.at)) for one in consents),
         final=decided.final if decided else True,
+        grant_id=id_given_with(request.id) if decided and decided.standing else None,
     )
 
 
-def grant_info(grant: Standing) -> Grant:
-    granted = grant.granted
+def grant_info(grant: Standing, in_force: InForce) -> Grant:
+    granted, revoked = grant.granted, grant.revoked
     assert granted
     return Grant(
         id=grant.id,
@@ -252,7 +262,12 @@ def grant_info(grant: Standing) -> Grant:
         reason=granted.reason,
         role=granted.role or None,
         uses=grant.uses,
-        revoked=grant.revoked is not None,
+        revoked=revoked is not None,
+        revoked_by=revoked.by if revoked else None,
+        revoked_at=moment(revoked.at) if revoked else None,
+        revoke_reason=revoked.reason if revoked else "",
+        approval_id=granted.approval,
+        also_covered_by=tuple(other.id for other in in_force.covering(granted) if other.id != grant.id),
     )
 
 

@@ -67,6 +67,7 @@ class AsyncJournal:
     deny = _awaitable(Approvals.deny)
     extend = _awaitable(Approvals.extend)
     grants = _awaitable(Listings.grants)
+    grant = _awaitable(Approvals.grant)
     revoke = _awaitable(Approvals.revoke)
 
     audit = _awaitable(Audit.audit)

@@ -14,6 +14,7 @@ from durable._format.records import NULL, Consented, Decided, Extended, Granted,
 from durable._journal import names
 from durable._journal.approvals import Request
 from durable._journal.audit import entries, trail
+from durable._journal.grants import InForce, Standing, id_given_with
 from durable._journal.views import Approval, Grant, approval_info, grant_info
 from durable._model import approvals as table
 from durable._operator.base import Operator, Signature, signed
@@ -112,18 +113,35 @@ class Approvals(Operator):
             if self._write_decision(request, Extended(at=now, lifetime=lifetime, **person.signs)):
                 return approval_info(request, now)
 
+    def grant(self, grant_id: str) -> Grant:
+        """One standing grant, in force or not."""
+        return self._grant_info(self._standing(grant_id))
+
     def revoke(self, grant_id: str, *, by: str | None = None, reason: str = "") -> Grant:
-        """End a standing grant, from the next call on."""
-        grant = self._backend.standing(_typed(grant_id, "grant id"))
-        if grant.granted is None:
-            raise NotFound(f"There is no standing grant {grant_id!r} in {self._backend}. To list them: durable grants")
+        """End a standing grant, from the next call on. Its calls still run unasked if it has `also_covered_by`."""
+        grant = self._standing(grant_id)
+        assert grant.granted
         parked = self._backend.request(grant.granted.approval).parked
         while grant.revoked is None:
             record = Revoked(at=self._now(), **signed(by, reason))
             entry = entries.revocation(grant.id, parked, grant.granted, record)
             grant.revoke(record, trail.enter(grant.stream, record, entry))
         grant.stream.flush()
-        return grant_info(grant)
+        return self._grant_info(grant)
+
+    def _standing(self, grant_id: str) -> Standing:
+        grant = self._backend.standing(_typed(grant_id, "grant id"))
+        if grant.granted is None:
+            raise NotFound(f"There is no standing grant {grant_id!r} in {self._backend}. To list them: durable grants")
+        return grant
+
+    def _grant_info(self, grant: Standing) -> Grant:
+        assert grant.granted
+        return grant_info(grant, self._in_force(names.grant_tag(grant.granted.name, grant.granted.scope)))
+
+    def _in_force(self, tag: str) -> InForce:
+        ids = (entry.stream.removeprefix(names.GRANT) for entry in self._backend.store.tagged(tag))
+        return InForce(map(self._backend.standing, ids), self._now())
 
     def _request(self, approval_id: str) -> Request:
         request = self._backend.request(_typed(approval_id, "approval id")).whole()
@@ -185,7 +203,7 @@ class Approvals(Operator):
             module=parked.module,
             role=next(iter(request.state.policy.roles), ""),
         )
-        grant = self._backend.standing(names.short_hash("grant", request.id))
+        grant = self._backend.standing(id_given_with(request.id))
         if not grant.stream.position:
             grant.give(granted, trail.enter(grant.stream, granted, entries.grant(grant.id, parked, granted)))
         grant.stream.flush()
@@ -201,11 +219,7 @@ class _Person(NamedTuple):
 
     @classmethod
     def of(cls, by: str | None, roles: Roles, reason: str) -> _Person:
-        held = list(roles) if isinstance(roles, Iterable) and not isinstance(roles, str) else [roles]
-        if not all(isinstance(role, str) and role.strip() for role in held):
-            raise UsageError(f"roles= is {roles!r:.80}. Give the name of each role, as in roles=['finance'].")
-        stored = tuple(dict.fromkeys(names.storable(str.strip(role)) for role in held))
-        return cls({**signed(by, reason), "roles": stored}, bool(by and by.strip()))
+        return cls({**signed(by, reason), "roles": roles_in(roles)}, bool(by and by.strip()))
 
     def require_allowed(self, request: Request, action: table.Action) -> None:
         policy = request.state.policy
@@ -213,6 +227,13 @@ class _Person(NamedTuple):
             raise NameNeeded(f"The gate of approval {request.id} must know who decides. Give a name with by= or --by.")
         if why := table.objection(policy, action, self.signs["by"], self.signs["roles"]):
             raise NotAllowed(why)
+
+
+def roles_in(roles: Roles) -> tuple[str, ...]:
+    held = list(roles) if isinstance(roles, Iterable) and not isinstance(roles, str) else [roles]
+    if not all(isinstance(role, str) and role.strip() for role in held):
+        raise UsageError(f"roles= is {roles!r:.80}. Give the name of each role, as in roles=['finance'].")
+    return tuple(dict.fromkeys(names.storable(str.strip(role)) for role in held))
 
 
 def _grant_length(request: Request, standing: Duration, *, is_amended: bool) -> float:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby, islice, takewhile
 from operator import attrgetter
+from typing import get_args
 
 from durable._errors import UsageError
 from durable._format.audit_records import Action, Audited
@@ -20,6 +21,7 @@ from durable._journal.audit.trail import Evidence
 from durable._model.approvals import folded
 from durable._operator.base import Operator, page_size
 
+Actions = str | Iterable[str]
 _ID = re.compile(r"([0-9]{1,18})-([0-9a-f]{24})")
 
 
@@ -49,6 +51,7 @@ class Audit(Operator):
         until: When | None = None,
         by: str | None = None,
         run_id: str | None = None,
+        action: Actions = (),
         after: str | None = None,
         limit: int | None = None,
     ) -> list[AuditEntry]:
@@ -60,13 +63,20 @@ class Audit(Operator):
             until: Only before this time. A day counts whole.
             by: Only this person's, in any case.
             run_id: Only those of this run.
+            action: Only this action, or these, such as `["approve", "deny"]`.
             after: The id of the last entry of the page before.
             limit: At most so many.
         """
-        return list(islice(self._audit(since, until, by, run_id, after), page_size(limit)))
+        return list(islice(self._audit(since, until, by, run_id, action, after), page_size(limit)))
 
     def _audit(
-        self, since: When | None, until: When | None, by: str | None, run_id: str | None, after: str | None
+        self,
+        since: When | None,
+        until: When | None,
+        by: str | None,
+        run_id: str | None,
+        action: Actions,
+        after: str | None,
     ) -> Iterator[AuditEntry]:
         """Input is refused at once, and entries are read as they are asked for."""
         now = self._now()
@@ -77,6 +87,7 @@ class Audit(Operator):
         person = None if by is None else folded(names.checked(by, "name of a person", 10_000))
         if run_id is not None:
             names.checked(run_id, "run id")
+        actions = _actions(action)
         cursor = _cursor(after) if after else (math.inf, "")
         entered = takewhile(lambda entry: entry.at >= start, self._entered(start, min(end, cursor[0]), person, run_id))
         evidence = Evidence(self._backend.store)
@@ -84,7 +95,7 @@ class Audit(Operator):
             _view(entry)
             for entry in _following(entered, *cursor)
             if entry.at < end and person in (None, folded(entry.by)) and run_id in (None, entry.run)
-            if evidence.is_true(entry)
+            if entry.action in actions and evidence.is_true(entry)
         )
 
     def _entered(self, start: float, end: float, person: str | None, run_id: str | None) -> Iterator[Audited]:
@@ -97,6 +108,15 @@ class Audit(Operator):
         else:
             for name in logs.days(store, logs.DAYS if person is None else logs.of_person(person), start, end):
                 yield from logs.newest_first(store, name, end)
+
+
+def _actions(given: Actions) -> list[str]:
+    known: list[str] = list(get_args(Action))
+    listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given or ""]
+    wanted = " ".join(map(str, listed)).replace(",", " ").lower().split()
+    if unknown := [each for each in wanted if each not in known]:
+        raise UsageError(f"There is no action {unknown[0]!r:.80} in the audit. There are: {', '.join(known)}.")
+    return wanted or known
 
 
 def _cursor(after: str) -> tuple[float, str]:

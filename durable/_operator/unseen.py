@@ -25,6 +25,11 @@ def spelt_out(text: str, spell: Callable[[str], str]) -> str:
     return _SUSPECT.sub(lambda at: spell(at[0]) if _is_unseen(at) else at[0], text)
 
 
+def escaped(text: str) -> str:
+    """For plain text, with each unseen character as Python would write it."""
+    return spelt_out(text, lambda each: each.encode("unicode_escape").decode())
+
+
 def _is_unseen(at: re.Match[str]) -> bool:
     character = at[0]
     if character == "\ufe0f" and at.start() and _is_symbol(at.string[at.start() - 1]):

@@ -15,10 +15,11 @@ from jinja2.runtime import Context
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
-from durable._journal.views import Approval, Effect
+from durable._errors import NotFound
+from durable._journal.views import Approval, Effect, Grant
 from durable._operator.journal import Journal
-from durable.web import _text, _visit
-from durable.web._guard import DECIDER
+from durable.web import _fields, _text, _visit
+from durable.web._guard import DECIDER, ROLES
 
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60))
 
@@ -57,6 +58,7 @@ def render(request: Request, template: str, failure: Failure | None = None, /, *
         "link": partial(link, request),
         "back_to": lambda path: _visit.as_last_seen(request, link(request, path)),
         "decider": request.scope[DECIDER],
+        "roles": request.scope[ROLES],
         "journal": journal_of(request),
         "now": datetime.now(UTC),
         "failure": failure,
@@ -81,6 +83,16 @@ def shown(item: Approval | Effect) -> str:
         return f"{item.created_at.isoformat()} {_anchor(item.amended)}"
     moment = item.created_at if isinstance(item, Approval) else item.started_at
     return moment.isoformat() if moment else "none"
+
+
+@pass_context
+def _grant_of(context: Context, approval: Approval) -> Grant | None:
+    """A grant is written after its decision, so a crash can leave the one without the other."""
+    journal: Journal = context["journal"]
+    try:
+        return journal.grant(approval.grant_id) if approval.grant_id else None
+    except NotFound:
+        return None
 
 
 def _anchor(*parts: object) -> str:
@@ -118,6 +130,7 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.globals.update(anchor=_anchor, nonce=secrets.token_hex, excerpt=_text.excerpt, shown=shown)
+_templates.globals.update(fields_of=_fields.of, grant_of=_grant_of, extensions=_fields.extensions)
 _templates.filters.update(
     bare=_text.bare,
     block=_text.block,

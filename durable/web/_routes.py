@@ -12,7 +12,7 @@ from starlette.staticfiles import StaticFiles
 
 from durable._errors import DurableError
 from durable._operator.journal import Journal
-from durable.web import _approvals, _grants, _inbox, _keys, _runs, _values
+from durable.web import _approvals, _audit, _grants, _inbox, _keys, _overview, _runs, _values
 from durable.web._forms import refused
 
 
@@ -23,6 +23,8 @@ def console(journal: Journal) -> Starlette:
             *_inbox.ROUTES,
             *_approvals.ROUTES,
             *_grants.ROUTES,
+            *_audit.ROUTES,
+            *_overview.ROUTES,
             *_keys.ROUTES,
             *_runs.ROUTES,
             *_values.ROUTES,

@@ -79,7 +79,7 @@ def start_console(world):
 
 def open_form(within, name):
     within.locator("summary", has_text=name).click()
-    return within.locator("details[open] form")
+    return within.locator("details[open] .panel")
 
 
 def button(within, name):

@@ -114,11 +114,14 @@ def test_a_person_is_told_when_someone_else_made_the_same_decision_first(web, sh
 
 
 def test_an_amendment_that_is_unclear_is_refused_with_its_cause(web, shop, journal):
-    approval_id = shop.refund("r")
+    approval_id = shop.refund("r", note=None)
     form = {"shown": shown(web.get("/"))}
     for field, typed, cause in (
         ("amount", "250", "No argument was changed"),
-        ("amount", '"5"', "takes a whole number"),
+        ("amount", "250.0", "No argument was changed"),
+        ("amount", "1,000", "with no comma"),
+        ("amount", "$5", "currency sign"),
+        ("amount", " ", "is empty"),
         ("amount", "250.5", "takes a whole number"),
         ("note", "NaN", "not a finite number"),
         ("note", "1e999", "not a finite number"),
@@ -199,8 +202,8 @@ def test_runs_are_filtered_searched_and_paged_and_the_inbox_says_when_there_is_m
     assert ids(first) + ids(follow(web, first, "Older")) == [str(number) for number in reversed(range(55))]
     assert ids(follow(web, first, "Cancelled")) == ["3"]
     assert ids(web.get("/runs?search=t/54")) == ["54"]
-    assert "At least 25 approvals" in text(web.get("/"))
-    assert len(ids(follow(web, follow(web, web.get("/"), "Show more"), "Show more"))) == 54
+    assert "More than 25 approvals" in text(web.get("/"))
+    assert len(ids(follow(web, follow(web, web.get("/"), "Next page"), "Next page"))) == 4
 
 
 def test_the_timeline_shows_attempts_replay_tokens_children_errors_and_large_results(web, journal):
@@ -255,14 +258,14 @@ def test_deciders_have_roles_and_second_only_the_amendment_that_their_page_showe
         def post(who, action, page, **form):
             return web.post(f"{here}/{action}", data={"shown": shown(page), **form}, headers={"who": who})
 
-        first = web.get(here)
+        first = web.get(here, headers={"who": "ann"})
         assert 'name="set.amount"' in first.text and 'name="set.to"' not in first.text
         assert [post("eve", action, first).status_code for action in ("approve", "deny")] == [403, 403]
         assert post("ann", "amend", first, **{"set.amount": "4000"}).status_code == 303
         stale = post("bob", "approve", first)
         assert stale.status_code == 409 and "ann has amended this" in text(stale)
         assert "Approved by 1 of 2: ann" in text(stale) and "4000" in text(stale)
-        assert post("bob", "approve", web.get(here)).status_code == 303
+        assert post("bob", "approve", stale).status_code == 303
         assert "Approved by ann, bob" in text(web.get(here))
     with journal.run("r"):
         assert wire(5000, "shop") == 4000

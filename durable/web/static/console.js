@@ -37,13 +37,14 @@ function fingerprint(element) {
 }
 
 function inUse(card) {
-  return card.querySelector("details[open], form[aria-busy]") || all("textarea", card).some((box) => box.value !== box.defaultValue);
+  return card.querySelector("details[open], form[aria-busy]") || all("textarea, input", card).some((box) => box.value !== box.defaultValue);
 }
 
 function replaceCard(card, fresh) {
   const focused = card.contains(document.activeElement);
-  fresh.style[card.nextElementSibling ? "height" : "minHeight"] = `${card.getBoundingClientRect().height}px`;
-  fresh.classList.add("over");
+  const isOver = !("undecided" in fresh.dataset);
+  fresh.style[isOver && card.nextElementSibling ? "height" : "minHeight"] = `${card.getBoundingClientRect().height}px`;
+  fresh.classList.toggle("over", isOver);
   card.replaceWith(fresh);
   if (focused) fresh.focus({ preventScroll: true });
 }
@@ -56,11 +57,13 @@ async function retire(card) {
     if (error.status !== 404) throw error;
   }
   if (!card.isConnected || fresh?.dataset.state === card.dataset.state) return;
-  if (fresh && !inUse(card)) return replaceCard(card, fresh);
+  // Other arguments are never put under a button that someone may be about to press.
+  if (fresh && !inUse(card) && !("undecided" in fresh.dataset)) return replaceCard(card, fresh);
   // What was typed stays, and sending it gets the server's account of what happened.
   const pill = card.querySelector(".pill");
   pill.className = "pill";
-  pill.textContent = fresh ? `already ${fresh.dataset.state}` : "out of date";
+  pill.textContent = fresh ? (fresh.dataset.news ?? `already ${fresh.dataset.state}`) : "out of date";
+  card.querySelector(".look-again")?.removeAttribute("hidden");
   card.classList.add("over");
 }
 
@@ -137,10 +140,10 @@ async function watch() {
 
 // Forms
 
-async function send(form) {
+async function send(form, address) {
   const card = form.closest("[data-item]");
   try {
-    const { page, url } = await load(form.action, { method: "POST", body: new URLSearchParams(new FormData(form)) });
+    const { page, url } = await load(address, { method: "POST", body: new URLSearchParams(new FormData(form)) });
     const fresh = card && page.getElementById(card.id);
     decisions += 1;
     if (fresh) replaceCard(card, fresh);
@@ -162,7 +165,15 @@ document.addEventListener("submit", (event) => {
   event.preventDefault();
   if (form.hasAttribute("aria-busy")) return;
   form.setAttribute("aria-busy", "true");
-  send(form);
+  send(form, event.submitter?.getAttribute("formaction") ?? form.action);
+});
+
+// The server refuses to approve past an amendment that was typed and put away. This brings it back into view.
+
+document.addEventListener("submit", (event) => {
+  const amend = event.target.querySelector("details.amend");
+  const isAsShown = (box) => (box.options ? box.selectedOptions[0].defaultSelected : box.type === "checkbox" ? !box.checked : box.value === box.defaultValue);
+  if (amend && !all("input, textarea, select", amend).every(isAsShown)) amend.open = true;
 });
 
 // A banner speaks of the last action, so it goes with the next one, or when the page is left.

@@ -55,7 +55,7 @@ def test_a_person_approves_amends_denies_grants_settles_and_revokes_and_sees_the
     form = open_form(card, "Amend")
     expect(button(card, "Approve")).to_be_hidden()
     form.get_by_label("amount").fill(" 15\n")
-    button(form, "Approve with changes").click()
+    button(card, "Approve with changes").click()
     expect(card).to_contain_text("with these changes")
 
     card = next_card("Refund 30 for C")
@@ -95,13 +95,13 @@ def test_bad_json_and_a_lost_race_give_a_message_and_keep_what_was_typed(new_pag
     page.goto(console + "/")
     open_form(page, "Amend").get_by_label("amount").fill("12O </textarea>")
     button(page, "Approve with changes").click()
-    expect(page.get_by_role("alert")).to_contain_text("'amount' is not valid JSON")
+    expect(page.get_by_role("alert")).to_contain_text("'amount' takes a number")
     expect(page.get_by_label("amount")).to_have_value("12O </textarea>")
 
     page.get_by_label("amount").fill("120")
     journal.deny(approval_id, by="finance")
     button(page, "Approve with changes").click()
-    expect(page.get_by_role("alert")).to_contain_text("already denied by 'finance'")
+    expect(page.get_by_role("alert")).to_contain_text("already denied by finance")
     expect(page.locator("[name='set.amount']")).to_have_value("120")
 
 
@@ -172,7 +172,7 @@ def test_the_list_of_runs_holds_still_under_the_pointer(page, console, shop):
 def test_a_call_can_be_denied_by_keyboard_alone(page, console, shop):
     shop.refund("r")
     page.goto(console + "/")
-    for key in ("Tab", "Enter", "Tab", "Tab", "Tab", "Enter", "Tab", "N", "o", "Tab", "Enter"):
+    for key in ("Tab", "Enter", *["Tab"] * 10, "Enter", "Tab", "N", "o", "Tab", "Enter"):
         page.keyboard.press(key)
     expect(page.locator("article")).to_contain_text("Denied by support")
     expect(page.locator("article")).to_be_focused()
@@ -187,7 +187,7 @@ def test_text_stays_text_and_hidden_characters_show(page, console, shop):
         expect(page.locator("main")).to_contain_text(markup)
         expect(page.locator("main img")).to_have_count(0)
     expect(page.locator(".rows")).to_contain_text("payU+200BpalU+202EmocU+E0041U+3164")
-    expect(open_form(page, "Amend").get_by_label("note", exact=False).first).to_have_value(
+    expect(open_form(page, "Amend").get_by_label("note")).to_have_value(
         '"pay\\u200bpal\\u202emoc\\udb40\\udc41\\u3164"'
     )
 
