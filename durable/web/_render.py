@@ -17,6 +17,7 @@ from starlette.responses import HTMLResponse
 
 from durable._errors import NotFound
 from durable._journal.views import Approval, Effect, Grant
+from durable._operator import next_steps
 from durable._operator.journal import Journal
 from durable.web import _fields, _text, _visit
 from durable.web._guard import DECIDER, ROLES
@@ -131,9 +132,11 @@ _templates = Environment(
 )
 _templates.globals.update(anchor=_anchor, nonce=secrets.token_hex, excerpt=_text.excerpt, shown=shown)
 _templates.globals.update(fields_of=_fields.of, grant_of=_grant_of, extensions=_fields.extensions)
+_templates.globals.update(next_steps=next_steps)
 _templates.filters.update(
     bare=_text.bare,
     block=_text.block,
+    compact=_text.compact,
     count=_count,
     distance=_distance,
     duration=_duration,
