@@ -1,6 +1,7 @@
 """How the console's first pages scale: the time at 100,000 runs over the time at 100, on SQLite.
 
-Run it with `python -m benchmarks.console`. Both journals have the same work waiting in the inbox.
+Run it with `python -m benchmarks.console`. Both journals have the same work waiting in the inbox. A second table has
+the inbox with 10,000 approvals waiting, over that with 100.
 """
 
 import asyncio
@@ -20,6 +21,7 @@ from durable.web import create_app
 
 SIZES = (100, 100_000)
 PAGES = {"inbox": "/", "runs": "/runs"}
+QUEUES = (100, 10_000)
 ROUNDS = 50
 APPROVALS, UNKNOWN = 10, 2
 
@@ -71,6 +73,20 @@ def build(path, size):
     return journal
 
 
+def build_queue(url, size):
+    """One real approval is parked, and the others are older copies of it."""
+    journal = durable.Journal(url)
+    attempt(journal, "waiting-9", refund, 250)
+    store = journal._backend.store
+    parked = decode(store.read(names.APPROVAL + journal.approvals()[0].id)[0])
+    with store.bulk():
+        for number in range(1, size):
+            copy = structs.replace(parked, at=parked.at - number)
+            tag = names.approval_tag(copy.at, copy.at + copy.lifetime)
+            assert store.append(Append(f"{names.APPROVAL}{number:016x}", 0, to_line(copy), tag=tag))
+    return journal
+
+
 async def seconds_for(app, path):
     sent = []
 
@@ -103,6 +119,15 @@ def main():
             few, many = asyncio.run(medians(apps, path))
             lines.append([page, duration(few), duration(many), figure(many / few)])
         print(table(["Page", *(f"{count:,} runs" for count in SIZES), "Ratio"], lines))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        build_queue(f"sqlite:///{folder}/small.db", QUEUES[0]) as small,
+        build_queue(f"sqlite:///{folder}/large.db", QUEUES[1]) as large,
+    ):
+        apps = [create_app(journal, decider=lambda request: "benchmark") for journal in (small, large)]
+        few, many = asyncio.run(medians(apps, "/"))
+        heads = ["Page", *(f"{count:,} approvals" for count in QUEUES), "Ratio"]
+        print("\n" + table(heads, [["inbox", duration(few), duration(many), figure(many / few)]]))
 
 
 if __name__ == "__main__":

@@ -115,11 +115,12 @@ def _field(name: str, value: Any, schema: Schema | None) -> Field:
         chosen = by_label or (json.dumps(value) if json.dumps(value) in choices else "")
         return Field(name=name, kind="choice", text=chosen, choices=choices if chosen else {"": "Unchanged"} | choices)
     kind = _kind(options, value)
-    hint = schema_checks.in_words({"anyOf": options}, root)
-    if kind in ("lines", "json"):
-        hint = "one to a line" if kind == "lines" else "JSON" if hint in ("", "JSON") else f"{hint}, as JSON"
+    words = schema_checks.in_words({"anyOf": options}, root)
+    hint = {"date": "", "lines": "one to a line", "json": "JSON" if words == "JSON" else f"{words}, as JSON"}.get(
+        kind, words
+    )
     if _text.excerpt(value, _LARGEST, _LARGEST).cut:
-        return Field(name=name, kind=kind, hint=f"{hint}; too large to edit in place, so leave it empty to keep it")
+        return Field(name=name, kind=kind, hint="too large to edit in place, so leave it empty to keep it")
     may_be_unset = takes_null and value is not None and kind != "json"
     return Field(name=name, kind=kind, text=_as_typed(value, kind), hint=hint, may_be_unset=may_be_unset)
 

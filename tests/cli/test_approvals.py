@@ -115,3 +115,42 @@ def test_not_yet_is_on_record_and_a_second_denier_is_told_who_was_first(cli, att
     assert cli("deny", approval_id, "--not-yet", "--by", "ann").out.startswith("Denied for now")
     assert cli("deny", approval_id, "--not-yet", "--by", "bob").out.startswith("Already denied by ann")
     assert not journal.approval(approval_id).final
+
+
+def test_revoking_says_whether_another_grant_still_covers_the_same_calls(cli, attempt, journal):
+    asked = [attempt("one"), attempt("two"), attempt("three", "B-2")]
+    first, second, _ = (journal.approve(each, standing="1h").grant_id for each in asked)
+    assert [grant.also_covered_by for grant in journal.grants()] == [(second,), (first,), ()]
+    assert (
+        f'still runs unasked in the scope "A-1", under {second}'
+        in cli("revoke", first, "--by", "ann", "--reason", "A slip").out
+    )
+    assert "asks again" in cli("revoke", second).out
+    grant = journal.grant(first)
+    assert (grant.approval_id, grant.revoked_by, grant.also_covered_by) == (asked[0], "ann", ())
+    assert "A slip" in cli("grants", "--revoked").out
+
+
+def test_approvals_are_listed_for_who_may_approve_them_and_lead_with_their_amendment(cli, journal):
+    wire = approval_gate(approvers=2, role="finance", not_by="{requester}")(lambda amount, requester: amount)
+    with pytest.raises(ApprovalPending) as pending, journal.run("r"):
+        wire(250, "rita")
+    journal.approve(pending.value.approval_id, by="ann", roles="finance", set={"amount": 200})
+    for name, role, count in (
+        ("bob", "Finance", 1),
+        ("bob", "sales", 0),
+        ("Ann", "finance", 0),
+        ("rita", "finance", 0),
+    ):
+        assert len(cli("approvals", "--approver", name, "--role", role, "--json").json) == count
+    assert "--approver" in cli("approvals", "--role", "finance").err
+    assert "(amount=200, " in cli("approvals").out and 'in place of: {"amount": 250}' in cli("approvals").out
+
+
+def test_the_history_of_decisions_is_the_audit_of_those_actions(cli, attempt, journal):
+    journal.extend(approval_id := attempt())
+    journal.deny(approval_id)
+    journal.approve(attempt("other"))
+    for asked in (["--action", "approve", "--action", " Deny"], ["--action", "approve,deny"]):
+        assert [entry["action"] for entry in cli("audit", *asked, "--json").json] == ["approve", "deny"]
+    assert "no action 'denied'" in cli("audit", "--action", "denied").err
