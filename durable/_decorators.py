@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar, overload
 
 from durable._declare.above import Above
 from durable._declare.boundary import Boundary, EffectOptions, GateOptions, Options
+from durable._declare.budget import Budget, allowance_of
 from durable._declare.invocation import Invocation
 from durable._declare.limit import Limit
 from durable._declare.metadata import Describer, Metadata
@@ -192,6 +193,7 @@ def workflow(
     ignore: Ignore = (),
     limit: Limit | None = None,
     schedule: Schedule | None = None,
+    budget: Budget | None = None,
 ) -> Callable[[F], F]:
     """Make each call a run. Calling it again with the same id carries on where it stopped, or returns its result.
 
@@ -205,9 +207,12 @@ def workflow(
         ignore: Parameters that are not stored (see `provide`), and captured variables that make no difference.
         limit: A run that finds it full raises `Waiting`, and a worker starts it when there is room.
         schedule: Have the workers of `journal` start it at these times, each passed as `at`.
+        budget: What the model steps of each run and its children may spend before a person is asked for more.
     """
     if not isinstance(journal, Journal | None):
         raise UsageError(f"journal= takes a Journal, such as Journal(url), and not a {type(journal).__name__}.")
+
+    allowance = allowance_of(budget)
 
     def decorate(function: Any) -> Any:
         flow = Workflow(function, id, name, ignore, journal._backend if journal else None)
@@ -232,7 +237,7 @@ def workflow(
             return start(AsyncDriver(), *received) if flow.is_async else drive(start(SYNC, *received))
 
         proxy = Proxy(function, call, flow)
-        flow.above = Above(proxy)
+        flow.above, flow.budget = Above(proxy), allowance
         if schedule is not None:
             schedules.declare(flow, schedule)
         return proxy

@@ -68,6 +68,8 @@ class ApprovalDenied(DurableError):
     expired: bool = False
     final: bool = True
     """It is false if the person said "not yet", so that the same call may be asked for again."""
+    over_budget: bool = False
+    """What was denied is more budget, for a model step. No retry or fallback should hide that."""
 
 
 class KeyConflict(DurableError):
@@ -104,10 +106,6 @@ class AlreadyDecided(DurableError):
 
 class NotAllowed(DurableError):
     """The gate's policy does not let this person make this decision. Nothing was changed."""
-
-
-class NameNeeded(NotAllowed, UsageError):
-    """The gate's policy goes by names, and the decision came with none."""
 
 
 for _error in [value for value in globals().values() if isinstance(value, type) and issubclass(value, DurableError)]:

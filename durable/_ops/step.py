@@ -6,6 +6,7 @@ before the key, so that nothing is committed for a call that a person may deny.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
@@ -20,7 +21,7 @@ from durable._engine.live import Result
 from durable._errors import DurableError
 from durable._format import identity
 from durable._format.records import Drifted, Returned
-from durable._ops import body, effect, gate, limit, lookalikes, retries, stream
+from durable._ops import body, budget, budget_approval, effect, gate, limit, lookalikes, retries, stream
 from durable._ops.terms import Terms
 from durable._replay import divergence
 from durable._scheduler.barrier import Risk
@@ -74,7 +75,7 @@ async def perform(call: Call, invocation: Invocation, risk: Risk | None = None, 
     await live.go_live(call, risk or _risk(call, boundary, is_gated), may_park=is_gated, values=invocation.values)
     if rule and not is_gated:
         return await live.run(call, partial(rule, call, invocation), invocation)
-    if boundary.announces or past or boundary.limit:
+    if boundary.announces or past or boundary.limit or budget.covers(call):
         return await live.run(call, partial(_run, call, invocation, terms, is_gated), invocation)
     return await live.run(call, partial(body.run_step, call, invocation), invocation)
 
@@ -114,14 +115,21 @@ async def _run(call: Call, invocation: Invocation, terms: Terms | None, is_gated
             raise spent from (outcomes.recorded_error(call, past.last_try) if past and past.last_try else None)
         fields = (terms.start_fields() if terms else {}) | ({"tries": tries} if retry else {})
         slot = limit.Slot(call, invocation) if invocation.boundary.limit else None
+        is_out_of_budget = False
         try:
             if slot:
                 await slot.take()
             if not (slot and terms and await gate.has_lost_its_grant(call, terms)):
-                return await run_body(fields, is_first=tries == used + 1)
+                run = partial(run_body, fields, is_first=tries == used + 1)
+                return await (budget.counted(call, run) if budget.covers(call) else run())
+        except budget.MustWait:
+            is_out_of_budget = True
         finally:
             if slot:
                 await slot.give_back()
+        if is_out_of_budget:
+            await budget.wait_for_room(call)
+            return await try_once(tries)
         assert terms  # Its standing grant ended while it waited for a slot, so it goes back to its gate.
         terms = await seams.admit(call, [gate.admit], replace(terms, grant=""))
         invocation = terms.invocation
@@ -138,6 +146,8 @@ async def _run(call: Call, invocation: Invocation, terms: Terms | None, is_gated
         return await body.run_step(call, invocation)
 
     def is_safe_to_repeat() -> bool:
+        if budget_approval.is_denial(sys.exception()):
+            return False
         return not call.chunks and (key is None or key.state == "released")
 
     return await (retries.run(call, retry, try_once, is_safe_to_repeat) if retry else try_once(used + 1))

@@ -178,7 +178,7 @@ def in_a_handler():
         other()
     except KeyError:
         with suppress(ConnectionError):
-            undone()
+            in_a_step()
         raise
 
 
@@ -201,6 +201,17 @@ def test_an_undo_is_an_undo_however_the_run_ends(journal, body):
         events = journal.show("r").events
         assert [event.status for event in events if event.kind == "undo"] == ["done"]
         assert {event.status for event in events if event.kind == "effect"} == {"undone"}
+
+
+def test_so_is_one_that_the_release_recorded(released, tmp_path):
+    url = f"sqlite:///{tmp_path}/old.db"
+    released.must(
+        "book = durable.side_effect(name='book', key='seat', undo=lambda: None)(lambda: 1)",
+        f"with suppress(KeyError), durable.Journal({url!r}).run('r'), durable.compensating(): book(); {{}}[0]",
+    )
+    with durable.Journal(url) as journal:
+        events = journal.show("r").events
+    assert [(event.kind, event.status) for event in events if event.key] == [("effect", "undone"), ("undo", "done")]
 
 
 def test_an_effect_whose_undo_failed_is_not_called_undone(journal):
