@@ -177,8 +177,13 @@ def _home(part: Any) -> str:
 
 
 def _by_msgspec(hint: Any) -> Accepted:
-    # The schema has already refused text for a number. What is left to allow is such as 2.0 for 2.
-    return Accepted(msgspec.json.schema(hint), lambda value: msgspec.convert(value, hint, strict=False))
+    def build(value: Any) -> Any:
+        with suppress(msgspec.ValidationError):
+            return msgspec.convert(value, hint)
+        # The schema has already refused text for a number. What is left to allow is such as 2.0 for 2.
+        return msgspec.convert(value, hint, strict=False)
+
+    return Accepted(msgspec.json.schema(hint), build)
 
 
 def _by_pydantic(hint: Any) -> Accepted:

@@ -153,6 +153,8 @@ class Approval:
     """It is false after a denial that lets the call be asked for again."""
     grant_id: str | None
     """The standing grant that was given with the decision, if any."""
+    over_budget: bool
+    """It asks for more of a run's budget, and is not a gate's."""
 
     def why_not(
         self, action: Literal["approve", "amend", "deny", "extend"], *, by: str, roles: str | Iterable[str] = ()
@@ -299,6 +301,7 @@ def approval_info(request: Request, now: float) -> Approval:
         consents=tuple(Consent(by=one.by, roles=one.roles, reason=one.reason, at=moment(one.at)) for one in consents),
         final=decided.final if decided else True,
         grant_id=id_given_with(request.id) if decided and decided.standing else None,
+        over_budget=parked.shared,
     )
 
 

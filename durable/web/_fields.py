@@ -111,8 +111,9 @@ def _field(name: str, value: Any, schema: Schema | None) -> Field:
     options = [each for each in options if each.get("type") != "null"]
     if choices := _choices(options, takes_null):
         # A member of an enum is shown by its name, which may be the value of another.
-        by_label = next((text for text, label in choices.items() if label == value), "")
-        chosen = by_label or (json.dumps(value) if json.dumps(value) in choices else "")
+        members = {member: stored for each in options for member, stored in each.get("members", {}).items()}
+        chosen = json.dumps(members.get(value, value) if isinstance(value, str) else value)
+        chosen = chosen if chosen in choices else ""
         return Field(name=name, kind="choice", text=chosen, choices=choices if chosen else {"": "Unchanged"} | choices)
     kind = _kind(options, value)
     words = schema_checks.in_words({"anyOf": options}, root)

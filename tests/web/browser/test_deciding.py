@@ -207,3 +207,23 @@ def test_revoking_one_of_two_grants_says_that_the_other_still_applies(page, cons
     expect(page.locator("article .said")).to_have_text(["Revoked by support.", "Revoked by support: A slip"])
     page.get_by_role("link", name="Granted").last.click()
     expect(page.locator("article")).to_contain_text("which support revoked")
+
+
+def test_a_budget_that_is_used_up_reads_as_one_and_can_be_raised(page, console, journal):
+    @durable.durable_step(kind="model")
+    def ask(turn):
+        return {"usage": {"input_tokens": 900, "output_tokens": 100}}
+
+    def attempt():
+        with journal.run("r", budget=durable.Budget(tokens=2000)):
+            return [ask(turn) for turn in range(3)]
+
+    with pytest.raises(durable.ApprovalPending):
+        attempt()
+    page.goto(console + "/")
+    expect(page.locator("article .pill")).to_have_text("needs more budget")
+    expect(page.locator("article .title")).to_contain_text("Approving allows 2,000 more tokens")
+    expect(page.locator("article summary")).to_have_text(["Deny", "Not yet", "Extend"])
+    button(page, "Approve").click()
+    expect(page.locator("article")).to_contain_text("Approved by support")
+    assert len(attempt()) == 3
