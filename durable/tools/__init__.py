@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 
 from durable import current
+from durable._declare.answers import Claim
 from durable._declare.signatures import signature
 from durable._ops.unknown import InDoubt
 from durable.tools._agents import Opening, agent_scope
@@ -22,6 +23,7 @@ from durable.tools._toolbox import Rules, Toolbox
 from durable.tools._usage import report_usage
 
 __all__ = [
+    "Claim",
     "GrowingList",
     "InDoubt",
     "Opening",
