@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import os
 import shutil
+import signal
 import subprocess
 import time
 
@@ -84,13 +86,13 @@ def tab(tmp_path):
         "0",
         "about:blank",
     ]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as firefox:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as firefox:
         try:
             address = next(line.split()[-1] for line in firefox.stderr if "BiDi listening on" in line)
             with connect(address + "/session", proxy=None, max_size=None) as socket:
                 yield Tab(socket)
         finally:
-            firefox.terminate()
+            os.killpg(firefox.pid, signal.SIGTERM)  # The program may be a script that starts the browser.
 
 
 @pytest.mark.long
