@@ -29,6 +29,8 @@ _TURN = 0.5
 _TRUSTED = 0.02
 """The seconds for which it is taken as known that no other process waits."""
 _IDLE_LINES = 256
+_delays: WeakKeyDictionary[Backend, float] = WeakKeyDictionary()
+"""The seconds to allow between counting a start and making it, from how long that has lately taken on this store."""
 
 
 class Share:
@@ -36,8 +38,9 @@ class Share:
 
     number = 0
     lease: Lease | None = None
-    start_by = math.inf
-    """By the journal's clock. After that its start has been counted too early to cover it."""
+    _counted: tuple[float, float] | None = None
+    """When its start was counted, and the time after which that no longer covers it. By the journal's clock."""
+    _has_started = False
     waker: Waker | None = None
     first_since: float | None = None
     """When it came to the front of its line."""
@@ -45,8 +48,9 @@ class Share:
     """Since when it has been leaving room to another process."""
     claim_to_be_next: Lease | None = None
 
-    def __init__(self, backend: Backend, key: str, bounds: Bounds) -> None:
-        self.backend, self.key, self.bounds = backend, key, bounds
+    def __init__(self, backend: Backend, key: str, bounds: Bounds, *, is_start: bool = True) -> None:
+        """A call that takes back the slot that it has lent is no start."""
+        self.backend, self.key, self.bounds, self.is_start = backend, key, bounds, is_start
 
     def take(self, starts: limits.Starts | None, taken: set[int]) -> float | None:
         """Take a slot and count a start, or do neither and say when the rate allows one. This uses the store.
@@ -55,19 +59,33 @@ class Share:
             starts: The count to add to, if any.
             taken: The slots that this process is known to hold.
         """
+        if starts and (free_at := starts.full_until()):  # Asked first, since a server flushes for each slot taken.
+            return free_at
         if self.bounds.slots and self.lease is None and not self._take_slot(taken):
             return 0.0
         if starts:
-            is_counted, moment = starts.take()
+            counted_at = self.backend.clock.time()
+            is_counted, moment = starts.take(delay=_delays.get(self.backend, 0.0))
             if not is_counted:
                 self._free_slot()
                 return moment
-            self.start_by = moment
+            self._counted = counted_at, moment
         return None
 
+    def start(self) -> bool:
+        """The body is about to run. Says whether its count covers that, which it does not late or a second time."""
+        if self._counted is None:
+            return True
+        if self._has_started:
+            return False
+        self._has_started = True
+        now, (counted_at, start_by) = self.backend.clock.time(), self._counted
+        _delays[self.backend] = max(1.5 * (now - counted_at), 0.8 * _delays.get(self.backend, 0.0))
+        return now <= start_by
+
     def count_again(self) -> None:
-        """For a start that comes late. It cannot be refused, since an effect's key is claimed by now."""
-        _, self.start_by = limits.Starts(self.backend, self.key, self.bounds).take(regardless=True)
+        """This cannot be refused, since an effect's key is claimed by now."""
+        limits.Starts(self.backend, self.key, self.bounds).take(delay=_delays.get(self.backend, 0.0), regardless=True)
 
     def give_back(self) -> None:
         """This never raises, and may be repeated."""
@@ -112,16 +130,17 @@ class Line:
         with _lock:
             return next(iter(self.waiting)) is share
 
-    def ask(self, share: Share, is_start: bool) -> float | None:
+    def ask(self, share: Share) -> float | None:
         """As `Share.take`, for the first in line."""
         now = host.monotonic()
         if share.first_since is None:
             share.first_since = now
-        if self._must_stand_back(share, now):
-            return 0.0
+        starts = self._starts if share.is_start else None
+        if self._must_stand_back(share, starts, now):
+            return (starts and starts.full_until()) or 0.0
         with _lock:
             taken = set(self.holding.values())
-        free_at = share.take(self._starts if is_start else None, taken)
+        free_at = share.take(starts, taken)
         if free_at is None:
             self._served_at = now
             share.stop_claiming()
@@ -140,13 +159,14 @@ class Line:
         if waker:
             waker.wake()
 
-    def _must_stand_back(self, share: Share, now: float) -> bool:
+    def _must_stand_back(self, share: Share, starts: limits.Starts | None, now: float) -> bool:
         if share.claim_to_be_next or now - self._nobody_waited_at < _TRUSTED:
             return False
         if not share.backend.store.is_held(self._next):
             self._nobody_waited_at, share.room_since = now, None
             return False
-        room = len(list(islice(limits.room(share.backend, share.key, share.bounds), 2)))
+        bounds = share.bounds if share.is_start else Bounds(slots=share.bounds.slots)
+        room = len(list(islice(limits.room(share.backend, share.key, bounds, starts), 2)))
         if room != 1:  # With room for two, it takes nothing from the other.
             share.room_since = None
             return room == 0
@@ -168,6 +188,8 @@ def join(share: Share) -> Line:
                     del lines[idle]
             line = lines[share.key, share.bounds] = Line(share.backend, share.key, share.bounds)
         line.waiting[share] = None
+        if not share.is_start:  # The others came later, and may be waiting for the rate, which this one does not need.
+            line.waiting.move_to_end(share, last=False)
         return line
 
 

@@ -4,7 +4,8 @@ import asyncio
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
+from contextlib import suppress
+from itertools import count, pairwise
 
 import pytest
 
@@ -13,6 +14,7 @@ from durable import (
     ApprovalPending,
     Journal,
     Limit,
+    NotDone,
     Retry,
     RunCancelled,
     UsageError,
@@ -22,6 +24,7 @@ from durable import (
     workflow,
 )
 from durable.testing import SkippableClock, replay_every_step
+from durable.tools import InDoubt
 from tests.limits.rig import Gauge, behind, counting, most_in_a_window, occupied
 from tests.support.modes import both_modes
 from tests.support.world import until
@@ -115,6 +118,48 @@ def test_a_start_that_comes_late_is_counted_from_when_it_came(skipping, monkeypa
             send(1)
         send(2)
     assert starts[1] - starts[0] >= 3600
+
+
+def test_a_slow_store_does_not_halve_a_rate(skipping, monkeypatch):
+    journal, clock = skipping
+    starts, claim = [], durable._ops.effect._claim
+    monkeypatch.setattr(durable._ops.effect, "_claim", lambda *args: (clock.advance(0.5), claim(*args))[1])
+    send = side_effect(key="k:{number}", limit=Limit("api", rate=(10, "1m")), name="send")
+    send = send(lambda number: starts.append(clock.time()))
+    with journal.run("r"):
+        for number in range(30):
+            send(number)
+    assert (most_in_a_window(starts, 60), starts[-1] - starts[0] < 200) == (10, True)
+
+
+def test_a_store_that_is_slower_than_the_window_still_lets_calls_start(skipping, monkeypatch):
+    journal, clock = skipping
+    reads, length = count(), journal._backend.store.length
+
+    def slow_length(stream):
+        assert next(reads) < 100
+        clock.advance(0.05)
+        return length(stream)
+
+    work = durable_step(limit=Limit("api", rate=(1, "50ms")), name="work")(lambda number: number)
+    with journal.run("r"):
+        monkeypatch.setattr(journal._backend.store, "length", slow_length)
+        assert [work(1), work(2)] == [1, 2]
+
+
+def test_an_effect_that_is_sent_again_after_a_doubt_counts_again(skipping):
+    journal, clock = skipping
+    starts = []
+
+    @side_effect(key="k:{number}", limit=Limit("api", rate=(2, "1h")), reconcile=lambda: NotDone(final=True))
+    def send(number):
+        starts.append(clock.time())
+        if len(starts) == 1:
+            raise InDoubt
+
+    with journal.run("r"):
+        send(1), send(2)
+    assert (len(starts), most_in_a_window(starts, 3600)) == (3, 2)
 
 
 def test_each_try_counts_and_neither_a_replay_nor_a_finished_key_does(skipping):
@@ -402,3 +447,72 @@ def test_a_schedules_tick_queues_behind_its_limit(journal):
         assert journal.recover() == []
         assert journal.runs(workflow=durable.describe(ticking).name)[0].waiting_for[0].on == "limit"
     assert {report.outcome for report in journal.recover()} == {"succeeded"}
+
+
+@pytest.mark.parametrize("timeout", [asyncio.timeout, durable.timeout])
+def test_a_holder_whose_wait_is_cancelled_has_its_slot_back_before_it_goes_on(journal, timeout):
+    gauge, order = Gauge(), []
+
+    @durable_step(limit=ONE)
+    async def holder():
+        with suppress(TimeoutError):
+            async with timeout(0.8):
+                await durable.wait_for_signal("never")
+        with gauge:
+            order.append("holder")
+
+    @durable_step(limit=ONE)
+    async def borrower(number):
+        with gauge:
+            order.append(number)
+            if number == 0:
+                await asyncio.sleep(1)
+
+    async def main():
+        async with journal.run("r"):
+            await asyncio.gather(holder(), borrower(0), borrower(1))
+
+    for _ in ("live", "replayed"):
+        asyncio.run(main())
+    assert (gauge.most, order.index("holder") < order.index(1), is_free(journal)) == (1, True, True)
+
+
+def test_a_holder_that_takes_its_slot_back_does_not_wait_for_the_rate(journal):
+    limit, order = Limit("one", concurrency=1, rate=(2, "1h")), []
+
+    @durable_step(limit=limit)
+    async def work(number):
+        if number == 0:
+            await durable.wait_for_signal("go")
+        elif number == 1:
+            await journal.aio.signal("r", "go", None)
+        order.append(number)
+
+    async def main():
+        async with Journal(journal.url).run("r"):  # Its clock skips no wait.
+            first, *others = [asyncio.create_task(work(number)) for number in range(3)]
+            await asyncio.wait([first], timeout=10)
+            for task in (first, *others):
+                task.cancel()
+
+    asyncio.run(main())
+    assert order == [1, 0]
+
+
+def test_a_call_that_the_rate_holds_back_takes_no_slot_and_does_not_keep_asking(journal, monkeypatch):
+    @durable_step(limit=Limit("api", concurrency=3, rate=(1, "1h")))
+    async def work(): ...
+
+    async def main(patience):
+        with Journal(journal.url) as mine:  # Its clock skips no wait.
+            async with mine.run(f"r{patience}"):
+                uses = counting(mine, monkeypatch)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(work(), patience)
+                return uses
+
+    asyncio.run(main(60))
+    claim_of_another = journal._backend.hold_name("limit/next/api")
+    assert asyncio.run(main(0.4))["is_held"] <= 2
+    claim_of_another.release()
+    assert asyncio.run(main(0.3))["hold"] <= 1  # Only its claim to be next.
