@@ -75,6 +75,6 @@ def settle(
     said = f"The key {text.word(key)} is {effect.state}. The next call with it {then}."
     if failed := next_steps.run_to_retry(journal, effect.run_id):
         run = text.word(failed.id)
-        how = f"To carry it on: durable retry {run}" if failed.workflow else next_steps.CALLER_RESUMES
+        how = next_steps.why_no_retry(journal, failed) or f"To carry it on: durable retry {run}"
         said += f" Run {run} has failed, and does not go on by itself. {how}"
     shared.result(effect, said)

@@ -9,6 +9,10 @@ from durable._journal.views import RunInfo
 from durable._operator.runs import Runs
 
 CALLER_RESUMES = "It has no @workflow, so no worker takes it. Its caller must resume it, with journal.run and this id."
+FAILED_FOR_GOOD = (
+    "Its compensating block was undone, so a retry would fail in the same way. To do the work again, start a new run "
+    "with new keys."
+)
 EFFECTS_IN_A_FORK = (
     "An effect whose key is already done returns that result and does not run. An effect with any other key, as when "
     "its arguments come out differently, really happens."
@@ -22,6 +26,13 @@ def run_to_retry(journal: Runs, run_id: str | None) -> RunInfo | None:
         while run_id and (run := journal.info(run_id)).status == "failed":
             failed, run_id = run, run.parent
     return failed
+
+
+def why_no_retry(journal: Runs, failed: RunInfo) -> str | None:
+    """What to do instead, if a retry would not carry this failed run on."""
+    if journal.show(failed.id, limit=0, longest=0).failed_for_good:
+        return FAILED_FOR_GOOD
+    return None if failed.workflow else CALLER_RESUMES
 
 
 def doubt_about_signal(run: RunInfo, name: str) -> str | None:

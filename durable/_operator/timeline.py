@@ -123,6 +123,8 @@ class Timeline(RunInfo):
     """If it has failed with the error of a call: the innermost such call, whether or not it is among `events`."""
     traceback: str = ""
     """If it has failed: from its own code to where the error was raised."""
+    failed_for_good: bool = False
+    """It has failed with the error of a block that was undone, which every later attempt meets again."""
     original_effects: tuple[Effect, ...] = ()
     """For a fork that has yet to run: the keys that its original went on to use. It may come to the same ones."""
     unreceived: tuple[Signal, ...] = ()
@@ -200,6 +202,7 @@ class Builder:
             events=tuple(page),
             failed_call=failed_call,
             traceback=failure.traceback if failure else "",
+            failed_for_good=self._is_of_an_undone_block(failure) if failure else False,
             original_effects=self._original_effects(info.forked_from) if info.forked_from and not attempts else (),
             unreceived=tuple(
                 Signal(
@@ -221,6 +224,10 @@ class Builder:
         sealed = [each for each in same if each.id in self._calls]  # A block that was undone reopens nothing.
         found = [each for each in reopened if each.detail == error] or sealed or reopened
         return max(found, key=lambda each: (each.depth, each.number), default=None)
+
+    def _is_of_an_undone_block(self, ended: Ended) -> bool:
+        error = codec.plain(ended.error)
+        return any(each.kind == "compensation" and each.detail == error for each in self.events)
 
     def _original_effects(self, original: str) -> tuple[Effect, ...]:
         copied = {each.key for each in effects_of_run(self._backend, self._summary.id)}

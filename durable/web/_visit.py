@@ -14,7 +14,7 @@ from starlette.responses import Response
 
 _BANNER_SECONDS = 30
 _LONGEST = 1000
-"""Characters, so that a few cookies together stay within what servers take in a header."""
+"""Bytes, so that a browser takes each cookie, and a few together stay within what servers take in a header."""
 
 
 class Banner(NamedTuple):
@@ -66,4 +66,5 @@ def _cookie(kind: str, address: str) -> str:
 
 def _set(request: Request, response: Response, name: str, text: str, seconds: int | None) -> None:
     path = quote(request.scope.get("root_path", "").rstrip("/")) or "/"
-    response.set_cookie(name, quote(text[:_LONGEST], safe=""), seconds, path=path, httponly=True, samesite="lax")
+    kept = text.encode(errors="replace")[:_LONGEST].decode(errors="ignore")
+    response.set_cookie(name, quote(kept, safe=""), seconds, path=path, httponly=True, samesite="lax")

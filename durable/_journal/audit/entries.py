@@ -39,7 +39,7 @@ _LONGEST_SUMMARY = 2000
 def decision(approval_id: str, before: ApprovalState, record: Consented | Decided | Extended) -> Audited:
     """For an approval, an amendment, a denial or an extension. Whoever only seconds an amendment approves."""
     action: Action
-    parked = before.parked
+    parked, is_amended = before.parked, False
     if isinstance(record, Extended):
         until = "with no expiry" if record.lifetime is None else f"until {stamp(record.at + record.lifetime)}"
         action, said = "extend", f"Extended {until}"
@@ -47,10 +47,13 @@ def decision(approval_id: str, before: ApprovalState, record: Consented | Decide
         action, said = "deny", "Denied" if record.final else "Denied for now"
     else:
         action = "approve" if record.amended in (NULL, before.amended) else "amend"
-        said = "Approved" + (f" with {_listed(codec.stored_fields(record.amended))}" if record.amended != NULL else "")
+        is_amended = record.amended != NULL
+        said = "Approved" + (f" with {_listed(codec.stored_fields(record.amended))}" if is_amended else "")
         if before.policy.approvers > 1:
             said += f" ({len(read(before, record).consents)} of {before.policy.approvers})"
-    summary = f"{said}: {_call(parked)}" + (f". {parked.summary}" if parked and parked.summary else "")
+    summary = f"{said}: {_call(parked)}"
+    if parked and parked.summary:
+        summary += f". {'It was asked as: ' * is_amended}{parked.summary}"
     return _entry(action, record, approval_id, parked.run if parked else "", summary)
 
 

@@ -124,6 +124,7 @@ function updateForms(forms, fresh) {
     } else if (typed.length) {
       notice.textContent = "The run has moved on, and this can no longer be sent. What you typed is kept here.";
       form.prepend(notice);
+      form.classList.add("gone");
       form.querySelector("button").disabled = true;
       fresh.append(details);
     }
@@ -132,7 +133,7 @@ function updateForms(forms, fresh) {
   // A click that was on its way was meant for the old form.
   const buttons = all("button:enabled", forms);
   for (const button of buttons) button.disabled = true;
-  setTimeout(() => buttons.forEach((button) => (button.disabled = false)), 700);
+  setTimeout(() => buttons.forEach((button) => (button.disabled = button.form.matches(".gone"))), 700);
 }
 
 async function update() {
@@ -179,7 +180,7 @@ async function news(address) {
 // A page that is costly to make is asked for less often.
 async function nextLook(took) {
   const usual = sleep(Math.min(Math.max(INTERVAL, took * 5), 15000) * (document.hidden ? 5 : 1));
-  const address = !document.hidden && document.querySelector("[data-news]")?.dataset.news;
+  const address = !document.hidden && document.querySelector("[data-follow]")?.dataset.follow;
   if (address) await sleep(Math.min(Math.max(SHORTEST_INTERVAL, took * 3), 15000));
   if (!(address && (await news(address)))) await usual;
 }

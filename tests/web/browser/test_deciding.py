@@ -227,3 +227,18 @@ def test_a_budget_that_is_used_up_reads_as_one_and_can_be_raised(page, console, 
     button(page, "Approve").click()
     expect(page.locator("article")).to_contain_text("Approved by support")
     assert len(attempt()) == 3
+
+
+def test_a_page_of_approvals_asks_for_nothing_but_itself(page, console, shop):
+    shop.refund("r")
+    page.goto(console + "/")
+    assert page.wait_for_event("request", lambda asked: asked.resource_type == "fetch").url == console + "/"
+
+
+def test_what_was_asked_for_is_never_shown_as_what_an_amended_call_ran_with(page, console, shop, journal):
+    journal.approve(shop.refund("r"), set={"amount": 200})
+    shop.refund("r")
+    page.goto(console + "/history")
+    assert "It was asked as: Refund 250" in page.locator(".entry").inner_text()
+    page.goto(console + "/run?id=r#event-2")
+    expect(page.locator("#event-2 .rows")).to_contain_text('Amended to { "amount": 200 } Asked with')

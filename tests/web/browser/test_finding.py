@@ -23,7 +23,8 @@ def test_the_inbox_is_paged_searched_and_filtered_by_gate_and_by_what_one_may_ap
         page.goto(address + "/login/ann")
         expect(page.locator("#counts")).to_have_text("More than 25 approvals, 1 unknown effect")
         page.get_by_label("Gate").fill("refund")
-        button(page, "Search").click()
+        with page.expect_navigation():  # The unfiltered page has a next page too.
+            button(page, "Search").click()
         page.get_by_role("link", name="Next page").click()
         expect(titles).to_have_text(["Refund 250 for A-25", "Refund 250 for A-26"])
 

@@ -116,3 +116,23 @@ def test_a_banner_is_shown_once_and_the_way_back_keeps_the_filter(new_page, cons
     expect(page.locator("#banner")).to_be_visible()
     page.reload()
     expect(page.locator("#banner")).to_have_count(0)
+
+
+def test_a_form_that_can_no_longer_be_sent_stays_so_after_two_quick_updates(page, console, journal, attempt):
+    page.clock.install(time=0)
+    page.goto(console + "/run?id=r")
+    page.clock.pause_at(3600)
+    open_form(page, "Cancel").get_by_label("Reason").fill("Too slow")
+    for name in ("paid", "shipped"):
+        journal.signal("r", name)
+        attempt()
+        page.evaluate("update()")
+    page.clock.run_for(1000)
+    assert button(page, "Cancel the run").is_disabled()
+
+
+def test_a_long_warning_in_any_script_is_still_shown(page, console, attempt):
+    page.goto(console + "/run?id=r")
+    with page.expect_navigation():
+        send(page, name="\N{CJK UNIFIED IDEOGRAPH-652F}" * 500)
+    assert page.locator("#banner.warn").count() == 1

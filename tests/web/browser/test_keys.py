@@ -5,6 +5,7 @@ from contextlib import suppress
 import pytest
 from playwright.sync_api import expect
 
+import durable
 from durable import side_effect, workflow
 from tests.web.rig import button, open_form
 
@@ -70,3 +71,26 @@ def test_a_key_that_has_run_again_still_says_who_released_it_and_why(page, conso
     expect(page.locator(".releases")).to_have_text(
         "Released by support just now, and then sent again: The bank has no trace"
     )
+
+
+def test_no_retry_is_offered_for_a_payment_whose_block_was_undone(page, console, journal):
+    @side_effect(name="pay", key="pay:1")
+    def pay() -> None:
+        raise TimeoutError("no answer")
+
+    @workflow(id="trip", journal=journal)
+    def trip():
+        with durable.compensating():
+            side_effect(name="book", key="seat", undo=lambda: None)(lambda: "12A")()
+            pay()
+
+    with pytest.raises(durable.OutcomeUnknown):
+        trip()
+    journal.settle("pay:1", done=False)
+    for _ in range(2):
+        with pytest.raises(TimeoutError):
+            journal.resume("trip")
+    for path, where in (("/run?id=trip", "#failure"), ("/effect?key=pay:1", ".forward")):
+        page.goto(console + path)
+        assert "a retry would fail in the same way" in page.locator(where).inner_text()
+    expect(button(page, "Retry the run")).to_have_count(0)

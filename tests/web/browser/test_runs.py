@@ -101,6 +101,7 @@ def test_a_stream_grows_on_the_page_as_follow_tells_of_it_even_under_the_pointer
     try:
         while not journal.runs() or not any(event.reply for event in journal.show("r").events):
             speaker.join(0.01)
+            assert speaker.is_alive()
         with page.expect_response(lambda answer: "/run/news" in answer.url) as news:
             page.goto(console + "/run?id=r")
         assert news.value.text() == list(journal.follow("r", timeout=0))[-1].cursor
