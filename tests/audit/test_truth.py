@@ -208,7 +208,7 @@ def test_prune_erases_every_argument_of_a_decided_call_but_its_numbers(each_jour
     call = "send(kind=..., text=..., to=..., fee=2.50, urgent=true). A letter of apology"
     assert [entry.summary for entry in journal.audit()[2:]] == [
         f"Denied: {call}",
-        f"Approved with fee=3, text=... (1 of 2): {call}",
+        f"Approved with fee=3, text=... (1 of 2): {call.replace('. A letter', '. It was asked as: A letter')}",
     ]
 
 
