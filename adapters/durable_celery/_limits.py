@@ -36,7 +36,7 @@ def outlast(worker: Any, task: Any) -> None:
 def soft_limit_interrupts() -> Iterator[None]:
     """Only a prefork process gets soft limits, as a signal to its main thread."""
     is_main = threading.current_thread() is threading.main_thread()
-    if not (is_main and signal.getsignal(SIG_SOFT_TIMEOUT) is soft_timeout_sighandler):
+    if not (is_main and SIG_SOFT_TIMEOUT and signal.getsignal(SIG_SOFT_TIMEOUT) is soft_timeout_sighandler):
         yield
         return
     signal.signal(SIG_SOFT_TIMEOUT, _interrupt)

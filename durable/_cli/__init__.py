@@ -10,6 +10,7 @@ import typer
 from durable._cli import approvals, audit, effects, exits, following, recovery, runs, terminal, upkeep
 from durable._cli.exits import Code
 from durable._cli.options import shared_options, with_shared_options
+from durable._platform import set_up_output
 
 _HELP = """Look at the runs in a journal, decide for them, and move them on.
 
@@ -68,9 +69,12 @@ def main() -> None:
     """Run the command in `sys.argv`, and exit with its code."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
+            set_up_output(stream)
             stream.reconfigure(errors="backslashreplace")
     try:
-        code = typer.main.get_command(_application()).main(prog_name="durable", standalone_mode=False)
+        command = typer.main.get_command(_application())
+        # On Windows, typer would expand the `*`, `~` and `$NAME` in an id or a payload.
+        code = command.main(prog_name="durable", standalone_mode=False, windows_expand_args=False)
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
         terminal.error(f"{error.format_message()} See: {context.command_path if context else 'durable'} --help")

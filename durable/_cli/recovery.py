@@ -16,6 +16,7 @@ from durable._cli.exits import Code
 from durable._cli.options import RunId, Shared
 from durable._format.durations import seconds
 from durable._format.trees import describe
+from durable._platform import STOP_SIGNALS
 from durable._worker.dispatcher import DRAIN, INTERVAL
 
 Apps = Annotated[
@@ -27,7 +28,6 @@ AcceptDrift = Annotated[
 ]
 _HEADS = ["RUN", "OUTCOME", "DETAIL"]
 _TROUBLE = {"failed": Code.FAILED, "set aside": Code.FAILED, "error": Code.FAILED, "diverged": Code.DIVERGED}
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def resume(shared: Shared, run: RunId, app: Apps, accept_drift: AcceptDrift = False) -> Code:
@@ -159,14 +159,14 @@ def _watch(shared: Shared, app: list[str], concurrency: int, interval: float, dr
         terminal.note("Finishing the calls in flight. Send the signal again to stop at once.")
 
     def on_signal(*_: object) -> None:
-        for number in _STOP_SIGNALS:
+        for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         # The signal may have come while this thread held the event's lock.
         threading.Thread(target=begin_draining).start()
 
     with _user_output(shared):
         journal = apps.load(shared, app)
-        for number in _STOP_SIGNALS:
+        for number in STOP_SIGNALS:
             signal.signal(number, on_signal)
         terminal.note(f"Watching {shared.where}.")
         journal.watch(

@@ -8,6 +8,8 @@ import shlex
 from datetime import UTC, datetime
 from typing import Any
 
+from durable._platform import WINDOWS, windows_word
+
 # `str.isprintable` passes these, but they draw nothing: joiners, fillers, variation selectors, blank Braille.
 _BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
@@ -26,6 +28,8 @@ def visible(text: str) -> str:
 
 def word(text: str) -> str:
     """An id or a key as one word of a shell command, so that what is copied from the screen names it exactly."""
+    if WINDOWS:
+        return windows_word(text, _shows)
     if _shows(text):
         return shlex.quote(text)
     parts = (

@@ -17,6 +17,7 @@ from durable._engine.calls import Call, Frame
 from durable._errors import NoActiveRun, RunBusy, UsageError
 from durable._interrupts import block
 from durable._journal.stream import log
+from durable._platform import at_fork
 from durable._scheduler.callers import caller, weakly
 
 FRAME: ContextVar[Frame | None] = ContextVar("durable_frame", default=None)
@@ -198,4 +199,4 @@ def _disown() -> None:
     _generator_runs.clear()
 
 
-os.register_at_fork(after_in_child=_disown)
+at_fork(after_in_child=_disown)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 from fractions import Fraction
-from pathlib import Path, PosixPath, PurePosixPath, PureWindowsPath
+from pathlib import Path, PosixPath, PurePosixPath, PureWindowsPath, WindowsPath
 from typing import Any, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -138,6 +138,7 @@ FORMS: dict[type, Form] = {
     Fraction: Form("fraction", lambda value: list(value.as_integer_ratio()), lambda data: Fraction(data[0], data[1])),
     UUID: Form("uuid", str, UUID),
     PosixPath: Form("path", str, Path),
+    WindowsPath: Form("path", Path.as_posix, Path),
     PurePosixPath: Form("posixpath", str, PurePosixPath),
     PureWindowsPath: Form("windowspath", str, PureWindowsPath),
 }
@@ -150,5 +151,6 @@ SAME_AS: dict[type, Callable[[Any], object]] = {
     Counter: dict,
     defaultdict: dict,
     PosixPath: PurePosixPath,
+    WindowsPath: PureWindowsPath,
 }
 """In a digest, these count as the plainer value that they equal."""

@@ -5,7 +5,6 @@ Whatever writes gets its stream or its lease here, so this is where a namespace 
 
 from __future__ import annotations
 
-import os
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +14,7 @@ from durable._journal.access import Access
 from durable._journal.clock import Clock
 from durable._journal.stream import Stream, log
 from durable._journal.writes import WriteQueue
+from durable._platform import at_fork
 from durable.store import Lease, Store
 
 _open: weakref.WeakSet[Backend] = weakref.WeakSet()
@@ -99,4 +99,4 @@ def _reset_queues() -> None:
         backend.reset()
 
 
-os.register_at_fork(after_in_child=_reset_queues)
+at_fork(after_in_child=_reset_queues)

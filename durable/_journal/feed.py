@@ -8,7 +8,6 @@ by the number of followers, and no thread is kept between them.
 from __future__ import annotations
 
 import heapq
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -24,6 +23,7 @@ from durable._journal import names, runs, writes
 from durable._journal.backend import Backend
 from durable._journal.stream import log
 from durable._model.updates import News, Teller
+from durable._platform import at_fork
 
 Path = tuple[int, ...]
 """Names a run of the family: for each generation, the line of the parent that first called the child."""
@@ -221,7 +221,7 @@ class _Shared:
 
 
 _shared = _Shared()
-os.register_at_fork(after_in_child=_shared.reset)
+at_fork(after_in_child=_shared.reset)
 
 
 def feed_of(backend: Backend, run_id: str) -> Feed:

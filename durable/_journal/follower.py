@@ -29,6 +29,7 @@ from durable._journal.backend import Backend
 from durable._journal.feed import Entry, Path, feed_of
 from durable._journal.stream import log
 from durable._journal.views import Update
+from durable._platform import wait_for
 
 _CURSOR = re.compile(r"\d{1,12}(_\d{1,12}(\.\d{1,12})*-\d{1,12})*_[0-9a-f]{8}", re.ASCII)
 _UPDATES_IN_A_TURN = 50
@@ -109,7 +110,7 @@ class Follower:
             if isinstance(item, Update):
                 yield item
             else:
-                futures.wait([item.look], item.at_most)
+                wait_for(item.look, item.at_most)
 
     async def async_updates(self) -> AsyncGenerator[Update, None]:
         for count, item in enumerate(self._rule(), 1):

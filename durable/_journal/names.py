@@ -6,6 +6,7 @@ import hashlib
 import shlex
 
 from durable._errors import UsageError
+from durable._platform import WINDOWS, windows_word
 
 RUN = "run/"
 KEY = "key/"
@@ -126,6 +127,8 @@ def storable(text: str) -> str:
 
 def shell(text: str) -> str:
     """`text` as one word of a command that a message suggests, with nothing in it that a terminal would obey."""
+    if WINDOWS:
+        return windows_word(text)
     if text.isprintable():
         return shlex.quote(text)
     return (

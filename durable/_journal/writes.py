@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +18,7 @@ from functools import cache
 from typing import Any, Protocol, TypeVar
 
 from durable._errors import StoreError
+from durable._platform import at_fork
 from durable.store import Append, Durability, Store
 
 T = TypeVar("T")
@@ -73,7 +73,7 @@ def _workers() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(32, thread_name_prefix="durable")
 
 
-os.register_at_fork(after_in_child=_workers.cache_clear)
+at_fork(after_in_child=_workers.cache_clear)
 
 
 def offload(function: Callable[..., T], *args: Any) -> Future[T]:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import getpass
-import os
-from contextlib import suppress
 from typing import TypedDict
 
 from durable._errors import UsageError
 from durable._journal import names
 from durable._journal.backend import Backend
 from durable._model.approvals import folded
+from durable._platform import user_name
 
 
 class Operator:
@@ -40,7 +38,5 @@ def is_named(by: str | None) -> bool:
 def signed(by: str | None, reason: str) -> Signature:
     """Who decided and why. With no name given, it is the user of this process."""
     if by is None or not is_named(by):
-        by = f"uid {os.getuid()}"
-        with suppress(KeyError, OSError):  # A container may run under a uid that has no name.
-            by = getpass.getuser()
+        by = user_name()
     return {"by": names.storable(by.strip()), "reason": names.storable(reason or "")}

@@ -16,6 +16,7 @@ from durable._journal import runs
 from durable._journal.views import RunInfo, run_info
 from durable._operator.failures import Failures
 from durable._ops import recall
+from durable._platform import interruptibly
 from durable._scheduler.drivers import SYNC, Driver, drive
 from durable._worker import dispatch, finding, schedules
 from durable._worker.choosing import Chooser
@@ -119,7 +120,7 @@ class Recovery(Failures):
             report: Told of each attempt.
         """
         with self._watcher(concurrency, drain, accept_drift, interval, report):
-            stop.wait()
+            interruptibly(stop.wait)
 
     def sweep(
         self, wanted: Callable[[RunInfo], bool] = lambda run: True, *, loaded: datetime | None = None

@@ -8,7 +8,6 @@ a courtesy: only the slots and the count of starts decide what may run.
 from __future__ import annotations
 
 import math
-import os
 import threading
 from collections import OrderedDict
 from itertools import islice
@@ -18,6 +17,7 @@ from durable._format.records import Bounds
 from durable._journal import limits
 from durable._journal.access import Access
 from durable._journal.backend import Backend
+from durable._platform import at_fork
 from durable._scheduler import host
 from durable._scheduler.drivers import Waker
 from durable.store import Lease
@@ -178,4 +178,4 @@ def _forget_lines() -> None:
     _lines.clear()
 
 
-os.register_at_fork(after_in_child=_forget_lines)
+at_fork(after_in_child=_forget_lines)

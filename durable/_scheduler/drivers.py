@@ -17,6 +17,7 @@ from typing import Any, TypeVar, cast
 
 from durable._journal import writes
 from durable._journal.writes import Write, WriteQueue
+from durable._platform import interruptibly
 from durable._scheduler import host
 from durable._scheduler.callers import running_loop
 
@@ -38,7 +39,7 @@ class Waker:
         self._event.set()
 
     async def wait(self, seconds: float) -> None:
-        self._event.wait(seconds)
+        interruptibly(self._event.wait, seconds)
         self._event.clear()
 
 

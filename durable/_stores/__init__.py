@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import cast
 
 from durable._errors import StoreError
+from durable._platform import ABSOLUTE_URL, WINDOWS, not_on_windows
 from durable.store import Store
 
 _BUILT_IN = {
@@ -46,9 +47,7 @@ def open_store(url: str, *, namespace: str, create: bool | None) -> Store:
             "or invisible character around it, and write it like sqlite:///relative.db."
         )
     if not parts:
-        raise StoreError(
-            "The journal's URL has no scheme. Write it like sqlite:///relative.db or sqlite:////absolute.db."
-        )
+        raise StoreError(f"The journal's URL has no scheme. Write it like sqlite:///relative.db or {ABSOLUTE_URL}.")
     scheme = re.sub(r"^(postgres(?:ql)?)\+\w+$", r"\1", parts[1].lower())  # SQLAlchemy's URLs also name a driver.
     kind = _store_class(scheme)
     # This must be decided before there is an instance to ask, so a factory that does not say counts as a server.
@@ -64,6 +63,8 @@ def open_store(url: str, *, namespace: str, create: bool | None) -> Store:
 
 
 def _store_class(scheme: str) -> Callable[..., Store]:
+    if scheme == "file" and WINDOWS:
+        raise StoreError(not_on_windows("The file store", "to delete files that are open", "Use a sqlite: URL"))
     if scheme in _BUILT_IN:  # First, so that no installed package can take over a journal.
         module, name = _BUILT_IN[scheme]
         try:

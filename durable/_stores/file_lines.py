@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import sys
 from bisect import bisect_left
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,6 +12,8 @@ from itertools import islice
 
 from durable._stores import privacy, ranges
 from durable.store import UNTERMINATED
+
+assert sys.platform != "win32"  # `open_store` refuses this store there.
 
 _CHUNK = 1 << 16
 _PAGE = 1 << 20

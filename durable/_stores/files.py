@@ -11,6 +11,7 @@ from __future__ import annotations
 import fcntl
 import heapq
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import groupby, islice
@@ -20,12 +21,15 @@ from urllib.parse import unquote
 
 from durable._errors import StoreError
 from durable._interrupts import block
+from durable._platform import flush
 from durable._stores import NoJournal, file_lines, file_tags, privacy, spelling
 from durable._stores.file_lines import Count
 from durable._stores.file_names import entries, name_of, remember, split, stem_of
-from durable._stores.flushing import flush, flush_path, make_folder, write_flushed
+from durable._stores.flushing import flush_path, make_folder, write_flushed
 from durable._stores.locks import LocalLeases
 from durable.store import Append, Durability, Lease, Listed, Liveness, Store
+
+assert sys.platform != "win32"  # `open_store` refuses this store there.
 
 _MARK = "durable.journal"
 _LAYOUT = b"1\n"

@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
-import sys
 
+from durable._platform import TO_FLUSH, WINDOWS, flush
 from durable._stores import privacy
-
-
-def flush(descriptor: int) -> None:
-    if sys.platform == "darwin":  # There a plain fsync stops at the drive's cache.
-        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-    else:
-        os.fdatasync(descriptor)
 
 
 def flush_path(path: str) -> None:
     """Flush a file, or the entries of a folder."""
-    descriptor = os.open(path, os.O_RDONLY)
+    if WINDOWS and os.path.isdir(path):  # NTFS logs a folder's entries, and flushing a new file flushes its own.
+        return
+    descriptor = os.open(path, TO_FLUSH)
     try:
         os.fsync(descriptor)
     finally:

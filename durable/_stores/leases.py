@@ -8,28 +8,26 @@ go.
 from __future__ import annotations
 
 import logging
-import os
 import secrets
 import threading
-import time
 import weakref
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
 from durable._errors import StoreError
+from durable._platform import at_fork, lease_clock
 from durable._stores.processes import is_dead, this_process
 from durable.store import Lease, Liveness
 
 log = logging.getLogger("durable")
 _TRUSTED_SHARE = 0.9  # Of the ttl. The rest allows for clocks that run at different rates.
 _RETRY = 0.25
-_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # It must run on while the machine sleeps.
 _unreleased: set[str] = set()
 _all: weakref.WeakSet[LeaseKeeper] = weakref.WeakSet()
 
 
 def now() -> float:
-    return time.clock_gettime(_CLOCK)
+    return lease_clock()
 
 
 class Row(NamedTuple):
@@ -204,4 +202,4 @@ def _forget_holds() -> None:
         keeper._reset()
 
 
-os.register_at_fork(after_in_child=_forget_holds)
+at_fork(after_in_child=_forget_holds)

@@ -7,13 +7,13 @@ between, and the answer stands for the rest of the process.
 from __future__ import annotations
 
 import os
-import stat
 from collections.abc import Iterable
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
 from durable._errors import StoreError
+from durable._platform import ABSOLUTE_URL, is_for_everyone
 from durable._stores import program
 from durable._stores.flushing import make_folder, write_flushed
 
@@ -87,7 +87,7 @@ def note_relative(relative: str, path: str) -> None:
         if not os.path.isfile(path):
             raise StoreError(
                 f"No journal was made at {path}: its place cannot be noted in {root / _RELATIVE} ({error.strerror}), "
-                "so a start from another folder would not find it. Give its absolute path, as in sqlite:////absolute.db."
+                f"so a start from another folder would not find it. Give its absolute path, as in {ABSOLUTE_URL}."
             ) from error
 
 
@@ -104,7 +104,7 @@ def _up_to_project() -> list[Path]:
     first = Path(_required(program.this.source or program.this.start))
     folders = [first]
     for folder in first.parents:
-        if _is_for_everyone(folder):
+        if is_for_everyone(folder):
             break
         folders.append(folder)
     for is_root in (_is_project, _has_journal):
@@ -122,13 +122,6 @@ def _has_journal(folder: Path) -> bool:
     return os.path.exists(folder / _DEFAULT) or os.path.exists(folder / _ELSEWHERE)
 
 
-def _is_for_everyone(folder: Path) -> bool:
-    """Like `/tmp`, where a journal may be anyone's."""
-    with suppress(OSError):
-        return bool(folder.stat().st_mode & stat.S_ISVTX)
-    return False
-
-
 def _existing(folders: Iterable[Path | str | None], relative: str) -> set[str]:
     found = set()
     for path in (os.path.join(folder, relative) for folder in folders if folder):
@@ -143,7 +136,7 @@ def _only(paths: set[str], what: str) -> str | None:
     if len(paths) > 1:
         raise StoreError(
             f"{what} could be {' or '.join(sorted(paths))}, and each has its own keys. Name the right one by its "
-            "absolute path, as in DURABLE_URL=sqlite:////absolute.db, or move the other away."
+            f"absolute path, as in DURABLE_URL={ABSOLUTE_URL}, or move the other away."
         )
     return next(iter(paths), None)
 

@@ -6,6 +6,7 @@ was, and one whose file has been deleted or replaced is judged by its process.
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import os
 import secrets
@@ -14,6 +15,7 @@ import time
 from contextlib import suppress
 
 from durable._errors import StoreError
+from durable._platform import WINDOWS, at_fork, is_writable
 from durable._stores import privacy, ranges
 from durable._stores.processes import is_dead, this_process
 from durable.store import Lease, Liveness
@@ -39,7 +41,7 @@ class _LockFile:
         """The byte is noted before it is locked, so that `leave` finds it whatever interrupts this."""
         if self.held.setdefault(offset, user) is not user:
             return False
-        # An older release asks by holding a shared lock for an instant, and is waited out.
+        # An older release, and any process on Windows, asks by holding a shared lock for an instant, and is waited out.
         for _ in range(1000):
             if ranges.lock(self.descriptor, ranges.EXCLUSIVE, offset):
                 return True
@@ -141,8 +143,11 @@ class LocalLeases:
         file = _files.get((os.getpid(), found))
         if file is None:
             # Asking needs no right to write, so a read-only journal can be inspected and imported.
-            only_read = found and not ranges.is_writable(self._path)
+            only_read = found and not is_writable(self._path)
             file = _LockFile(os.open(self._path, os.O_RDONLY if only_read else os.O_RDWR | os.O_CREAT, privacy.FILE))
+            if WINDOWS and not file.inode:  # It would be taken for every other lease file on its disk.
+                os.close(file.descriptor)
+                raise OSError(errno.ENOTSUP, "Its file system gives files no ids")
             _files[file.key] = file
         user.file = file
         file.users.add(user)
@@ -166,6 +171,4 @@ def _forget_holds() -> None:
 
 
 # With the mutex held, no other thread has a descriptor that `_files` does not list.
-os.register_at_fork(
-    before=lambda: _mutex.acquire(), after_in_parent=lambda: _mutex.release(), after_in_child=_forget_holds
-)
+at_fork(before=lambda: _mutex.acquire(), after_in_parent=lambda: _mutex.release(), after_in_child=_forget_holds)

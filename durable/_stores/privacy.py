@@ -6,6 +6,8 @@ import os
 import stat
 from contextlib import suppress
 
+from durable._platform import WINDOWS
+
 FILE = 0o600
 FOLDER = 0o700
 
@@ -18,6 +20,8 @@ def make_folders(path: str) -> None:
 
 
 def is_public(path: str) -> bool:
+    if WINDOWS:  # A mode says nothing there. A file has the rights of its folder, and `FOLDER` makes a private one.
+        return False
     with suppress(OSError):
         return bool(os.stat(path).st_mode & stat.S_IRWXO)
     return False

@@ -89,6 +89,7 @@ def _is_installed(file: str) -> bool:
     return (
         not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
         or path.is_relative_to(os.path.dirname(os.__file__))
+        or path.parent.suffix == ".exe"  # On Windows, an installed command is an archive with its script inside.
         or any(path.resolve().parent == Path(folder).resolve() for folder in commands)
     )
 

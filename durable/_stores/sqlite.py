@@ -6,7 +6,6 @@ append is acknowledged only if its files are still the journal's, so no effect r
 
 from __future__ import annotations
 
-import os
 import sqlite3
 import threading
 import weakref
@@ -15,6 +14,7 @@ from typing import Any, TypeVar
 
 from durable._errors import StoreError
 from durable._interrupts import block
+from durable._platform import at_fork
 from durable._stores.locks import LocalLeases
 from durable._stores.sqlite_connection import Connection, connect, is_busy
 from durable._stores.sqlite_file import PACKED, packed, path_of, unpacked
@@ -312,4 +312,4 @@ def _after_fork() -> None:
         store._lock.release()
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

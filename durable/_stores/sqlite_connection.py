@@ -12,23 +12,22 @@ SQLite locks nothing in the log, so opening and closing that file takes nothing 
 
 from __future__ import annotations
 
-import fcntl
 import os
 import sqlite3
 import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from durable._errors import StoreError
+from durable._platform import LEAVE_TURN, TAKE_TURN, TO_FLUSH, UNLOCKED_VFS, WINDOWS, flock, flush, is_writable
 from durable._stores import NoJournal, privacy, ranges, sqlite_file, sqlite_guard
-from durable._stores.flushing import flush, make_folder
+from durable._stores.flushing import make_folder
 
 _CHECKPOINT_PAGES = 1000  # SQLite's own default.
 _BESIDE = ("-wal", "-shm")
-_TAKE, _LEAVE = fcntl.LOCK_EX | fcntl.LOCK_NB, fcntl.LOCK_UN
 
 
 class Connection:
@@ -63,9 +62,12 @@ class Connection:
             raise self._read_only()
         try:
             self._take_turn(log, may_wait)
-            return self.cursor.execute(sql, parameters).rowcount
-        finally:
-            fcntl.flock(log, _LEAVE)
+            changed = self.cursor.execute(sql, parameters).rowcount
+            flock(log, LEAVE_TURN)  # Reached twice, since on Windows it is not one C call.
+        except BaseException:
+            flock(log, LEAVE_TURN)
+            raise
+        return changed
 
     def begin(self) -> None:
         """Take the turn and begin a transaction. `end` must follow, even if this raises."""
@@ -80,7 +82,7 @@ class Connection:
             if self._connection.in_transaction:
                 with suppress(sqlite3.Error):
                     self.cursor.execute("ROLLBACK")
-            fcntl.flock(self._log, _LEAVE)
+            flock(self._log, LEAVE_TURN)
 
     def confirm(self) -> None:
         """After a flushed commit: return only if it is on the disk, in the files that the next process will open."""
@@ -134,7 +136,7 @@ class Connection:
                     self._guard.stand()  # If the index is another log's, this says so.
             raise
         self._guard.stand()
-        self._log = os.open(f"{path}-wal", os.O_RDONLY)
+        self._log = os.open(f"{path}-wal", TO_FLUSH)
         if blank:
             self.begin()
             sqlite_file.create_schema(self.cursor, path)
@@ -149,7 +151,7 @@ class Connection:
             return
         self._snapshot = snapshot
         if "-wal" in snapshot:  # A connection that is told it is alone keeps the index in memory.
-            self._connect("mode=ro&vfs=unix-none", first="PRAGMA locking_mode = EXCLUSIVE")
+            self._connect(f"mode=ro&vfs={UNLOCKED_VFS}", first="PRAGMA locking_mode = EXCLUSIVE")
         else:
             self._connect("immutable=1")
 
@@ -157,7 +159,7 @@ class Connection:
         """Says whether the file is blank. One that is something else is refused, and left as it was."""
         path = self._path
         self._connection = sqlite3.connect(
-            f"file://{quote(os.fsencode(path))}?{options}",
+            f"{Path(path).as_uri()}?{options}",
             uri=True,
             timeout=ranges.PATIENCE,
             isolation_level=None,
@@ -172,11 +174,17 @@ class Connection:
         return blank
 
     def _disconnect(self) -> None:
+        if WINDOWS:  # SQLite could not delete a log that we still had open.
+            self._close_log()
         if self._connection:
             with suppress(AttributeError, sqlite3.ProgrammingError):
                 self.cursor.close()  # SQLite puts off closing for as long as a statement lives.
             self._connection.close()
-        log, self._log, self._connection = self._log, None, None
+        self._connection = None
+        self._close_log()
+
+    def _close_log(self) -> None:
+        log, self._log = self._log, None
         if log is not None:
             os.close(log)
 
@@ -184,11 +192,11 @@ class Connection:
         if may_wait is not self._may_wait:
             self._set_waiting(may_wait)
         try:
-            fcntl.flock(log, _TAKE)
+            flock(log, TAKE_TURN)
         except BlockingIOError:
             if not may_wait:
                 raise
-            ranges.wait_for_whole(log, _TAKE, self._path)
+            ranges.wait_for_whole(log, TAKE_TURN, self._path)
 
     def _set_waiting(self, may_wait: bool) -> None:
         """A write on an event loop waits neither for another process's lock nor for a checkpoint's flushes."""
@@ -239,8 +247,8 @@ def _code(error: Exception) -> int:
 
 def _can_write(path: str) -> bool:
     """The log and the index must be made, or else be there to write to."""
-    has_room = ranges.is_writable(os.path.dirname(path)) or all(ranges.is_writable(path + each) for each in _BESIDE)
-    return has_room and ranges.is_writable(path)
+    has_room = is_writable(os.path.dirname(path)) or all(is_writable(path + each) for each in _BESIDE)
+    return has_room and is_writable(path)
 
 
 def _snapshot(path: str) -> dict[str, tuple[int, int, int]]:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import sqlite3
+import sys
 import zlib
 
+from durable import _platform
 from durable._errors import StoreError
 from durable._stores import locating, spelling
 
@@ -42,10 +44,14 @@ def path_of(url: str, *, create: bool) -> str:
     path = url.removeprefix("sqlite:///")
     if path in (url, "", ":memory:") or "\0" in path:
         raise StoreError(
-            "The URL names no file. Write sqlite:///relative.db, sqlite:////absolute.db, or memory:// for no file."
+            f"The URL names no file. Write sqlite:///relative.db, {_platform.ABSOLUTE_URL}, or memory:// for no file."
         )
     typed = os.path.expanduser(path)
+    if sys.platform == "win32":
+        typed = _platform.windows_path(typed)
     found = os.path.realpath(typed) if os.path.isabs(typed) else locating.relative_path(typed, url)
+    if sys.platform == "win32":
+        _platform.require_local(found)
     spelling.require_meant(typed, found, os.path.isfile)
     if create and not os.path.isabs(typed):
         locating.note_relative(typed, found)

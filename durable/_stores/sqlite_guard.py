@@ -6,6 +6,8 @@ it would empty the index that we have mapped. The guard holds the same two locks
 
 The guard also marks the database and the index with the identity of all three files. A process that finds another mark
 has opened some of those files and not the others. It is refused, since each would write over the other's keys.
+
+Windows needs neither. There SQLite's locks are not lost, and its open files cannot be deleted or replaced.
 """
 
 from __future__ import annotations
@@ -17,6 +19,7 @@ import zlib
 from collections.abc import Callable
 
 from durable._errors import StoreError
+from durable._platform import WINDOWS, at_fork
 from durable._stores import privacy, ranges
 
 # These are part of SQLite's file format: the range that a reader locks in the database, and the byte in the index.
@@ -40,7 +43,8 @@ class Guard:
         with _mutex:
             if not self._stands:
                 self._files |= {suffix: ranges.identity(self._path + suffix) for suffix in ("-wal", "-shm")}
-                self._lock()
+                if not WINDOWS:
+                    self._lock()
                 self._stands = True
             self.require_in_place()
 
@@ -112,4 +116,4 @@ def _forget_mutex() -> None:
     _mutex = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_forget_mutex)
+at_fork(after_in_child=_forget_mutex)

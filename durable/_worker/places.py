@@ -10,7 +10,6 @@ from __future__ import annotations
 import _thread
 import asyncio
 import inspect
-import os
 import queue
 import threading
 from collections.abc import Callable, Coroutine
@@ -22,6 +21,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
 from durable._journal import writes
+from durable._platform import at_fork, interruptibly
 from durable._scheduler.callers import running_loop
 from durable._scheduler.drivers import SYNC, AsyncDriver, Driver, drive, outside_loop
 
@@ -54,7 +54,7 @@ def _outcome_of(function: Callable[[], T]) -> _Outcome[T]:
 class _Places:
     def __init__(self) -> None:
         self._start_afresh()
-        os.register_at_fork(after_in_child=self._start_afresh)
+        at_fork(after_in_child=self._start_afresh)
 
     def _start_afresh(self) -> None:
         self.loop: asyncio.AbstractEventLoop | None = None
@@ -150,10 +150,10 @@ def wait_for_the_loop(rule: Rule[T]) -> T:
 
     loop.call_soon_threadsafe(start)
     try:
-        ended.wait()
+        interruptibly(ended.wait)
     except BaseException:
         loop.call_soon_threadsafe(lambda: task.result().cancel())
-        ended.wait()
+        interruptibly(ended.wait)
         raise
     return task.result().result().get()
 

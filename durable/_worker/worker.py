@@ -10,6 +10,7 @@ from typing import Self
 from durable._errors import UsageError
 from durable._journal.backend import Backend
 from durable._journal.stream import log
+from durable._platform import wait_for
 from durable._scheduler.drivers import AsyncDriver
 from durable._worker import places
 from durable._worker.dispatcher import Dispatcher, Settings
@@ -28,7 +29,9 @@ class Worker:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._stop().result()
+        ended = self._stop()
+        wait_for(ended)
+        ended.result()
 
     async def __aenter__(self) -> Self:
         self._start(asyncio.get_running_loop())

@@ -43,6 +43,8 @@ class Child:
         """The exit code, or `None` if it took too long."""
         import time_machine
 
+        if sys.platform == "win32":
+            raise AssertionError("crash_test is refused before it gets here.")
         process = multiprocessing.get_context("fork").Process(target=self._main, args=(time_machine.travel,))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)

@@ -71,7 +71,7 @@ class StoreConformance(LineChecks):
     def test_a_frozen_holder_is_never_taken_for_stopped(self) -> None:
         kept: list[Lease] = []
         with self._store() as store, self._child(lambda: _keep(store, kept, ttl=1)) as child:
-            os.kill(child.pid, signal.SIGSTOP)
+            os.kill(child.pid, signal.SIGSTOP)  # type: ignore[attr-defined, unused-ignore]
             deadline = time.monotonic() + (PATIENCE if store.shared else 0)
             while store.is_held("a") and time.monotonic() < deadline:
                 time.sleep(0.05)

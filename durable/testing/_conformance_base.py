@@ -6,6 +6,7 @@ import os
 import pickle
 import select
 import signal
+import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 from unittest import SkipTest
 
 from durable._errors import StoreError
+from durable._platform import not_on_windows
 from durable._stores import open_store
 from durable.store import Append, Store
 
@@ -26,8 +28,9 @@ class Child(NamedTuple):
 
     def kill(self) -> None:
         """It is left unreaped, as it would be by a parent that is busy or dead itself."""
-        os.kill(self.pid, signal.SIGKILL)
-        os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
+        if sys.platform != "win32":
+            os.kill(self.pid, signal.SIGKILL)
+            os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
 
 
 class Checks:
@@ -57,6 +60,8 @@ class Checks:
         """Run `work` in a forked process, which then lives until it is killed."""
         if not self.persistent:
             raise SkipTest("The store lives in one process.")
+        if sys.platform == "win32":
+            raise SkipTest(not_on_windows("This check", "fork", "Run it under WSL, or on Linux"))
         reader, writer = os.pipe()
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # Of forking among threads.
             pid = os.fork()

@@ -14,6 +14,7 @@ from durable._declare.retry import Errors, error_classes
 from durable._declare.signatures import signature
 from durable._errors import UsageError
 from durable._format.durations import Duration, seconds
+from durable._platform import WINDOWS, not_on_windows
 from durable._scheduler.drivers import outside_loop
 from durable.testing._child import call, warm_up
 from durable.testing._clock import SkippableClock
@@ -67,6 +68,8 @@ def crash_test(
         AssertionError: It names the crash point, shows the timeline and says how to run that point alone.
     """
     __tracebackhide__ = True
+    if WINDOWS:
+        raise UsageError(not_on_windows("crash_test", "fork", "Run it under WSL, or on Linux"))
     if not callable(flow):
         raise UsageError(f"crash_test takes something to call, such as lambda: handle('42'), and not {flow!r:.80}.")
     errors = error_classes(raises, "raises=")

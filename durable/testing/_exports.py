@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -63,9 +64,14 @@ def replay_export(
                 raise AssertionError(f"The exported run {run_id!r} does not replay. {problem}")
 
 
+def _text_of(path: Path) -> str:
+    data = path.read_bytes()
+    return data.decode(json.detect_encoding(data))  # Windows PowerShell's `>` writes UTF-16.
+
+
 def _read(export: Mapping[str, Any] | str | os.PathLike[str]) -> _Export:
     try:
-        text = msgspec.json.encode(export) if isinstance(export, Mapping) else Path(export).read_text("utf-8-sig")
+        text = msgspec.json.encode(export) if isinstance(export, Mapping) else _text_of(Path(export))
         saved = msgspec.json.decode(text, type=_Export)
         if saved.format > lines.VERSION:
             raise UsageError(f"The export has format {saved.format}, from a newer release. Upgrade durable-kit.")

@@ -100,7 +100,7 @@ class Tripwire(seams.Wrapper):
         deadline = time.monotonic() + _GRACE
         while self._busy and time.monotonic() < deadline:
             time.sleep(0.001)
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), signal.SIGKILL)  # type: ignore[attr-defined, unused-ignore]
 
 
 class _Watched(wrapt.ObjectProxy):  # type: ignore[type-arg]

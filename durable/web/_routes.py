@@ -11,7 +11,6 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Mount, Route
-from starlette.staticfiles import StaticFiles
 
 from durable._errors import AlreadyDecided, DurableError, NotAllowed, NotFound, RunBusy, RunPruned, StoreError
 from durable._operator.journal import Journal
@@ -19,6 +18,7 @@ from durable.web import _actions, _pages
 from durable.web._actions import Form
 from durable.web._pages import Failure
 from durable.web._render import link
+from durable.web._static import Static
 
 _CODES = (
     (NotAllowed, 403),
@@ -50,7 +50,7 @@ def console(journal: Journal) -> Starlette:
             Route("/grants", _pages.grants),
             _action("/grants/{id}/revoke", _actions.revoke, _pages.grants),
             Route("/value", _pages.value),
-            Mount("/static", StaticFiles(packages=[("durable.web", "static")])),
+            Mount("/static", Static(packages=[("durable.web", "static")])),
         ],
         exception_handlers={DurableError: _refused, HTTPException: _refused},
     )

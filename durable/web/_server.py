@@ -6,7 +6,6 @@ random path, which no other server on this machine knows.
 
 from __future__ import annotations
 
-import os
 import secrets
 import socket
 from contextlib import suppress
@@ -47,7 +46,7 @@ def _listen(port: int) -> socket.socket:
     try:
         return socket.create_server(("127.0.0.1", port))
     except OSError as error:
-        why = os.strerror(error.errno or 0).lower()
+        why = str(error.strerror).partition(" (while")[0].rstrip(".").lower()
         raise UsageError(f"The console cannot listen on port {port}: {why}. Pick another port, or none.") from error
 
 

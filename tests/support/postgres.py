@@ -1,7 +1,6 @@
 """Real PostgreSQL servers on loopback: a primary, a standby, and PgBouncer before them."""
 
 import os
-import pwd
 import shutil
 import signal
 import subprocess
@@ -26,7 +25,7 @@ class _Server:
         self.folder = Path(tempfile.mkdtemp(prefix="postgres-"))
         self._user = {}
         if os.geteuid() == 0:
-            nobody = pwd.getpwnam("nobody")
+            nobody = pytest.importorskip("pwd").getpwnam("nobody")
             self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
             os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
         try:

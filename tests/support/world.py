@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from durable import Clock, Journal
 
+KILLED = 9 if sys.platform == "win32" else -signal.SIGKILL
 PRELUDE = """
 import asyncio, json, os, signal, sys, time
 import durable
@@ -29,7 +30,7 @@ def did(what):
 def die_once(label="here"):
     if not os.path.exists(f"died-{label}"):
         open(f"died-{label}", "w").close()
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), 9)
 
 def wait_for_file(name):
     while not os.path.exists(name):
@@ -105,7 +106,7 @@ class World:
     def finish(self, child):
         output, errors = child.communicate(timeout=120)
         self._children.remove(child)
-        if child.returncode == -signal.SIGKILL:
+        if child.returncode == KILLED:
             return Ending(killed=True)
         assert child.returncode == 0, errors
         return Ending(**json.loads(output.splitlines()[-1]))

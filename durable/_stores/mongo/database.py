@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import threading
 import time
@@ -19,6 +18,7 @@ from pymongo.read_preferences import Primary
 from pymongo.write_concern import WriteConcern
 
 from durable._errors import StoreError
+from durable._platform import at_fork
 
 T = TypeVar("T")
 Document = dict[str, Any]
@@ -210,4 +210,4 @@ def _forget_clients() -> None:
         connection._lock = threading.Lock()
 
 
-os.register_at_fork(after_in_child=_forget_clients)
+at_fork(after_in_child=_forget_clients)

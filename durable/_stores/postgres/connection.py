@@ -6,7 +6,6 @@ neither a frozen server nor a commit's wait for the standby.
 
 from __future__ import annotations
 
-import select
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -14,6 +13,8 @@ from typing import Any
 import psycopg
 from psycopg import errors, pq
 from psycopg.adapt import PyFormat, Transformer
+
+from durable._platform import is_ready
 
 Rows = list[tuple[Any, ...]]
 _CANCELLING = 2.0
@@ -72,21 +73,19 @@ class Connection:
         else:
             self._libpq.send_query(statement)
         while self._libpq.flush():
-            self._wait(select.POLLIN | select.POLLOUT, timeout)
+            self._wait(timeout, writing=True)
 
     def _receive(self, timeout: float) -> list[pq.abc.PGresult]:
         """Up to the server's word that it is ready again. The rows come before that, and before the commit."""
         results: list[pq.abc.PGresult] = []
         while True:
             while self._libpq.is_busy():
-                self._wait(select.POLLIN, timeout)
+                self._wait(timeout, writing=False)
             if (result := self._libpq.get_result()) is None:
                 return results
             results.append(result)
 
-    def _wait(self, events: int, timeout: float) -> None:
-        poller = select.poll()
-        poller.register(self._libpq.socket, events)
-        if not poller.poll(timeout * 1000):
+    def _wait(self, timeout: float, *, writing: bool) -> None:
+        if not is_ready(self._libpq.socket, writing, timeout):
             raise TimeoutError
         self._libpq.consume_input()

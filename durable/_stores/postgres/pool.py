@@ -7,7 +7,6 @@ holds no lock. Every statement is safe to repeat, and every wait has an end.
 from __future__ import annotations
 
 import math
-import os
 import threading
 import time
 import weakref
@@ -18,6 +17,7 @@ import psycopg
 from psycopg import errors
 
 from durable._errors import StoreError
+from durable._platform import at_fork
 from durable._stores.leases import now
 from durable._stores.postgres.address import Address
 from durable._stores.postgres.connection import Connection, Rows, Unconfirmed
@@ -156,4 +156,4 @@ def _forget_connections() -> None:
         pool._reset()
 
 
-os.register_at_fork(after_in_child=_forget_connections)
+at_fork(after_in_child=_forget_connections)
