@@ -263,6 +263,7 @@ def test_the_worker_takes_over_a_killed_run_and_drains_at_ctrl_c(world, kind):
     until(lambda: "Finishing the calls in flight" in worker.stderr.readline())
     world.touch("drained")
     assert worker.wait(60) == 0
+    (world.folder / "ctrl-c").unlink()
     assert world.call("order()").value == "done"
     assert world.did == ["slow"]
 
