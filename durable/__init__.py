@@ -1,6 +1,6 @@
 """Decorators that make AI agents survive crashes, with effects that happen at most once."""
 
-from durable._declare.answers import AskAgain, Claim, Done, NotDone
+from durable._declare.answers import AskAgain, Done, NotDone
 from durable._declare.budget import Budget
 from durable._declare.limit import Limit
 from durable._declare.providers import provide
@@ -46,12 +46,24 @@ from durable._format.durations import to_seconds
 from durable._format.lines import Damage
 from durable._journal.clock import Clock
 from durable._journal.transfer import Migration, migrate
-from durable._journal.views import Approval, Consent, Effect, Grant, RunInfo, Signal, Spend, Update, WaitingFor
+from durable._journal.views import (
+    Approval,
+    Consent,
+    Effect,
+    Grant,
+    RunInfo,
+    Settlement,
+    Signal,
+    Spend,
+    Update,
+    WaitingFor,
+)
 from durable._operator.aio import AsyncJournal
 from durable._operator.audit import AuditEntry
 from durable._operator.journal import Journal
+from durable._operator.replies import Reply, ToolCall
 from durable._operator.stats import Stats, Tally
-from durable._operator.timeline import Event, Timeline
+from durable._operator.timeline import Event, FailedTry, Timeline
 from durable._ops.compensation import compensating
 from durable._ops.gate import Amendment
 from durable._ops.run import Run
@@ -80,7 +92,6 @@ __all__ = [
     "AsyncJournal",
     "AuditEntry",
     "Budget",
-    "Claim",
     "Clock",
     "Consent",
     "Current",
@@ -92,6 +103,7 @@ __all__ = [
     "Effect",
     "EffectUndone",
     "Event",
+    "FailedTry",
     "Grant",
     "Journal",
     "JournalCorrupt",
@@ -105,6 +117,7 @@ __all__ = [
     "NotFound",
     "NotRecordable",
     "OutcomeUnknown",
+    "Reply",
     "Report",
     "Retry",
     "Run",
@@ -116,6 +129,7 @@ __all__ = [
     "RunPruned",
     "Schedule",
     "ScheduleInfo",
+    "Settlement",
     "Signal",
     "Spend",
     "Stats",
@@ -123,6 +137,7 @@ __all__ = [
     "Suspended",
     "Tally",
     "Timeline",
+    "ToolCall",
     "Update",
     "UsageError",
     "Waiting",

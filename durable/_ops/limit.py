@@ -2,14 +2,14 @@
 
 A waiting call is in flight, so its run does not suspend around it. No wait here may depend on itself. So a limited call
 inside another is refused, as is one that would block a loop. A holder whose inner calls all wait for an answer lends
-its slot until one of them goes on.
+its slot until one of them goes on or is cancelled.
 """
 
 from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 
 from durable._declare.invocation import Invocation
@@ -100,17 +100,18 @@ class Slot:
         self._call = call
         self._share = Share(call.attempt.backend, _key(call, invocation), limit.bounds)
 
-    async def take(self) -> None:
+    async def take(self, before_asking: Callable[[], None]) -> None:
+        """`before_asking` may raise, to leave the line with nothing taken or counted."""
         call = self._call
         call.slot = self
         call.attempt.state(_Limited)[call] = None
-        await self._wait_for(call, self._share, is_start=True)
+        await self._wait_for(call, self._share, before_asking)
         if self.has_waited:
             await call.attempt.writer.look(call.io)
             _require_going(call)
 
     async def before_body(self) -> None:
-        if self._share.bounds.starts and self._call.attempt.now() > self._share.start_by:
+        if not self._share.start():
             await self._call.ask(self._share.count_again)
 
     async def give_back(self) -> None:
@@ -128,12 +129,13 @@ class Slot:
             if self._line:
                 self._line.leave(share)
 
-    async def _wait_for(self, call: Call, share: Share, *, is_start: bool) -> None:
+    async def _wait_for(self, call: Call, share: Share, before_asking: Callable[[], None] = lambda: None) -> None:
+        before_asking()
         line = self._line = limit_lines.join(share)
-        free_at = await call.ask(line.ask, share, is_start) if line.is_first(share) else 0.0
+        free_at = await call.ask(line.ask, share) if line.is_first(share) else 0.0
         if free_at is not None:
             self.has_waited = True
-            await _Wait(call, line, share, is_start).until_taken(free_at)
+            await _Wait(call, line, share, before_asking).until_taken(free_at)
         line.leave(share)
 
     # Lending
@@ -159,9 +161,10 @@ class Slot:
             await inner.io.pause(_LONGEST_PAUSE)
         if not self._is_lent:
             return
-        self._is_regaining, share = True, Share(self._share.backend, self._share.key, self._share.bounds)
+        self._is_regaining = True
+        share = Share(self._share.backend, self._share.key, self._share.bounds, is_start=False)
         try:
-            await self._wait_for(inner, share, is_start=False)
+            await self._wait_for(inner, share)
             if not self._has_ended:
                 self._share, self._is_lent = share, False
         finally:
@@ -204,8 +207,8 @@ class _Waits:
 
 
 class _Wait:
-    def __init__(self, call: Call, line: Line, share: Share, is_start: bool) -> None:
-        self._call, self._line, self._share, self._is_start = call, line, share, is_start
+    def __init__(self, call: Call, line: Line, share: Share, before_asking: Callable[[], None]) -> None:
+        self._call, self._line, self._share, self._before_asking = call, line, share, before_asking
         self._all = call.attempt.state(_Waits)
         self._began = self._ticked_at = host.monotonic()
         self._is_shown = False
@@ -229,8 +232,9 @@ class _Wait:
             elif share.first_since is not None:
                 await self._pause(waker, free_at, cost)
             if line.is_first(share):
+                self._before_asking()
                 asked_at = host.monotonic()
-                free_at = await call.ask(line.ask, share, self._is_start)
+                free_at = await call.ask(line.ask, share)
                 cost = host.monotonic() - asked_at
 
     async def _pause(self, waker: Waker, free_at: float, cost: float) -> None:

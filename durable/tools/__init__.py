@@ -5,7 +5,9 @@ from __future__ import annotations
 import warnings
 
 from durable import current
+from durable._declare.answers import Claim
 from durable._declare.signatures import signature
+from durable._extras import missing_extra
 from durable._ops.unknown import InDoubt
 from durable.tools._agents import Opening, agent_scope
 from durable.tools._changes import StateWatch
@@ -22,6 +24,7 @@ from durable.tools._toolbox import Rules, Toolbox
 from durable.tools._usage import report_usage
 
 __all__ = [
+    "Claim",
     "GrowingList",
     "InDoubt",
     "Opening",
@@ -45,6 +48,7 @@ __all__ = [
     "in_the_lane",
     "is_stop",
     "join_lane",
+    "missing_extra",
     "no_recorded_calls",
     "previewer",
     "recording_as",
