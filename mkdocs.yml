@@ -77,6 +77,7 @@ nav:
   - Operating:
       - stores.md
       - postgres.md
+      - platforms.md
       - cli.md
       - audit.md
       - console.md
