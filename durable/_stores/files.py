@@ -23,7 +23,7 @@ from durable._errors import StoreError
 from durable._interrupts import block
 from durable._platform import flush
 from durable._stores import NoJournal, file_lines, file_tags, privacy, spelling
-from durable._stores.file_lines import Count
+from durable._stores.file_lines import Count  # type: ignore[attr-defined, unused-ignore]
 from durable._stores.file_names import entries, name_of, remember, split, stem_of
 from durable._stores.flushing import flush_path, make_folder, write_flushed
 from durable._stores.locks import LocalLeases
