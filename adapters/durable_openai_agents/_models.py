@@ -4,21 +4,23 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import aclosing, contextmanager
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 import wrapt
-from agents import Model, ModelBehaviorError, ModelProvider, ModelResponse, ModelTimeoutError, UserError
+from agents import Model, ModelBehaviorError, ModelProvider, ModelResponse, ModelTimeoutError
 
-from durable import current, durable_step
+from durable import Limit, current, durable_step
 from durable.tools import report_usage
-from durable_openai_agents._conversation import active, step_id
+from durable_openai_agents._conversation import Conversation, active, step_id
 from durable_openai_agents._options import OnDrift
 
 _PARAMETERS = ("system_instructions", "input", "model_settings", "tools", "output_schema", "handoffs", "tracing")
 _SETTINGS = ("temperature", "top_p", "max_tokens", "tool_choice")
 _STEP = "durable_step"
 """A field that is added to the first recorded event of a stream, since a replay must know which step it came from."""
+_FAILURES = ("response.failed", "response.incomplete", "response.error", "error")
+"""The events that end a stream badly."""
 _OUTAGE = "_durable_outage"
 """It is recorded with the error."""
 
@@ -29,10 +31,17 @@ def recorded(model: Any) -> Any:
 
 
 def is_outage(error: BaseException) -> bool:
-    """Whether a model's call raised it. The SDK wraps an error each time that it leaves a tool."""
-    if isinstance(error, UserError) and error.__cause__:
-        return is_outage(error.__cause__)
-    return isinstance(error, ModelTimeoutError) or bool(vars(error).get(_OUTAGE))
+    """Whether a model's call raised it, or an error that it wraps. The SDK wraps each one that leaves a tool."""
+    pending: list[BaseException | None] = [error]
+    seen: set[int] = set()
+    while pending:
+        if (each := pending.pop()) is None or id(each) in seen:
+            continue
+        if isinstance(each, ModelTimeoutError) or vars(each).get(_OUTAGE):
+            return True
+        seen.add(id(each))
+        pending += [each.__cause__, *(each.exceptions if isinstance(each, BaseExceptionGroup) else ())]
+    return False
 
 
 class RecordedProvider(ModelProvider):
@@ -59,7 +68,8 @@ class _RecordedModel(wrapt.ObjectProxy):  # type: ignore[type-arg]
             return await send()
         asked = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
         with conversation.scope("model"):
-            stored = await _step(_ask, conversation.options.on_drift)(send, **_identity(self.__wrapped__, asked))
+            ask = _step(_ask, conversation.options.on_drift, conversation.options.limit)
+            stored = await ask(send, **_identity(self.__wrapped__, asked, conversation))
             conversation.note_reply(stored["step"], stored["response"].output, asked["handoffs"])
         return stored["response"]
 
@@ -73,8 +83,8 @@ class _RecordedModel(wrapt.ObjectProxy):  # type: ignore[type-arg]
         asked = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
         step, output = None, []
         with conversation.scope("model"):
-            stream = _step(_stream, conversation.options.on_drift)(send, **_identity(self.__wrapped__, asked))
-            async with aclosing(stream) as events:
+            stream = _step(_stream, conversation.options.on_drift, conversation.options.limit)
+            async with aclosing(stream(send, **_identity(self.__wrapped__, asked, conversation))) as events:
                 async for event in events:
                     step = step or vars(event).pop(_STEP, None)
                     if event.type == "response.completed":
@@ -83,7 +93,7 @@ class _RecordedModel(wrapt.ObjectProxy):  # type: ignore[type-arg]
             conversation.note_reply(step, output, asked["handoffs"])
 
 
-def _identity(model: Model, asked: dict[str, Any]) -> dict[str, Any]:
+def _identity(model: Model, asked: dict[str, Any], conversation: Conversation) -> dict[str, Any]:
     """What tells one request from another. No key or header counts, nor `prompt_cache_key`, which is new each time.
 
     A schema counts by its name, since its JSON varies with the libraries' versions and with each docstring.
@@ -93,7 +103,7 @@ def _identity(model: Model, asked: dict[str, Any]) -> dict[str, Any]:
     return {
         "model": name if isinstance(name, str) else None,
         "instructions": asked["system_instructions"],
-        "input": asked["input"],
+        "input": conversation.as_grown(asked["input"]),
         "request": {
             "tools": sorted([tool.name for tool in asked["tools"]] + [each.tool_name for each in asked["handoffs"]]),
             "output": schema and schema.name(),
@@ -104,10 +114,10 @@ def _identity(model: Model, asked: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-@cache
-def _step(body: Callable[..., Any], on_drift: OnDrift) -> Callable[..., Any]:
+@lru_cache(256)
+def _step(body: Callable[..., Any], on_drift: OnDrift, limit: Limit | None) -> Callable[..., Any]:
     name = "model" if body is _ask else "model stream"
-    return durable_step(name=name, kind="model", ignore="send", on_drift=on_drift)(body)
+    return durable_step(name=name, kind="model", ignore="send", on_drift=on_drift, limit=limit)(body)
 
 
 async def _ask(send: Callable[[], Any], model: str | None, instructions: object, input: object, request: object) -> Any:
@@ -122,14 +132,33 @@ async def _stream(
 ) -> AsyncIterator[Any]:
     is_first = True
     with _marking_outages():
-        async with aclosing(_events(send)) as events:
+        async with aclosing(_raising_failures(send, model)) as events:
             async for event in events:
                 if is_first:
                     event, is_first = event.model_copy(), False
                     vars(event)[_STEP] = step_id()
                 yield event
-        if is_first:
-            raise ModelBehaviorError("The model's stream ended before its first event.")
+
+
+async def _raising_failures(send: Callable[[], Any], model: str | None) -> AsyncGenerator[Any, None]:
+    """If a stream does not complete, the SDK stops reading, and raises an error that is not known for an outage."""
+    failure, is_complete = None, False
+    async with aclosing(_events(send)) as events:
+        async for event in events:
+            if event.type not in _FAILURES:
+                is_complete |= event.type == "response.completed"
+                yield event
+                continue
+            failure = event  # The SDK's own models raise after it.
+            if usage := getattr(getattr(event, "response", None), "usage", None):
+                report_usage(usage.input_tokens, usage.output_tokens, model)
+    if failure and failure.type == "response.incomplete":
+        yield failure  # A model that has not raised may mean it as a pause, from which the SDK goes on.
+    elif failure:
+        detail = getattr(getattr(failure, "response", failure), "error", None) or getattr(failure, "message", "")
+        raise ModelBehaviorError(f"The model's stream ended with {failure.type}: {detail}")
+    elif not is_complete:
+        raise ModelBehaviorError("The model's stream ended before its response.completed event.")
 
 
 async def _events(send: Callable[[], Any]) -> AsyncGenerator[Any, None]:
