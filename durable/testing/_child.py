@@ -41,6 +41,8 @@ class Child:
 
     def run(self, timeout: float) -> int | None:
         """The exit code, or `None` if it took too long."""
+        if sys.platform == "win32":
+            raise AssertionError("crash_test is refused before it gets here.")
         if self.ahead:
             importlib.import_module("time_machine")  # Once, and not in each child.
         process = multiprocessing.get_context("fork").Process(target=self._main)
