@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from durable._operator import unseen
+from durable._platform import WINDOWS, windows_word
 
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
@@ -19,6 +20,8 @@ def visible(text: str) -> str:
 
 def word(text: str) -> str:
     """An id or a key as one word of a shell command, so that what is copied from the screen names it exactly."""
+    if WINDOWS:
+        return windows_word(text, lambda each: not unseen.is_in(each))
     if not unseen.is_in(text):
         return shlex.quote(text)
     quotable = text.replace("\\", _as_bytes("\\")).replace("'", _as_bytes("'"))

@@ -8,12 +8,12 @@ from __future__ import annotations
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.routing import Mount
-from starlette.staticfiles import StaticFiles
 
 from durable._errors import DurableError
 from durable._operator.journal import Journal
 from durable.web import _approvals, _audit, _grants, _inbox, _keys, _overview, _runs, _values
 from durable.web._forms import refused
+from durable.web._static import Static
 
 
 def console(journal: Journal) -> Starlette:
@@ -28,7 +28,7 @@ def console(journal: Journal) -> Starlette:
             *_keys.ROUTES,
             *_runs.ROUTES,
             *_values.ROUTES,
-            Mount("/static", StaticFiles(packages=[("durable.web", "static")])),
+            Mount("/static", Static(packages=[("durable.web", "static")])),
         ],
         exception_handlers={DurableError: refused, HTTPException: refused},
     )

@@ -10,7 +10,6 @@ serve learns only that time ran out, and not that the password was wrong.
 from __future__ import annotations
 
 import math
-import os
 import threading
 import time
 import weakref
@@ -21,6 +20,7 @@ import psycopg
 from psycopg import errors
 
 from durable._errors import StoreError
+from durable._platform import at_fork
 from durable._stores.leases import now
 from durable._stores.postgres.address import Address
 from durable._stores.postgres.connection import Connection, Rows, Silent, Unconfirmed
@@ -159,4 +159,4 @@ def _forget_connections() -> None:
         pool._reset()
 
 
-os.register_at_fork(after_in_child=_forget_connections)
+at_fork(after_in_child=_forget_connections)
