@@ -19,6 +19,7 @@ class _Server:
     """A process with a folder and a port of its own. These programs refuse to run as root, so root gives them away."""
 
     port = process = None
+    _CRASH = signal.SIGQUIT
 
     def __enter__(self):
         pytest.importorskip("psycopg")
@@ -60,7 +61,7 @@ class _Server:
     def kill(self):
         """Stop it as `pg_ctl stop -m immediate` does, so that what is only in its memory is lost."""
         if self.process:
-            self.process.send_signal(signal.SIGQUIT)
+            self.process.send_signal(self._CRASH)
             self.process.wait()
 
     def _launch(self):
@@ -151,6 +152,7 @@ class Postgres(_Server):
 class PgBouncer(_Server):
     """A pooler in transaction mode, which hands each transaction another of its few connections to the server."""
 
+    _CRASH = signal.SIGKILL  # It has no handler for SIGQUIT, which a shell's background jobs ignore.
     _READY = ("process up",)
 
     def __init__(self, server):
