@@ -5,6 +5,7 @@ import pytest
 
 from durable import Journal
 from durable._stores import locating, program
+from durable._worker import schedules
 from tests.support.world import MovableClock, World
 
 pytest_plugins = ["tests.support.mongod", "tests.support.postgres", "tests.support.released", "pytester"]
@@ -52,6 +53,7 @@ def store_of(item):
 def own_program(monkeypatch, tmp_path_factory):
     """Each test is a program of its own, which has not yet chosen a journal."""
     monkeypatch.setattr(program.this, "chosen", {})
+    monkeypatch.setattr(schedules, "_scheduled", dict(schedules._scheduled))
     # Its notes of relative URLs go neither into this repository nor to the next test.
     notes = tmp_path_factory.getbasetemp() / "notes" / uuid.uuid4().hex
     monkeypatch.setattr(locating, "_RELATIVE", str(notes))

@@ -125,8 +125,6 @@ def test_replies_chunks_and_errors_replay_as_they_were_with_no_request_and_no_ke
 
 
 class Server(ModelServer):
-    routes = ModelServer.routes | {"/responses": "responses"}
-
     def responses(self, request, reply):
         head = {"id": "resp_1", "object": "response", "created_at": 1, "model": "m", "tools": [], "output": []}
         part = {"type": "output_text", "text": "", "annotations": []}
@@ -180,7 +178,7 @@ HELPERS = {
 @pytest.mark.parametrize(("client", "helper"), HELPERS.values(), ids=HELPERS)
 def test_a_stream_helper_replays_each_event_from_a_journal_that_is_linear_in_the_reply(world, mode, client, helper):
     def script(request):
-        words = int(request.messages[0]["content"] if request.messages else request.body["model"])
+        words = int(request.body["model"] if "input" in request.body else request.messages[0]["content"])
         return json.dumps({"refunded": True, "why": " ".join(f"word{number:012}" for number in range(words))})
 
     reader = READER.replace("CLIENT", mode.pick(client, client.replace(".", ".Async")))

@@ -222,7 +222,7 @@ def test_a_reconcile_that_lies_is_not_covered_for(outbox):
         crash_test(flow_of(lambda: send()), **outbox.holds("mail"))
 
 
-@pytest.mark.parametrize("suspend_after", [None, "1s"])
+@pytest.mark.parametrize("suspend_after", [None, pytest.param("1s", marks=pytest.mark.long)])
 def test_a_kill_in_the_last_try_is_given_a_fresh_budget(outbox, suspend_after):
     retry = Retry(on=ConnectionError, attempts=2, initial="10s", suspend_after=suspend_after)
 

@@ -31,7 +31,7 @@ def test_every_spelling_reaches_the_same_journal_and_is_logged_without_its_passw
         "postgresql://{user}:{password}@/{db}?host={folder}&port={port}",
         "postgresql://{user}:{password}@{socket}:{port}/{db}",
     ]
-    with caplog.at_level(logging.DEBUG):
+    with caplog.at_level(logging.DEBUG), caplog.at_level(logging.DEBUG, "durable"):
         for position, spelling in enumerate(spellings):
             with opened(spelling.format(**parts)) as store:
                 assert store.append(Append("s", position, b"x")), spelling
