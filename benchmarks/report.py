@@ -129,4 +129,4 @@ def rewritten(page: str, results: dict[str, Result], chart: str) -> str:
     def fill(found: re.Match[str]) -> str:
         return f"{found[1]}\n\n{blocks[found[2]]}\n\n{found[3]}" if found[2] in blocks else found[0]
 
-    return re.sub(r"(<!-- figures: (\w+) -->).*?(<!-- end -->)", fill, page, flags=re.DOTALL)
+    return re.sub(r"(<!-- figures: ([\w-]+) -->).*?(<!-- end -->)", fill, page, flags=re.DOTALL)
