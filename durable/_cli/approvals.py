@@ -230,7 +230,7 @@ def _decided(verb: str, approval: Approval) -> list[str]:
     run = text.word(approval.run_id)
     return [
         f"{verb} {text.call(approval.name, approval.arguments | approval.amended)} in run {run}.",
-        f"Unless a recoverer is watching, move it on with: durable resume {run} --app MODULE",
+        f"Unless a worker is running, move it on with: durable resume {run} --app MODULE",
     ]
 
 

@@ -116,5 +116,5 @@ def _refuse_newer(piece: bytes, stream: str) -> None:
     if version and int(version[1]) > VERSION:
         raise JournalCorrupt(
             f"The stream {stream!r} has a record in format version {int(version[1])}, which is newer than this "
-            f"release's version {VERSION}. Upgrade durable-kit; nothing was changed."
+            f"release's version {VERSION}. Install that release; nothing was changed."
         )

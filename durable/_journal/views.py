@@ -85,7 +85,7 @@ class RunInfo:
     """Why its last attempt ended, if it did not succeed. While it runs, the retry that it has paused for."""
     waiting_for: tuple[WaitingFor, ...]
     blocked: bool
-    """Its last attempt diverged, or met damage. It needs a change of code, or an operator."""
+    """Its last attempt diverged, met damage or was refused. It needs a change of code, or an operator."""
     set_aside: bool
     """It kept killing its process, so `recover` leaves it alone until it is retried or resumed."""
     spend: Spend | None = None

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
+import traceback
 import warnings
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import Any, Self
 
 from durable._declare.budget import Budget, allowance_of
@@ -178,6 +181,12 @@ def _open(url: str | None, namespace: str, create: bool | None) -> Store:
         warnings.warn(
             f"Created a new, empty journal at {path}. If your runs are recorded elsewhere, their effects can now "
             "happen again: set DURABLE_URL.",
-            stacklevel=3,
+            stacklevel=1 + _frames_inside_the_kit(),
         )
     return store
+
+
+def _frames_inside_the_kit() -> int:
+    """How many lie between the caller and the user's own line, counting the caller."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return len(list(takewhile(lambda module: module.startswith("durable._"), modules)))

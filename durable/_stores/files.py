@@ -320,7 +320,7 @@ class FileStore(Store):
             layout = mark.read_bytes().strip()
         if layout not in _LAYOUT:
             raise StoreError(
-                f"{mark} is damaged or from a newer release, which wrote {layout!r:.20}. Upgrade durable-kit."
+                f"{mark} is damaged or from a newer release, which wrote {layout!r:.20}. Install that release."
             )
         if layout:
             if privacy.is_public(str(mark)):

@@ -76,7 +76,7 @@ def is_blank(cursor: sqlite3.Cursor, path: str) -> bool:
         raise not_a_journal(path)
     if version > _SCHEMA_VERSION:
         raise StoreError(
-            f"The journal at {path} has schema version {version}, from a newer release. Upgrade durable-kit."
+            f"The journal at {path} has schema version {version}, from a newer release. Install that release."
         )
     return False
 

@@ -74,7 +74,7 @@ def _read(export: Mapping[str, Any] | str | os.PathLike[str]) -> _Export:
         text = msgspec.json.encode(export) if isinstance(export, Mapping) else _text_of(Path(export))
         saved = msgspec.json.decode(text, type=_Export)
         if saved.format > lines.VERSION:
-            raise UsageError(f"The export has format {saved.format}, from a newer release. Upgrade durable-kit.")
+            raise UsageError(f"The export has format {saved.format}, from a newer release. Install that release.")
         if not saved.streams.get(names.RUN + saved.id):
             raise UsageError(f"The export holds no record of its run {saved.id!r}.")
         for records in saved.streams.values():

@@ -86,6 +86,11 @@ def test_nothing_is_created_until_it_is_needed(run, tmp_path):
     assert not list(tmp_path.rglob(".durable"))
 
 
+@pytest.mark.parametrize(("code", "line"), [("handle()", "<string>:1"), ("\ndurable.Journal()", "<string>:2")])
+def test_the_warning_of_a_new_journal_points_at_the_users_own_line(run, code, line):
+    assert run("third", code).stderr.startswith(f"{line}: UserWarning: Created a new, empty journal")
+
+
 def test_a_journal_in_the_current_folder_is_found_and_then_from_anywhere(run, tmp_path):
     refunded_in(tmp_path / "elsewhere", run)
     assert [run(folder).sent for folder in ("elsewhere", "third")] == [0, 0]

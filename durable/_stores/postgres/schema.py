@@ -83,7 +83,7 @@ def _identity(pool: Pool, location: str) -> str:
         raise StoreError(f"The tables of {location} have been emptied, or copied without their rows. Restore them.")
     layout, identity = max(rows)
     if layout != _LAYOUT:
-        raise StoreError(f"The journal at {location} was made by a newer release. Upgrade durable-kit.")
+        raise StoreError(f"The journal at {location} was made by a newer release. Install that release.")
     return str(identity)
 
 
