@@ -8,7 +8,7 @@ from durable._stores import locating, program
 from durable._worker import schedules
 from tests.support.world import MovableClock, World
 
-pytest_plugins = ["tests.support.mongod", "tests.support.postgres", "tests.support.released", "pytester"]
+pytest_plugins = [*(f"tests.support.{name}" for name in ("missing", "mongod", "postgres", "released")), "pytester"]
 # These try the engine's features in child processes, and ask nothing of a store that the other tests on it do not.
 LONG_ON_POSTGRES = (
     "tests/calls/test_replay_under_crashes.py",

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from durable._stores import open_store
+from tests.support.missing import is_ci
 
 TOOLS = Path(__file__).resolve().parents[2] / ".tools"
 
@@ -24,7 +25,7 @@ def program(name):
     if found:
         return found
     message = f"{name} is not installed. `scripts/install test` gets it, or says what to do."
-    if os.environ.get("CI", "").lower() in ("true", "1"):
+    if is_ci():
         pytest.fail(message, pytrace=False)
     pytest.skip(message)
 

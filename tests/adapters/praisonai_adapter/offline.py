@@ -7,6 +7,9 @@ import socket
 import tempfile
 from importlib.util import find_spec
 
+if not find_spec("litellm"):
+    raise ModuleNotFoundError("PraisonAI's tests need LiteLLM.", name="litellm")
+
 _home = tempfile.mkdtemp(prefix="praisonai-")
 atexit.register(shutil.rmtree, _home, ignore_errors=True)
 os.environ.update(

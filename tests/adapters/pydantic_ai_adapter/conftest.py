@@ -1,11 +1,8 @@
 import ssl
-from importlib.util import find_spec
 
 import pytest
 
 from tests.support.model_server import ModelServer
-
-collect_ignore_glob = [] if all(map(find_spec, ("pydantic_ai", "openai", "anthropic"))) else ["test_*.py"]
 
 
 @pytest.fixture
