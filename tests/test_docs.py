@@ -13,6 +13,8 @@ says what it needs and which a reader of the rendered page does not see:
     ```
 
 Such a block is left out of the script, and only has to compile. To run one page: `pytest tests/test_docs.py -k NAME`.
+
+The tutorial is several files and the commands that run them, so tests/test_tutorial.py follows that page instead.
 """
 
 import re
@@ -25,6 +27,7 @@ from typing import NamedTuple
 import pytest
 
 ROOT = Path(__file__).parent.parent
+TUTORIAL = ROOT / "docs/tutorial.md"
 FENCED = re.compile(
     r"^(?P<needs> *<!-- needs: .+ -->\n+)?(?P<fence> *`{3,})(?P<language>\w*).*\n(?P<code>(?:.*\n)*?)(?P=fence) *$",
     re.M,
@@ -62,7 +65,11 @@ def run_page(page, folder):
     )
 
 
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))] if blocks_in(page.read_text())]
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    if page != TUTORIAL and blocks_in(page.read_text())
+]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
