@@ -38,53 +38,60 @@ plugins:
             filters: ["!^_"]
 nav:
   - Home: index.md
-  - Start:
-      - quickstart.md
+  - Tutorial: tutorial.md
+  - How-to:
+      - install.md
+      - Build an agent:
+          - serving.md
+          - conversations.md
+          - workspaces.md
+          - transactions.md
+          - concurrency.md
+          - decorators.md
+          - testing.md
+          - notebooks.md
+      - Use a framework:
+          - tools.md
+          - langchain.md
+          - langgraph.md
+          - openai-agents.md
+          - pydantic-ai.md
+          - praisonai.md
+      - Ask a person:
+          - approvals.md
+          - who-decides.md
+          - console.md
+          - audit.md
+      - Control a run:
+          - retries.md
+          - limits.md
+          - budgets.md
+          - schedules.md
+          - patterns/timers.md
+          - patterns/signals.md
+          - patterns/child-runs.md
+          - patterns/compensation.md
+          - patterns/cancel.md
+          - patterns/fork.md
+      - Run in production:
+          - production.md
+          - stores.md
+          - postgres.md
+          - recovery.md
+          - code-changes.md
+          - fleet.md
+          - tracing.md
+          - patterns/export-and-prune.md
+  - Concepts:
       - concepts.md
       - guarantees.md
-  - Guides:
-      - values.md
-      - concurrency.md
-      - retries.md
-      - approvals.md
-      - who-decides.md
-      - transactions.md
-      - serving.md
-      - conversations.md
-      - recovery.md
-      - limits.md
-      - schedules.md
-      - budgets.md
-      - code-changes.md
-      - decorators.md
-      - testing.md
-      - notebooks.md
-  - Patterns:
-      - patterns/timers.md
-      - patterns/signals.md
-      - patterns/child-runs.md
-      - patterns/compensation.md
-      - patterns/cancel.md
-      - patterns/fork.md
-      - patterns/export-and-prune.md
-  - Frameworks:
-      - tools.md
-      - langchain.md
-      - langgraph.md
-      - openai-agents.md
-      - pydantic-ai.md
-      - praisonai.md
-  - Operating:
-      - stores.md
-      - postgres.md
-      - platforms.md
-      - cli.md
-      - audit.md
-      - console.md
-      - tracing.md
-      - fleet.md
+      - architecture.md
   - Reference:
       - api.md
-      - format.md
+      - cli.md
+      - errors.md
+      - glossary.md
+      - values.md
+      - platforms.md
       - performance.md
-      - architecture.md
+      - format.md
