@@ -57,6 +57,7 @@ nav:
           - openai-agents.md
           - pydantic-ai.md
           - praisonai.md
+          - adapters.md
       - Ask a person:
           - approvals.md
           - who-decides.md
@@ -75,13 +76,21 @@ nav:
           - patterns/fork.md
       - Run in production:
           - production.md
-          - stores.md
-          - postgres.md
           - recovery.md
           - code-changes.md
           - fleet.md
           - tracing.md
+      - Keep the journal:
+          - stores.md
+          - sqlite.md
+          - postgres.md
+          - mongodb.md
+          - upgrading.md
+          - backups.md
+          - migrating.md
+          - damage.md
           - patterns/export-and-prune.md
+          - writing-a-store.md
   - Concepts:
       - concepts.md
       - guarantees.md
