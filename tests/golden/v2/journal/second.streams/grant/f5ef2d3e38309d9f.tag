@@ -1,0 +1,2 @@
+
+0 185 2902564943 grant/live/a82aaece1c2441da;+

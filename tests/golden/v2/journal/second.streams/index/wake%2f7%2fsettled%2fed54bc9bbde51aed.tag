@@ -1,0 +1,2 @@
+
+0 1 852952723 watch/ed54bc9bbde51aed;+
