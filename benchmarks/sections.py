@@ -35,12 +35,12 @@ def _at(contenders: Iterable[c.Contender], workload: str, *sizes: int, **options
     return [Entry(contender, workload, size, **options) for contender in contenders for size in sizes]
 
 
-def _peers(workload: str, size: int, *, tenfold: bool = True) -> list[Entry]:
+def _peers(workload: str, size: int) -> list[Entry]:
     return [
         *_at([c.DBOS, c.LANGGRAPH], workload, size),
         *_at([c.TEMPORAL], workload, size // 5),
         *_at(c.TUNED, workload, size),
-        *_at(c.TUNED if tenfold else [], workload, 10 * size),
+        *_at(c.TUNED, workload, 10 * size),
     ]
 
 

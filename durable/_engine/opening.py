@@ -99,7 +99,7 @@ def submit(plan: Plan) -> None:
             stream.flush()
             _submit_to_existing(plan, history, queued)
             return
-        records = _first_records(plan, stream, history)
+        records = _first_records(plan, history)
         if plan.limit:
             queued.waits = [plan.limit.wait(history.run)]
         if append_all(stream, [*records, (queued, _tag(history, run_tags.DUE))]):
@@ -178,7 +178,7 @@ def _record_beginning(plan: Plan, stream: Stream, history: History, lease: Lease
             if not append_all(stream, [(aside, _tag(history, run_tags.SET_ASIDE))]):
                 return False
             raise SetAside(detail)
-    records = _first_records(plan, stream, history)
+    records = _first_records(plan, history)
     if isinstance(lease, Admitted) and (wait := lease.enter(history.run)):
         return _keep_out(plan, stream, history, [*records, *closing], wait)
     began = Began(
@@ -266,7 +266,7 @@ def _ancestry(history: History) -> list[str]:
     return [names.RUN + each for each in history.run.opened.ancestors] if history.run.opened else []
 
 
-def _first_records(plan: Plan, stream: Stream, history: History) -> Tagged:
+def _first_records(plan: Plan, history: History) -> Tagged:
     records: Tagged = []
     now = plan.backend.clock.time()
     if history.run.opened is None:

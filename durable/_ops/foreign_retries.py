@@ -13,7 +13,7 @@ from typing import Any
 import wrapt
 
 from durable._errors import ApprovalDenied, DurableError, Suspended
-from durable._scheduler.stops import Stop
+from durable._scheduler.stops import is_stop
 
 
 def install() -> None:
@@ -23,7 +23,7 @@ def install() -> None:
 def _wrap(tenacity: Any) -> None:
     def set_exception(wrapped: Callable[..., Any], state: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         _, error, _ = args[0] if args else kwargs["exc_info"]
-        if _is_stop(error):
+        if is_stop(error):
             raise error
         policy = state.retry_object
         is_final = isinstance(error, Suspended | ApprovalDenied)
@@ -32,11 +32,6 @@ def _wrap(tenacity: Any) -> None:
         return wrapped(*args, **kwargs)
 
     wrapt.wrap_function_wrapper(tenacity, "RetryCallState.set_exception", set_exception)
-
-
-def _is_stop(error: BaseException) -> bool:
-    """A task group raises the stops of its tasks in a group."""
-    return isinstance(error, Stop) or (isinstance(error, BaseExceptionGroup) and error.subgroup(Stop) is not None)
 
 
 def _asks_for_our_errors(condition: Any, tenacity: Any) -> bool:

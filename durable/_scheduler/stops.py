@@ -19,6 +19,12 @@ class Stop(BaseException):
     """Carries a stop through user code."""
 
 
+def is_stop(error: BaseException) -> bool:
+    """Whether this is, or holds, the kit's way of suspending or stopping a run. Let it pass: it is no failure."""
+    # A task group raises the stops of its tasks in a group.
+    return isinstance(error, Stop) or (isinstance(error, BaseExceptionGroup) and error.subgroup(Stop) is not None)
+
+
 class Suspension(NamedTuple):
     """What a parked call waits for, and what the run's boundary raises for it."""
 

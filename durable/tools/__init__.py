@@ -9,6 +9,7 @@ from durable._declare.answers import Claim
 from durable._declare.signatures import signature
 from durable._extras import missing_extra
 from durable._ops.unknown import InDoubt
+from durable._scheduler.stops import is_stop
 from durable.tools._agents import Opening, agent_scope
 from durable.tools._changes import StateWatch
 from durable.tools._effects import beneath, current_claim, decode, encode, no_recorded_calls
@@ -19,7 +20,7 @@ from durable.tools._replays import advice_on_divergence, in_the_lane, join_lane,
 from durable.tools._results import ReturnedError, ToolResult, recording_as
 from durable.tools._schemas import allow_schema, has_fresh_defaults, ignore_type
 from durable.tools._siblings import Siblings
-from durable.tools._stops import is_stop, stop_on_refusal
+from durable.tools._stops import stop_on_refusal
 from durable.tools._toolbox import Rules, Toolbox
 from durable.tools._usage import report_usage
 

@@ -10,7 +10,7 @@ import asyncio
 import time
 from collections.abc import Hashable, Iterator
 
-from durable.tools._stops import is_stop
+from durable._scheduler.stops import is_stop
 
 _TO_START = 2.0
 """Seconds. A call may never start: other middleware can answer it, and a limit on concurrency can keep it waiting."""

@@ -9,14 +9,8 @@ from durable._engine import context
 from durable._engine.calls import Frame
 from durable._errors import EffectUndone, KeyConflict, NoActiveRun, NotRecordable, UsageError
 from durable._replay.failures import unwound
-from durable._scheduler.stops import Stop
 
 _REFUSALS = (UsageError, NotRecordable, KeyConflict, EffectUndone, NoActiveRun)
-
-
-def is_stop(error: BaseException) -> bool:
-    """Whether this is, or holds, the kit's way of suspending or stopping a run. Let it pass: it is no failure."""
-    return isinstance(error, Stop) or (isinstance(error, BaseExceptionGroup) and error.subgroup(Stop) is not None)
 
 
 @contextmanager

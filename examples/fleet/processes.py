@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
+PATIENCE = 120  # Seconds.
 ROOT = Path(__file__).resolve().parents[2]
 
 
@@ -79,10 +80,10 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def until(condition: Callable[[], T | None], what: str, seconds: float = 120, pause: float = 0.05) -> T:
-    deadline = time.monotonic() + seconds
+def until(condition: Callable[[], T | None], what: str, pause: float = 0.05) -> T:
+    deadline = time.monotonic() + PATIENCE
     while not (found := condition()):
         if time.monotonic() > deadline:
-            raise TimeoutError(f"{seconds} s passed before {what}.")
+            raise TimeoutError(f"{PATIENCE} s passed before {what}.")
         time.sleep(pause)
     return found
