@@ -1,1 +1,1 @@
-"""The benchmark. docs/performance.md gives its method."""
+"""The benchmark. README.md, beside this file, gives its method."""

@@ -19,7 +19,8 @@ from benchmarks.rounds import compare
 from benchmarks.sections import PROGRAMS, SECTIONS, shrunk
 
 ROUNDS, QUICK_ROUNDS = 11, 2
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "performance.md"
+TABLES = Path(__file__).resolve().with_name("README.md")
+PAGE = TABLES.parents[1] / "docs" / "performance.md"
 CHART = "images/performance.png"
 
 
@@ -31,7 +32,7 @@ def parse() -> argparse.Namespace:
     add("--only", action="append", choices=GROUPS, help="only these systems; may be repeated")
     add("--json", type=Path, metavar="FILE", help="save the results, after each section")
     add("--load", type=Path, metavar="FILE", help="start from saved results, and run only the sections that are named")
-    add("--write", action="store_true", help="rewrite the figures and the chart of docs/performance.md")
+    add("--write", action="store_true", help="rewrite the figures of benchmarks/README.md and docs/performance.md")
     options = parser.parse_intermixed_args()
     if unknown := [name for name in options.sections if name not in SECTIONS | PROGRAMS]:
         parser.error(f"there is no section {unknown[0]!r}. Choose from {', '.join(SECTIONS | PROGRAMS)}.")
@@ -63,7 +64,8 @@ def write(results: dict[str, report.Result]) -> None:
     else:
         missing = ", ".join(name for name in SECTIONS if name not in sound)
         print(f"The targets and the chart are left as they were, for want of: {missing}.", file=sys.stderr)
-    PAGE.write_text(report.rewritten(PAGE.read_text(), sound, CHART))
+    for page in (PAGE, TABLES):
+        page.write_text(report.rewritten(page.read_text(), sound, CHART))
 
 
 def main() -> int:

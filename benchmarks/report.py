@@ -1,4 +1,4 @@
-"""Results as Markdown, for the terminal and for the places that docs/performance.md marks."""
+"""Results as Markdown, for the terminal and for the places that docs/performance.md and README.md mark."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from typing import Any
 from benchmarks.places import require
 from benchmarks.rounds import Row
 from benchmarks.sections import SECTIONS
-from benchmarks.targets import TARGETS, Absent, Rows
+from benchmarks.targets import TARGETS, Absent, Rows, Target
 
 Result = dict[str, Any]
 """Of one section: its `machine`, the `seconds` it took, and its `rows`, its `text` or its `error`."""
@@ -74,9 +74,9 @@ def _cells(row: Row, columns: Sequence[str]) -> list[str]:
     return [label, f"{row['size']:,}", str(row.get("rounds", "failed")), *figures]
 
 
-def targets(results: dict[str, Result]) -> str:
+def targets(results: dict[str, Result], among: Iterable[Target] = TARGETS) -> str:
     lines = []
-    for target in TARGETS:
+    for target in among:
         if target.section in results:
             try:
                 ratio = target.ratio(Rows(results[target.section].get("rows", [])))
@@ -120,7 +120,9 @@ def rewritten(page: str, results: dict[str, Result], chart: str) -> str:
     """The page with these results between its markers. The targets and the chart need every usual section."""
     blocks = {name: section(name, result) for name, result in results.items()}
     if SECTIONS.keys() <= results.keys():
-        blocks["targets"] = f"![A step, an effect and an agent's turn in each system]({chart})\n\n{targets(results)}"
+        headlines = targets(results, [target for target in TARGETS if target.is_headline])
+        blocks["headlines"] = f"![A step, an effect and an agent's turn in each system]({chart})\n\n{headlines}"
+        blocks["targets"] = targets(results, [target for target in TARGETS if not target.is_headline])
         blocks["machine"] = results["steps"]["machine"]
     for name, result in results.items():
         if result["machine"] != blocks.get("machine"):

@@ -45,6 +45,10 @@ class Target:
     ratio: Callable[[Rows], float]
     at_least: bool = False
 
+    @property
+    def is_headline(self) -> bool:
+        return self.measure in _HEADLINES
+
     def is_met_by(self, ratio: float) -> bool:
         return ratio >= self.limit if self.at_least else ratio <= self.limit
 
@@ -79,6 +83,22 @@ def _replay_memory(rows: Rows) -> float:
     row = rows.of(c.SQLITE, "replay")[-1]
     return row["growth"] / row["held"]
 
+
+_HEADLINES = {
+    "A step, over a raw insert",
+    "The fastest peer's step, over a step",
+    "An async step, over a raw insert",
+    "An effect, over one flushed insert and one plain",
+    "Replaying a step, over a raw insert",
+    "The 200-turn agent: storage, over the raw results",
+    "The 200-turn agent: a turn, over the fastest peer's",
+    "The 2,000-turn agent: a turn, over tuned DBOS's",
+    "An effect with a million keys stored, over a new journal",
+    "PostgreSQL: a step, over a raw insert",
+    "PostgreSQL: DBOS's step, over a step",
+    "PostgreSQL: an effect, over a flushed insert",
+}
+"""The targets that the manual shows. The others stand beside the full tables."""
 
 TARGETS = [
     Target("A step, over a raw insert", "steps", 2.5, _over(c.SQLITE, c.INSERT)),

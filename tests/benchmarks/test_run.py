@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmarks import report
 from benchmarks.contenders import INSERT, SQLITE
 from benchmarks.rounds import Entry, compare
-from benchmarks.sections import SECTIONS
+from benchmarks.sections import PROGRAMS, SECTIONS
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -23,8 +23,9 @@ def test_the_command_measures_the_kit_and_its_figures_fit_the_page(tmp_path):
     assert verdicts["A step, over a raw insert"] in ("met", "**missed**")
     assert verdicts["The fastest peer's step, over a step"] == "not measured"
 
-    page = (ROOT / "docs" / "performance.md").read_text()
-    assert all(f"<!-- figures: {name} -->" in page for name in [*SECTIONS, "targets", "machine"])
+    manual, page = (ROOT / "docs" / "performance.md").read_text(), (ROOT / "benchmarks" / "README.md").read_text()
+    assert all(f"<!-- figures: {name} -->" in manual for name in ["headlines", "machine"])
+    assert all(f"<!-- figures: {name} -->" in page for name in [*SECTIONS, *PROGRAMS, "targets"])
     written = report.rewritten(page, results, "chart.png")
     assert all(report.section(name, results[name]) in written for name in names)
     assert report.rewritten(written, results, "chart.png") == written
