@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import importlib
 import inspect
 import multiprocessing
@@ -59,6 +60,7 @@ class Child:
             self.ledger.catch_up()
 
     def _main(self) -> None:
+        gc.freeze()  # Or each child would collect the whole of its parent's heap again, and copy it in doing so.
         clock, loaded = SkippableClock(), set(sys.modules)
         clock._skipped = self.ledger.skipped - self.ahead
         if self.ahead:
