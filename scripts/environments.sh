@@ -20,6 +20,7 @@ make_environment() {
 test_in() {
     local bin=$PWD/.tools/environments/$1/bin
     echo "== $1"
+    "$bin/python" -m compileall -q durable adapters
     "$bin/python" -m pytest -q -n "${DURABLE_TEST_WORKERS:-auto}" --dist loadgroup "${@:2}" || failed+=("$1")
 }
 

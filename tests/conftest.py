@@ -1,3 +1,4 @@
+import gc
 import os
 import uuid
 
@@ -31,6 +32,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "long: a long trial, which runs only with --long")
     for name in [name for name in os.environ if name == "DURABLE_URL" or name.startswith(("OPENAI_", "ANTHROPIC_"))]:
         del os.environ[name]  # A developer's own journal and model are never a test's.
+    if hasattr(os, "register_at_fork"):  # A forked child need not collect, and so copy, every framework's objects.
+        os.register_at_fork(after_in_child=gc.freeze)
 
 
 def pytest_collection_modifyitems(config, items):

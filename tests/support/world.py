@@ -13,9 +13,13 @@ from durable import Clock, Journal
 
 KILLED = 9 if sys.platform == "win32" else -signal.SIGKILL
 PRELUDE = """
+import gc
+gc.disable()  # Thousands of these processes start, and collecting what they import is a sixth of their time.
 import asyncio, json, os, signal, sys, time
 import durable
 from durable import *
+gc.freeze()
+gc.enable()
 
 class _Clock(Clock):
     def time(self):

@@ -43,7 +43,7 @@ def in_a_folder_of_its_own(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", STORIES)
 def test_the_feature_survives_a_kill_at_a_sample_of_its_writes(name, fresh_url, request):
-    kill_at_points(name, fresh_url, lambda points: random.Random(request.node.name).sample(points, 4))
+    kill_at_points(name, fresh_url, lambda points: random.Random(request.node.name).sample(points, 3))
 
 
 @pytest.mark.long

@@ -122,7 +122,7 @@ def test_a_kill_at_every_boundary_changes_no_request_or_answer_and_repeats_no_ef
 def shapes_on_stores():
     for shape in shapes.SHAPES:
         for store in ("sqlite", "mongodb"):
-            quick = (shape, store) in [("hierarchical team", "sqlite"), ("handoff", "mongodb")]
+            quick = (shape, store) in [("hierarchical team", "sqlite"), ("handoff", "sqlite")]
             yield pytest.param(shape, store, marks=() if quick else pytest.mark.long)
 
 
