@@ -6,11 +6,16 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 from unittest.mock import patch
+from weakref import WeakSet
 
 from durable import _decorators
+from durable._engine import context
+from durable._engine.attempt import Attempt
+from durable._errors import StoreError, UsageError
 from durable._journal import backend as backends
 from durable._journal import upgrade
 from durable._journal.clock import Clock
@@ -18,8 +23,25 @@ from durable._operator import journal as journals
 from durable._operator.journal import Journal
 from durable._stores import open_store
 from durable.store import Store
+from durable.testing._unopened import Unopened
 
 _initialise = Journal.__init__
+
+
+@dataclass(eq=False)
+class _Block:
+    """One use of `redirected`."""
+
+    store_for: Callable[[str], Store]
+    clock: Clock
+    made: WeakSet[backends.Backend] = field(default_factory=WeakSet)
+    """The journals that were made inside it."""
+
+
+_blocks: list[_Block] = []
+"""Those that are open, the outermost first."""
+_left_behind: WeakSet[Attempt] = WeakSet()
+"""Attempts that outlived their block. They still write to its journal, so the next block may begin."""
 
 
 @contextmanager
@@ -30,6 +52,9 @@ def temporary_journal(clock: Clock | None = None) -> Iterator[Journal]:
 
     Args:
         clock: The time for all of them, such as a `SkippableClock`.
+
+    Raises:
+        UsageError: A run is under way in this process, and would lose sight of its keys.
     """
     with tempfile.TemporaryDirectory(prefix="durable-") as folder, redirected(sqlite_in(folder), clock or Clock()):
         journal = Journal()
@@ -44,6 +69,8 @@ def sqlite_in(folder: str) -> str:
 
 @contextmanager
 def redirected(url: str, clock: Clock, wrap: Callable[[Store], Store] = lambda store: store) -> Iterator[None]:
+    """Until the block ends, every journal of this process leads to `url`, each in its own namespace."""
+    _require_no_run_under_way()
     with ExitStack() as undo:
 
         @cache
@@ -57,7 +84,11 @@ def redirected(url: str, clock: Clock, wrap: Callable[[Store], Store] = lambda s
         def initialise(self: Journal, url: object = None, *, namespace: str = "default", **options: Any) -> None:
             options |= {"clock": clock, "import_from": None}
             _initialise(self, store_for(namespace), namespace=namespace, **options)
+            block.made.add(self._backend)
 
+        block = _Block(store_for, clock)
+        _blocks.append(block)
+        undo.callback(_end, block)
         for backend in list(backends._open):
             undo.callback(_point, backend, backend.store, backend.clock)
             _point(backend, store_for(backend.namespace), clock)
@@ -66,6 +97,34 @@ def redirected(url: str, clock: Clock, wrap: Callable[[Store], Store] = lambda s
         undo.callback(_export, os.environ.get("DURABLE_URL"))
         _export(url)
         yield
+
+
+def is_redirected() -> bool:
+    return bool(_blocks)
+
+
+def _require_no_run_under_way() -> None:
+    """Such a run would look for its keys in the empty journal, and so repeat effects that are done."""
+    for attempt in list(context.attempts):
+        if attempt not in _left_behind:
+            raise UsageError(
+                f"Run {attempt.run_id!r} is under way in this process. A test's empty journal would replace its "
+                "journal, and the run could then repeat an effect. Wait for the run, or stop its worker."
+            )
+
+
+def _end(block: _Block) -> None:
+    """A journal that was made in the block never opened a store of its own, so it has none to go back to."""
+    _blocks.remove(block)
+    _left_behind.update(list(context.attempts))
+    for backend in list(block.made):
+        if _blocks:
+            outer = _blocks[-1]
+            outer.made.add(backend)
+            _point(backend, outer.store_for(backend.namespace), outer.clock)
+        else:
+            problem = "This Journal was made while a test's journal stood in for it, and that is gone. Make it again."
+            _point(backend, Unopened(StoreError(problem)), backend.clock)
 
 
 def _point(backend: backends.Backend, store: Store, clock: Clock) -> None:

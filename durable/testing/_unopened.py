@@ -13,8 +13,8 @@ from durable._operator.journal import Journal
 from durable.store import Store
 
 
-class _Unopened(Store):
-    """Raises at each use what its opening raised."""
+class Unopened(Store):
+    """The store of a journal that has none. Each use raises `refusal`, which says why."""
 
     shared = True  # Whatever an app checks of its journal at import, it must get as far as its tests.
 
@@ -47,7 +47,7 @@ def deferred_refusals() -> Iterator[None]:
         except StoreError as refusal:
             options.update(create=None, import_from=None)
             with patch.object(journals, "require_ready", lambda store: None):
-                initialise(self, _Unopened(refusal), **options)
+                initialise(self, Unopened(refusal), **options)
 
     with patch.object(Journal, "__init__", deferring):
         yield
