@@ -6,13 +6,19 @@ import inspect
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from durable._declare import forwarding
+from durable._engine import seams
+from durable._engine.plan import Plan
 from durable._errors import ApprovalPending, UsageError
 from durable._operator.journal import Journal
 from durable.testing._fakes import functions_of
+from durable.testing._redirect import is_redirected
+
+_IN_A_TRIAL: ContextVar[bool] = ContextVar("durable_in_a_trial", default=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,10 +79,8 @@ def in_a_run(function: object, *decisions: Approve | Deny) -> Callable[..., Any]
         while True:
             with trial.deciding(), trial.journal.run(trial.run_id):
                 value = target(*args, **kwargs)
-                if inspect.iscoroutine(value):
-                    value.close()
-                    raise UsageError("in_a_run was given a plain function that returns a coroutine. Use `async def`.")
-                return list(value) if streams else value
+                _require_not_async(value)
+                return list(value) if streams or inspect.isgenerator(value) else value
 
     async def awaited(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -90,7 +94,31 @@ def in_a_run(function: object, *decisions: Approve | Deny) -> Callable[..., Any]
     return awaited if is_async else called
 
 
+def _require_not_async(value: object) -> None:
+    """Its body would start only after the run had ended."""
+    if inspect.iscoroutine(value):
+        value.close()
+    if inspect.iscoroutine(value) or inspect.isasyncgen(value):
+        raise UsageError(
+            "in_a_run was given a plain function that returns a coroutine or an async generator. Use `async def`."
+        )
+
+
+class _NoRealJournal(seams.Wrapper):
+    """The call may open a run on a `Journal` of its own, where a faked effect would mark its real key as done."""
+
+    def attempt(self, plan: Plan) -> tuple[Plan, Callable[[seams.Ending], None]]:
+        if _IN_A_TRIAL.get() and not is_redirected() and plan.backend.store.location != "memory://":
+            raise UsageError(
+                f"The function given to in_a_run would open run {plan.run_id!r} in the real journal, {plan.backend}. "
+                "Call in_a_run inside durable.testing.temporary_journal(), or use the durable_journal fixture."
+            )
+        return super().attempt(plan)
+
+
 class _Trial:
+    """One call of the function: its run, and the decisions that are still to be made."""
+
     def __init__(self, decisions: Iterable[Approve | Deny]) -> None:
         self.journal = Journal("memory://")  # Inside `temporary_journal`, every URL leads to that one.
         self.run_id = f"test:{secrets.token_hex(8)}"
@@ -100,12 +128,17 @@ class _Trial:
     def deciding(self) -> Iterator[None]:
         """Around one attempt. If that stops for an approval, make the next decision and let the caller go round."""
         __tracebackhide__ = True
+        token = _IN_A_TRIAL.set(True)
         try:
-            yield
+            with seams.installed(seams.wrappers, _NoRealJournal()):
+                yield
         except ApprovalPending as stop:
             if not self._left:
+                stop.add_note("in_a_run has no decision left for this. Give it another Approve() or Deny().")
                 raise
             self._left.pop(0)._make(self.journal, stop.approval_id)
         else:
             if self._left:
                 raise AssertionError(f"The call returned without waiting for {self._left[0]}.")
+        finally:
+            _IN_A_TRIAL.reset(token)

@@ -2,7 +2,16 @@ import asyncio
 
 import pytest
 
-from durable import ApprovalDenied, ApprovalPending, NotAllowed, UsageError, approval_gate, side_effect, workflow
+from durable import (
+    ApprovalDenied,
+    ApprovalPending,
+    Journal,
+    NotAllowed,
+    UsageError,
+    approval_gate,
+    side_effect,
+    workflow,
+)
 from durable.testing import Approve, Deny, in_a_run, temporary_journal
 
 ANN, BOB = Approve(by="ann", roles="finance"), Approve(by="bob", roles=["finance"])
@@ -77,6 +86,40 @@ def test_the_real_journal_is_never_opened_and_only_a_temporary_one_shares_keys(r
     assert not list(tmp_path.iterdir())
 
 
+def test_a_call_cannot_open_a_run_in_the_real_journal(tmp_path):
+    effect = side_effect(key="k")(lambda: "sent")
+
+    def serve():
+        with real.run("real"):
+            return effect()
+
+    with Journal(f"sqlite:///{tmp_path}/real.db") as real:
+        with pytest.raises(UsageError, match="temporary_journal"):
+            in_a_run(serve)()
+        with temporary_journal():
+            assert in_a_run(serve)() == "sent"
+        assert (real.runs(), real.effects()) == ([], [])
+        assert in_a_run(in_a_run(effect))() == serve() == "sent"
+
+
+def test_a_missing_decision_is_named(refund):
+    with pytest.raises(ApprovalPending) as raised:
+        finish(in_a_run(refund, ANN)("A-7", 250))
+    assert "Approve()" in raised.value.__notes__[0]
+
+
+def test_a_generator_that_a_plain_function_returns_is_read_inside_the_run():
+    @side_effect
+    def chunks(count):
+        yield from range(count)
+
+    assert in_a_run(lambda: chunks(2))() == [0, 1]
+
+
+async def async_chunks():
+    yield 1
+
+
 def test_decisions_go_to_each_gate_in_turn_and_into_a_child_run():
     ask = approval_gate(lambda number: number)
     child = workflow(id="child", name="child")(lambda: ask(2))
@@ -90,6 +133,7 @@ def test_decisions_go_to_each_gate_in_turn_and_into_a_child_run():
         (lambda: in_a_run(print, Approve), "no Approve"),
         (lambda: in_a_run(asyncio.sleep(0)), "takes a function"),
         (lambda: in_a_run(lambda: asyncio.sleep(0))(), "async def"),
+        (lambda: in_a_run(lambda: async_chunks())(), "async def"),
     ],
 )
 def test_a_slip_is_named(mistake, problem):
