@@ -6,13 +6,14 @@ import inspect
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator
 from contextlib import AbstractContextManager, aclosing, nullcontext
 from functools import partial
+from itertools import takewhile
 from types import MethodType
 from typing import Any, TypeVar
 
 from durable._declare import forwarding
 from durable._declare.boundary import Boundary
 from durable._declare.layers import layers
-from durable._declare.proxy import made_from
+from durable._declare.proxy import Proxy, made_from
 from durable._engine import seams
 from durable._errors import UsageError
 
@@ -40,7 +41,7 @@ def fake(function: object, body: B) -> AbstractContextManager[B]:
         )
     if not any(boundary.is_async for boundary in boundaries) and forwarding.nature(body).is_async:
         raise UsageError(f"{boundaries[0].name} is not async, so nothing would await its fake. Give a plain function.")
-    return _Fake(boundaries, function.__self__ if type(function) is MethodType else None, body)
+    return _Fake(boundaries, _receiver_of(function), body)
 
 
 def functions_of(target: object) -> list[Any]:
@@ -49,6 +50,12 @@ def functions_of(target: object) -> list[Any]:
         return [target]
     held = (getattr(target, name, None) for name in _WHERE_TOOLS_KEEP_THEIRS)
     return [function for function in held if made_from(function)]
+
+
+def _receiver_of(function: object) -> object:
+    """The object in `thing.method`, or `None`. Another library's decorator may lie over the bound method."""
+    above_the_kit = takewhile(lambda layer: type(layer) is not Proxy, layers(function))
+    return next((layer.__self__ for layer in above_the_kit if type(layer) is MethodType), None)
 
 
 def _innermost(function: object) -> Boundary:
@@ -101,7 +108,8 @@ def _has_the_body_of(faked: Boundary, called: Boundary) -> bool:
     """Each decorator that is stacked on a function later makes a new boundary, so the two need not be one object."""
     is_named_alike = faked.options.name in (None, called.options.name)
     is_over_it = any(layer is faked.function for layer in layers(called.function))
-    return is_named_alike and is_over_it and not made_from(called.function)
+    is_the_kits_lowest = not made_from(called.function)
+    return is_named_alike and is_over_it and is_the_kits_lowest
 
 
 def _as_the_function_gives(boundary: Boundary) -> Callable[..., Any]:

@@ -129,6 +129,11 @@ class Shop:
     def bound_by_another(self, order):
         return "real"
 
+    @binding
+    @side_effect
+    def under_another(self, order):
+        return "real"
+
     @classmethod
     @durable_step
     def rate(cls, order):
@@ -147,7 +152,7 @@ class Branch(Shop):
     pass
 
 
-@pytest.mark.parametrize("name", ["pay", "bound_by_another"])
+@pytest.mark.parametrize("name", ["pay", "bound_by_another", "under_another"])
 def test_a_method_is_faked_for_its_class_with_self_or_for_one_object_without(name):
     one, other = getattr(Shop("one"), name), getattr(Shop("other"), name)
     with fake(getattr(Shop, name), lambda self, order: self.__durable_id__):
