@@ -115,8 +115,10 @@ class Connection:
         self._guard = None
 
     def __del__(self) -> None:
-        with suppress(Exception):  # The interpreter may be half shut down.
+        try:
             self.close()
+        except Exception:  # The interpreter may be half shut down, with even the name `suppress` gone.
+            return
 
     def open(self, *, create: bool) -> None:
         path = self._path

@@ -3,6 +3,8 @@
 import os
 import re
 import shutil
+import subprocess
+import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -140,3 +142,12 @@ def test_a_reader_with_no_locks_sees_what_the_owner_writes_meanwhile(folder):
         make_read_only(folder / "backup", files=0o600, itself=0o700)
         child("open_store(sys.argv[1], namespace='default', create=False).append(Append('key', 0, b'x'))", url)
         assert store.read("key") == [b"x"]
+
+
+def test_a_journal_that_is_still_open_at_exit_is_dropped_in_silence(tmp_path):
+    code = """if True:
+        import os, sys, durable
+        os.kept = durable.Journal(sys.argv[1]), dict(sys.modules)  # The kit is emptied first, and `os` later.
+    """
+    ended = subprocess.run([sys.executable, "-c", code, f"sqlite:///{tmp_path}/j.db"], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (0, "")
