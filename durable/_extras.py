@@ -3,7 +3,9 @@
 
 def missing_extra(what: str, extra: str) -> str:
     """The one line which says that `what` needs this extra of the kit, and how to install it."""
+    # Double quotes, since Windows' cmd passes single ones on to pip.
+    from_a_checkout, from_git = f'pip install ".[{extra}]"', f'pip install "durable-kit[{extra}] @ git+URL"'
     return (
-        f"{what} needs the extra {extra!r}. Run pip install '.[{extra}]' in a checkout of the kit or, with its git "
-        f"URL, pip install 'durable-kit[{extra}] @ git+URL'"
+        f"{what} needs the extra {extra!r}. Run {from_a_checkout} in a checkout of the kit or, with its git URL, "
+        f"{from_git}"
     )

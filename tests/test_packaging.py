@@ -122,7 +122,7 @@ def test_with_no_extra_the_kit_runs_the_readmes_sample_and_says_how_to_install_e
     assert set(NEEDS) == set(EXTRAS)
     for extra, code in NEEDS.items():
         refusal = run(programs / "python", "-c", REFUSAL_OF.format(code), cwd=tmp_path)
-        assert refusal.count("\n") == 1 and f"pip install '.[{extra}]'" in refusal
+        assert refusal.count("\n") == 1 and f'pip install ".[{extra}]"' in refusal
 
 
 @pytest.mark.long

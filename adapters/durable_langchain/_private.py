@@ -18,7 +18,7 @@ def _required(module: str, path: str) -> Any:
         return reduce(getattr, path.split("."), import_module(module))
     except (ImportError, AttributeError) as missing:
         installed = ", ".join(f"{name} {version(name)}" for name in _WORKS_WITH)
-        wanted = " ".join(f"'{name}=={release}.*'" for name, release in _WORKS_WITH.items())
+        wanted = " ".join(f'"{name}=={release}.*"' for name, release in _WORKS_WITH.items())
         raise ImportError(
             f"durable_langchain needs {module}.{path}, which is not in {installed}. These versions work: "
             f"pip install {wanted}"

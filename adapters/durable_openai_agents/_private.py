@@ -28,5 +28,5 @@ for _module, _paths in _NEEDED.items():
         except AttributeError as missing:
             raise ImportError(
                 f"durable_openai_agents needs {_module}.{_path}, which is not in openai-agents "
-                f"{version('openai-agents')}. This version works: pip install '{_WORKS_WITH}'"
+                f'{version("openai-agents")}. This version works: pip install "{_WORKS_WITH}"'
             ) from missing

@@ -16,7 +16,7 @@ if find_spec("praisonaiagents") is None:
 def _unsupported(problem: str) -> str:
     return (
         f"PraisonAI {version('praisonaiagents')} {problem}, so its agents would run unprotected. The adapter works "
-        "with praisonaiagents from 1.7.17, below 1.8: pip install 'praisonaiagents>=1.7.17,<1.8'"
+        'with praisonaiagents from 1.7.17, below 1.8: pip install "praisonaiagents>=1.7.17,<1.8"'
     )
 
 

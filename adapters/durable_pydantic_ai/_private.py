@@ -11,5 +11,5 @@ from pydantic_ai.models import StreamedResponse
 if not hasattr(StreamedResponse, "_event_iterator"):
     raise ImportError(
         "durable_pydantic_ai needs pydantic_ai.models.StreamedResponse._event_iterator, which is not in "
-        f"pydantic-ai-slim {version('pydantic-ai-slim')}. This version works: pip install 'pydantic-ai-slim==2.84.*'"
+        f'pydantic-ai-slim {version("pydantic-ai-slim")}. This version works: pip install "pydantic-ai-slim==2.84.*"'
     )

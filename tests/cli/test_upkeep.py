@@ -86,7 +86,7 @@ def test_ui_without_its_extra_names_the_install_command(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "starlette", None)
     ran = cli("ui")
     assert ran.code == 2
-    assert "pip install '.[ui]'" in ran.err
+    assert 'pip install ".[ui]"' in ran.err
 
 
 def test_prune_says_why_it_keeps_a_run_until_that_is_cancelled(cli, unknown):

@@ -334,7 +334,7 @@ def test_misuse_is_refused_before_anything_is_recorded(fleet, app, journal):
 def test_a_missing_extra_names_the_install_command():
     program = "import sys; sys.modules['celery'] = None; import durable_celery"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert "pip install '.[celery]'" in done.stderr
+    assert 'pip install ".[celery]"' in done.stderr
 
 
 def test_the_periodic_task_starts_a_tick_once_and_wakes_its_retry(fleet, queue, clock):

@@ -189,6 +189,6 @@ def test_agents_that_run_at_once_need_a_scope_each(journal, server):
 def test_a_missing_extra_names_the_install_command():
     code = "import sys; sys.modules['langchain'] = None; import durable_langchain"
     assert (
-        "pip install '.[langchain]'"
+        'pip install ".[langchain]"'
         in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     )

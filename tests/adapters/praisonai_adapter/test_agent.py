@@ -327,7 +327,7 @@ def test_what_cannot_be_made_durable_is_refused(new):
 def test_a_missing_extra_names_the_install_command():
     program = "import sys; sys.modules['praisonaiagents'] = None; import durable_praisonai"
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert "pip install '.[praisonai]'" in ended.stderr
+    assert 'pip install ".[praisonai]"' in ended.stderr
 
 
 @pytest.mark.parametrize("mode", ["chat", "achat", "stream"])
