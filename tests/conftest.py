@@ -5,8 +5,10 @@ import uuid
 import pytest
 
 from durable import Journal
+from durable._engine import context
 from durable._stores import locating, program
 from durable._worker import schedules
+from durable.testing import _redirect
 from tests.support.world import MovableClock, World
 
 pytest_plugins = [*(f"tests.support.{name}" for name in ("missing", "mongod", "postgres", "released")), "pytester"]
@@ -57,6 +59,7 @@ def own_program(monkeypatch, tmp_path_factory):
     """Each test is a program of its own, which has not yet chosen a journal."""
     monkeypatch.setattr(program.this, "chosen", {})
     monkeypatch.setattr(schedules, "_scheduled", dict(schedules._scheduled))
+    _redirect._left_behind.update(list(context.attempts))  # An earlier test's abandoned run is not this program's.
     # Its notes of relative URLs go neither into this repository nor to the next test.
     notes = tmp_path_factory.getbasetemp() / "notes" / uuid.uuid4().hex
     monkeypatch.setattr(locating, "_RELATIVE", str(notes))
