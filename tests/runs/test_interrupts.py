@@ -29,10 +29,11 @@ KIT = str(Path(durable.__file__).parent)
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 
 
-def is_a_point(frame, event):
+def is_a_point(frame, event, called):
     """Python does not look for a signal as a coroutine goes on after an `await`, or has something thrown into it."""
     if event != "call":
-        return event == "c_return"
+        # Only 3.14 looks between a lock's `__enter__` and its block. No `with` is safe from that: CPython's gh-148874.
+        return event == "c_return" and called.__name__ != "__enter__"
     operation, kind = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
     return operation == dis.opmap["RESUME"] and kind & 3 < 2
 
@@ -46,8 +47,8 @@ class Interrupter:
     def __init__(self, target, *, by_signal=False):
         self.target, self.by_signal, self.seen, self.where = target, by_signal, 0, None
 
-    def __call__(self, frame, event, _):
-        if is_a_point(frame, event) and frame.f_code.co_filename.startswith((KIT, contextlib.__file__)):
+    def __call__(self, frame, event, called):
+        if is_a_point(frame, event, called) and frame.f_code.co_filename.startswith((KIT, contextlib.__file__)):
             self.seen += 1
             if self.seen == self.target:
                 self.where = f"point {self.seen}: {event} in {frame.f_code.co_qualname}, line {frame.f_lineno}"

@@ -5,6 +5,7 @@ import pytest
 from tests.simulation.concurrency.scenario import FAULTS, KINDS, NATIVE_TIMEOUTS
 from tests.simulation.concurrency.world import scenario_of, simulate
 from tests.simulation.world import simulating
+from tests.stores.rig import forked
 
 EVENTS = (
     *(f"{timeout} fired" for timeout in ("durable.timeout", *NATIVE_TIMEOUTS)),
@@ -76,4 +77,5 @@ def test_a_seed_gives_the_same_schedule_whatever_was_played_before():
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize("first", range(0, 100_000, 2_500))
 def test_a_hundred_thousand_schedules_of_concurrent_code_break_no_invariant(first):
-    print(dict(play(range(first, first + 2_500))))
+    """In a process of its own, since the greenlets of a simulated death are never freed and slow later schedules."""
+    assert forked(lambda: print(dict(play(range(first, first + 2_500))))) == 0
