@@ -13,7 +13,7 @@ import pytest
 from tests.test_docs import blocks_in, script_of
 
 ROOT = Path(__file__).parent.parent
-UV = Path(sys.executable).with_name("uv")
+UV = ROOT / ".venv" / "bin" / "uv"
 HEAVY = {"sqlite3", "pymongo", "typer", "click", "rich", "starlette", "opentelemetry", "openai", "pydantic", "celery"}
 HEAVY |= {"psycopg"}
 EXTRAS = list(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"])

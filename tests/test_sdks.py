@@ -21,7 +21,8 @@ def say(text):
 def shape(value):
     if isinstance(value, BaseModel):
         # OpenAI leaves a type variable unfilled, as in ParsedChoice[~ResponseFormatT], which is no type of its own.
-        return [type(value).__name__.replace("[~ResponseFormatT]", ""), {name: shape(item) for name, item in value}]
+        kind = type(value).__name__.removesuffix("[~ResponseFormatT]").removesuffix("[TypeVar]")
+        return [kind, {name: shape(item) for name, item in value}]
     return [shape(item) for item in value] if isinstance(value, list) else repr(value)
 
 def failure(error):

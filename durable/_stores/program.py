@@ -16,6 +16,8 @@ from pathlib import Path
 from typing import Any
 
 _HANDED_DOWN = "_DURABLE_PROGRAM"
+_WORKER_STARTS = ("from multiprocessing.spawn import", "from multiprocessing.forkserver import")
+"""In the command with which `multiprocessing` starts a new interpreter."""
 _COMMANDS = ("/usr/bin", "/usr/local/bin", "~/.local/bin")
 
 
@@ -106,7 +108,7 @@ def _own_source() -> str | None:
 
 def _this_program() -> Program:
     # Any other child inherits the variable too, but is a program of its own.
-    is_worker = any(word.startswith("from multiprocessing.") for word in sys.orig_argv)
+    is_worker = any(start in word for start in _WORKER_STARTS for word in sys.orig_argv)
     if is_worker and _HANDED_DOWN in os.environ:
         above = json.loads(os.environ[_HANDED_DOWN])
         if above["pid"] == os.getppid() or above["argv"] == sys.argv:  # A fork server stands between the two.

@@ -139,10 +139,15 @@ class Scheduler:
         self.require_alive()
         # asyncio keeps these for each real thread, and all greenlets share one.
         loop, hooks = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
+        task = asyncio.current_task() if loop and sys.version_info >= (3, 14) else None  # Until then, for each loop.
+        if task:
+            asyncio._leave_task(loop, task)
         asyncio._set_running_loop(None)
         sys.set_asyncgen_hooks(None, None)
         self.hub.switch()
         asyncio._set_running_loop(loop)
+        if task:
+            asyncio._enter_task(loop, task)
         sys.set_asyncgen_hooks(*hooks)
         self.require_alive()
 
