@@ -7,9 +7,10 @@ from pathlib import Path
 import gguf
 import numpy
 import safetensors
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 
-folder = Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "model.safetensors"]))
+for name in ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"):
+    folder = Path(hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", name)).parent
 config, tokenizer = (json.loads((folder / name).read_text()) for name in ("config.json", "tokenizer.json"))
 heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
 
