@@ -241,6 +241,10 @@ class Call(Ticket):
         return bool(self._inner_lane and next(self._inner_lane.unasked(), None))
 
     @property
+    def holds_records(self) -> bool:
+        return bool(self.inner and self.inner.lane.pending)
+
+    @property
     def is_tried_again(self) -> bool:
         """Whether its failure was voided, or its cut did not come again, and it has not started again since."""
         past = self.past

@@ -18,7 +18,7 @@ from asyncio import CancelledError, Task
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 from durable._model.calls import Past
 from durable._model.history import History
@@ -41,7 +41,8 @@ QUIET = 0.5
 HURRIED = 5.0
 """Seconds for the steps in flight when the run is being interrupted."""
 
-_RETRYING: ContextVar[object] = ContextVar("durable_retrying", default=None)
+_RETRYING: ContextVar[tuple[object, ref[Ticket]] | None] = ContextVar("durable_retrying", default=None)
+"""The attempt in which this task tries a failure again, and the call with which it began to."""
 
 
 class Blocked(Exception):
@@ -100,15 +101,31 @@ class Scheduler:
         ticket.made_after = self.order.handed_out
         if ticket.io is not SYNC:
             self.note_branches(ticket)
-        if (past and past.retried) or (self.has_stalled and self.order.is_reacting_to_a_retry()):
-            _RETRYING.set(self._identity)  # The tasks that this one starts inherit it.
+        if past.retried if past else self._carries_on_a_retry(ticket):
+            _RETRYING.set((self._identity, ref(ticket)))  # The tasks that this one starts inherit it.
         if self.unasked.ever:
-            ticket.is_retrying = _RETRYING.get() is self._identity
+            ticket.is_retrying = self._is_retrying(ticket)
         if self.room.everyone:
             self._last_call = host.monotonic()
             if past:
                 self.order.look_again()
                 self._on_progress()
+
+    def _is_retrying(self, ticket: Ticket) -> bool:
+        attempt, first = _RETRYING.get() or (None, None)
+        if first is None or attempt is not self._identity:
+            return False
+        # Records inside the retried call may be this very task's, which changed code no longer asks for.
+        retried = first()
+        return not (retried and retried.who != ticket.who and retried.holds_records and retried in ticket.outward())
+
+    def _carries_on_a_retry(self, ticket: Ticket) -> bool:
+        """Whether this new call's task has waited for one that is retrying, as it does in `wait_for`.
+
+        The next holder of a lock looks the same, and may have records of its own that changed code no longer asks for.
+        So only an effect counts. A new step could give that effect another key than the one on record.
+        """
+        return ticket.kind == "effect" and self.has_stalled and self.order.is_reacting_to_a_retry()
 
     def enter(self, ticket: Ticket) -> None:
         ticket.thread = host.get_ident()

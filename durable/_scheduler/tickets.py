@@ -34,6 +34,11 @@ class Ticket:
         self.outer = outer
         self.made_after = 0
 
+    @property
+    def holds_records(self) -> bool:
+        """Whether its body is running, and has records that nobody has asked for."""
+        return False
+
     def stop(self) -> Stop:
         """Stop this call, because the attempt is stopping."""
         raise NotImplementedError

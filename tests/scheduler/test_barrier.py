@@ -164,6 +164,37 @@ def test_a_retry_under_a_semaphore_finishes_and_so_do_its_replays(rig, short_sta
     assert sorted(rig.did) == [1, 2, 3, 4, 5]
 
 
+@pytest.mark.parametrize("around", [lambda body: body, durable_step], ids=["in the run", "in a step"])
+def test_the_task_that_gets_a_slot_from_a_retried_one_repeats_no_effect_under_a_new_key(rig, short_stall, around):
+    @durable_step
+    async def draft():
+        if prompts == ["old"]:
+            raise ConnectionError
+
+    @around
+    async def body():
+        slot = asyncio.Semaphore(1)
+
+        async def failing():
+            async with slot:
+                await draft()
+
+        async def sending():
+            async with slot:
+                await rig.act(await rig.step(f"the answer to the {prompts[0]} prompt"))
+
+        if errors := list(filter(None, await asyncio.gather(failing(), sending(), return_exceptions=True))):
+            raise errors[0]
+
+    prompts = ["old"]
+    with pytest.raises(ConnectionError):
+        rig.run(body)
+    prompts[0] = "new"
+    with pytest.raises(Diverged):
+        rig.run(body)
+    assert rig.did == ["the answer to the old prompt"]
+
+
 @pytest.mark.parametrize("how", ["another error", "from it", "itself"])
 @pytest.mark.parametrize("through", [lambda branch: branch, asyncio.gather], ids=["in the lane", "in a task"])
 def test_an_error_in_a_handler_during_a_replay_does_not_reopen_what_it_was_handling(rig, how, through):
