@@ -114,6 +114,7 @@ def print_(text): ...
 
 
 def test_static_types_are_kept(tmp_path):
+    pytest.importorskip("mypy")
     (tmp_path / "typed.py").write_text("""
 from collections.abc import Iterator
 from typing import assert_type

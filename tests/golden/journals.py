@@ -14,6 +14,7 @@ import sys
 import tempfile
 from contextlib import closing
 from importlib.resources import files
+from importlib import import_module
 from pathlib import Path
 
 import msgspec.inspect
@@ -27,6 +28,7 @@ from tests.support.mongod import Mongod
 from tests.support.postgres import Postgres
 
 HERE = Path(__file__).parent
+NEEDS = {"v2": ("attrs", "dateutil", "numpy", "pandas", "pytz")}
 SAVED = {"sqlite": "journal.db", "file": "journal", "mongodb": "mongodb.json", "postgresql": "postgres.json"}
 NAMESPACE = "second"
 # A lease lapses by the server's real clock, which may be behind that of the machine where the journal was saved.
@@ -44,6 +46,8 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 
 
 def play(version, part, url, *, anonymously=False):
+    for package in NEEDS.get(version, ()):
+        import_module(package)  # Here, where a package that is missing skips the test.
     launcher = ["-c", ANONYMOUSLY] if anonymously else []
     command = [sys.executable, "-B", *launcher, HERE / version / "app.py", part]
     environment = os.environ | {"DURABLE_URL": url, "LOGNAME": "golden"}
