@@ -13,8 +13,8 @@ import subprocess
 import sys
 import tempfile
 from contextlib import closing
-from importlib.resources import files
 from importlib import import_module
+from importlib.resources import files
 from pathlib import Path
 
 import msgspec.inspect
