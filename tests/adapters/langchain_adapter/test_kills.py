@@ -66,7 +66,7 @@ def program():
 
 
 @pytest.mark.parametrize(
-    "mode", [mode if mode in ("invoke", "astream") else pytest.param(mode, marks=pytest.mark.long) for mode in MODES]
+    "mode", [mode if mode == "astream" else pytest.param(mode, marks=pytest.mark.long) for mode in MODES]
 )
 def test_a_kill_at_any_boundary_changes_no_answer_and_no_request_and_repeats_nothing(program, tmp_path, mode):
     last = calls(ToolCall("Verdict", {"refunded": True})) if mode == "structured" else "It is refunded."

@@ -166,7 +166,7 @@ def test_a_missing_private_hook_fails_the_import_and_names_the_versions_that_wor
     code = "from langchain_core.tools import BaseTool; del BaseTool._filter_injected_args; import durable_langchain"
     errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     assert "ImportError: durable_langchain needs langchain_core.tools.BaseTool._filter_injected_args" in errors
-    assert "'langchain-core==1.9.*'" in errors
+    assert '"langchain-core==1.9.*"' in errors
 
 
 def filing(decorate, mode, saved, result="Saved."):
