@@ -6,6 +6,7 @@ import pytest
 
 from durable import Journal
 from durable._engine import context
+from durable._platform import at_fork
 from durable._stores import locating, program
 from durable._worker import schedules
 from durable.testing import _redirect
@@ -34,8 +35,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "long: a long trial, which runs only with --long")
     for name in [name for name in os.environ if name == "DURABLE_URL" or name.startswith(("OPENAI_", "ANTHROPIC_"))]:
         del os.environ[name]  # A developer's own journal and model are never a test's.
-    if hasattr(os, "register_at_fork"):  # A forked child need not collect, and so copy, every framework's objects.
-        os.register_at_fork(after_in_child=gc.freeze)
+    at_fork(after_in_child=gc.freeze)  # A forked child need not collect, and so copy, every framework's objects.
 
 
 def pytest_collection_modifyitems(config, items):
