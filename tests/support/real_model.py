@@ -62,9 +62,8 @@ class RealModel:
             offered = {function["name"]: function["parameters"] for function in functions}
             asked = []
             for name in names:
-                fields = {field: _short(kind) for field, kind in offered[name]["properties"].items()}
-                schema = {"type": "object", "properties": fields, "required": list(fields)}
-                text, usage = self._sample(request, f"Give the arguments of {name} as JSON.", json_schema=schema)
+                grammar = _grammar(offered[name]["properties"])
+                text, usage = self._sample(request, f"Give the arguments of {name} as JSON.", grammar=grammar)
                 asked.append(ToolCall(name, text, f"call_{uuid.uuid4().hex[:12]}"))
             return Reply(calls=tuple(asked), usage=usage)
 
@@ -97,10 +96,11 @@ class RealModel:
             connection.close()
 
 
-def _short(kind):
-    if kind.get("type") == "string":
-        return {"type": "string", "pattern": "^[A-Za-z0-9]{1,8}$"}
-    return {"type": "integer", "minimum": 1, "maximum": 999} if kind.get("type") == "integer" else kind
+def _grammar(fields):
+    """Short values and no blanks. Given a JSON schema instead, the model spends most of its time on blanks."""
+    values = {"string": r'"\"" [A-Za-z0-9]{1,5} "\""', "integer": "[1-9] [0-9]{0,2}"}
+    members = (rf'"\"{field}\":" {values[kind["type"]]}' for field, kind in fields.items())
+    return 'root ::= "{" ' + ' "," '.join(members) + ' "}"'
 
 
 if __name__ == "__main__":
