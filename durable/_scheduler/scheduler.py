@@ -254,7 +254,7 @@ class Scheduler:
 
     async def _keep_shielding(self, ticket: Ticket) -> None:
         """If an effect that had begun let its caller go sooner than it did live, that branch could win a race."""
-        if ticket.io.cancelled and ticket.was_shielded and self.order.is_reacting_to_replay:
+        if ticket.io.cancelled and ticket.was_shielded:
             while not self.is_replay_over():
                 await self.room.doze(ticket)
 

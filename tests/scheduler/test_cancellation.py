@@ -87,6 +87,29 @@ def test_a_branch_that_waited_for_its_shielded_effect_loses_again(rig, monkeypat
     assert rig.did == ["other", "slow"][: 1 + has_finished]
 
 
+def test_a_branch_whose_timeout_waited_for_its_shielded_effect_loses_again(rig, monkeypatch):
+    async def within(seconds, call, name):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await call(name, 60)
+        return name
+
+    async def body():
+        tasks = [asyncio.ensure_future(each) for each in (within(0.1, rig.act, "held"), within(0.3, rig.step, "free"))]
+        return await rig.act(await next(asyncio.as_completed(tasks)))
+
+    async def then_wait():
+        await body()
+        await durable.wait_for_signal("go")
+
+    monkeypatch.setattr("durable._scheduler.scheduler.SHIELD", 0)
+    with monkeypatch.context() as patch:
+        patch.setattr("durable._scheduler.drivers.SHIELD", 0.8)
+        rig.interrupt_after(body)
+    assert [type(rig.park(then_wait)) for _ in range(2)] == [durable.Waiting] * 2
+    assert rig.did == ["free"]
+
+
 def test_a_shielded_effect_does_not_spin_the_loop_under_anyio(rig):
     async def body():
         loop, turns = asyncio.get_running_loop(), []
