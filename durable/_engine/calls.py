@@ -22,7 +22,7 @@ from durable._format import codec, identity
 from durable._format.records import CallRecord, Claimed, Failed, Started, Touched, Usage, Wait
 from durable._journal import names, runs
 from durable._journal.stream import log
-from durable._model.calls import STEP_KINDS, Past, unpacked
+from durable._model.calls import SCOPE_KINDS, STEP_KINDS, Past, unpacked
 from durable._replay.divergence import diverged
 from durable._replay.failures import Given, Made, Trail
 from durable._replay.lanes import Lane
@@ -96,6 +96,11 @@ class Frame:
     def calls(self) -> Iterator[Call]:
         """The calls and scopes that are open around this one, the nearest first."""
         return (frame.call for frame in self.outward() if frame.call)
+
+    @property
+    def is_inside_an_effect(self) -> bool:
+        """An effect's body is never run again, so nothing inside it may stop to be carried on later."""
+        return any(outer.kind == "effect" for outer in self.calls())
 
     def block_yet_to_fail(self) -> Frame | None:
         """The nearest block around it whose failure is on record, unless a failed block has been left by now."""
@@ -231,7 +236,9 @@ class Call(Ticket):
     def take(self, recorded: str) -> None:
         """Ask for this record."""
         past = self.past = unpacked(self.frame.lane.pending[recorded])
-        self.id, self.started, self.on_record = recorded, past.started, True
+        self.id, self.started = recorded, past.started
+        # A scope that a replay may skip starts anew with its next record, which a replay must not skip.
+        self.on_record = self.optional or not (self.kind in SCOPE_KINDS and past.optional and past.outcome is None)
         # The records inside it count before its own stops counting, so that the barrier is never open in between.
         if past.outcome is None and not past.reopened and self.kind != "effect":
             self._inner_lane = self._open_lane()

@@ -63,8 +63,6 @@ class History:
         self.keyless = Repeats()
         """By key, the keyless effects that never gave the run a result."""
         self.unanswered: dict[str, Unanswered] = {}
-        self.late = Repeats()
-        """By key, the keyless effects that ran after a stop, until they are asked for. No replay waits for those."""
         self.tools = UnfinishedTools()
         self.children: dict[str, Started] = {}
         self.received: dict[str, tuple[str, list[str]]] = {}
@@ -237,8 +235,6 @@ class History:
             self._started(record)
         else:
             self._finished(record)
-            for inner in self._finished_keyless(call) if self.late.calls else ():
-                self.late.discard(inner.key)
         if past.started and past.started.keyless:
             self._note_keyless(past.started, record)
         if call in self.disowned:  # It was in flight when it was disowned.
@@ -318,8 +314,6 @@ class History:
     def _note_keyless(self, started: Started, latest: CallRecord) -> None:
         if isinstance(latest, Returned):
             self.keyless.discard(started.key)
-            if latest.optional:
-                self.late.add(started.key, started)
         elif isinstance(latest, Failed) or started.key not in self.keyless.calls:
             self._set_unanswered(started, Unanswered(isinstance(latest, Failed)))
 

@@ -83,7 +83,7 @@ def require_room(call: Call) -> None:
 
 
 def _may_wait(call: Call) -> bool:
-    return all(outer.kind != "effect" for outer in call.frame.calls())
+    return not call.frame.is_inside_an_effect
 
 
 async def wait_for_room(call: Call) -> None:

@@ -253,28 +253,15 @@ async def require_identifiable(call: Call, terms: Terms) -> None:
         live.require_lane(call.frame, _effect(terms).key is not None, keyless, "Give it a key=. Or: ")
         after_identical = f"The effect {call.name}, in a run whose tasks have made identical calls,"
         live.require_lane(call.frame, not call.attempt.history.has_identical_calls, after_identical)
-    if call.past is None and _effect(terms).key is None and call.attempt.history.late.calls:
-        _require_no_late_twin(call, terms)
     if call.attempt.plan.checking and started and started.key and not started.amended_digest:
         await find_key(call, terms)  # A check never goes live, and must still see a key that has changed.
 
 
-def _require_no_late_twin(call: Call, terms: Terms) -> None:
-    """The barrier cannot wait for an effect that ran late, since that may be queued behind the call at the barrier."""
-    history = call.attempt.history
-    with call.attempt.scheduler.lock:
-        twins = [key for key in terms.repeated(call, history.late) if key not in history.keyless.calls]
-    if twins and not call.attempt.stops.stopping:
-        raise call.diverge(
-            f"{call.name}, which has no key, has already run with these arguments in a branch that has not asked for "
-            "it again. If both calls are meant, make their arguments differ"
-        )
-
-
-def note_replayed(call: Call, invocation: Invocation) -> None:
-    if call.started:
-        call.attempt.history.late.discard(call.started.key)
-    remember_for_undo(call, invocation)
+def require_not_late(call: Call, terms: Terms) -> None:
+    """No replay waits for a late call. So if its scope were then renamed, only a key could stop it from repeating."""
+    is_late = call.attempt.stops.stopping and any(each.optional for each in (call, *call.frame.calls()))
+    if is_late and _effect(terms).key is None and not call.frame.is_inside_an_effect:
+        raise call.stop()
 
 
 class Undoers(dict[str, Invocation]):

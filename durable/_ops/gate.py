@@ -259,7 +259,10 @@ def _covered(call: Call, terms: Terms, request: Request) -> Terms | Outdated:
 
 
 async def _spend(call: Call, terms: Terms, request: Request) -> Terms:
-    """An approved call is not new, so it goes even while a sibling that waits for weeks is stopping the run."""
+    """An approved call is not new, so it goes even while a sibling that waits for weeks is stopping the run.
+
+    `effect.require_not_late` is the exception.
+    """
     attempt = call.attempt
     mine = Spent(at=attempt.now(), run=attempt.run_id, call=call.id)
     if terms.amended:

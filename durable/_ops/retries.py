@@ -69,7 +69,7 @@ async def finish_waiting(call: Call, retry: Retry) -> None:
 
 
 async def _wait(call: Call, retry: Retry, until: float, left: float) -> None:
-    may_suspend = all(outer.kind != "effect" for outer in call.frame.calls())
+    may_suspend = not call.frame.is_inside_an_effect
     while may_suspend and left > retry._longest_in_place:
         error = Waiting(f"{call} failed, and is tried again at {stamp(until)}. `durable recover` then wakes the run.")
         error.until = moment(until)

@@ -54,7 +54,7 @@ async def perform(call: Call, invocation: Invocation, risk: Risk | None = None, 
     if past and past.outcome:
         if boundary.guarded:
             gate.note_amendment(call)
-            effect.note_replayed(call, invocation)
+            effect.remember_for_undo(call, invocation)
         value = await (stream.replay if boundary.streams else outcomes.replay)(call, past)
         if value is not outcomes.NOT_REPLAYED:
             return value

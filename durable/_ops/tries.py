@@ -48,6 +48,7 @@ class Tries:
             self._terms = terms = await seams.admit(self._call, [gate.admit], terms)
             self._invocation = terms.invocation
         if self._boundary.effect:
+            effect.require_not_late(self._call, terms)
             self._key = terms.finished_key or await effect.find_key(self._call, terms)
 
     async def _try(self, number: int) -> Result:

@@ -93,7 +93,7 @@ def _cancel_the_unawaited(family: list[Attempt]) -> None:
 
 
 def _may_be_stopped(call: Call) -> bool:
-    return all(outer.kind != "effect" for outer in call.frame.calls())
+    return not call.frame.is_inside_an_effect
 
 
 def _left_ready(attempt: Attempt) -> Suspension:

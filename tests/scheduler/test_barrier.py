@@ -1,7 +1,7 @@
 """A call with no outcome waits until the replay has ended. After a stall, the records alone decide."""
 
 import asyncio
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 
 import pytest
 
@@ -108,42 +108,6 @@ def test_only_an_independent_scope_goes_ahead_of_an_effect_that_is_queued_behind
     with suppress(Diverged):
         rig.run(lambda: body(["new", "old"]))
     assert rig.did == ["old", "new"][: 1 + independent]
-
-
-@pytest.mark.parametrize("key", [None, "{draft}"])
-@pytest.mark.parametrize("renamed", [False, True])
-def test_an_approved_effect_that_ran_after_a_suspension_does_not_repeat(rig, short_stall, key, renamed):
-    @durable.durable_step
-    async def write():
-        return f"draft {len(rig.did)}"
-
-    @durable.approval_gate
-    @(side_effect(key=key) if key else side_effect)
-    async def publish(draft):
-        rig.did.append(draft)
-
-    async def body(name):
-        lock = asyncio.Lock()
-
-        async def first():
-            async with lock:
-                await rig.gated("first")
-
-        async def second():
-            with durable.scope(name):
-                draft = await write() if key else "the text"
-                async with lock:
-                    await publish(draft)
-
-        await asyncio.gather(first(), second())
-
-    rig.park(lambda: body("old"))
-    rig.journal.approve(next(each.id for each in rig.journal.approvals() if "publish" in each.name))
-    rig.park(lambda: body("old"))
-    rig.approve_all()
-    with pytest.raises(durable.Diverged) if renamed else nullcontext():
-        rig.run(lambda: body("new" if renamed else "old"))
-    assert len(rig.did) == 1 and rig.journal.approvals() == []
 
 
 def test_a_run_does_not_succeed_by_another_path_than_the_one_that_made_its_effects(rig, short_stall):
