@@ -264,6 +264,8 @@ async def _spend(call: Call, terms: Terms, request: Request) -> Terms:
     `effect.require_not_late` is the exception.
     """
     attempt = call.attempt
+    if call.is_late and attempt.scheduler.has_ended:
+        raise call.stop()  # Nothing waits for it now, so its approval could be spent on a body that never starts.
     mine = Spent(at=attempt.now(), run=attempt.run_id, call=call.id)
     if terms.amended:
         _tell_the_frames(call, Amendment(call.name, call.decode(terms.amended, "amendment")))

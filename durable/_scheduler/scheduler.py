@@ -58,6 +58,7 @@ class Scheduler:
         self.room = Room(self.lock, self._keep_time)
         self.deadlines: dict[Deadline, None] = {}
         self.has_stalled = False
+        self.has_ended = False
         self.owner = Owner(None)
         self._retrying = Retrying(history, self.order)
         self._put_off: WeakKeyDictionary[Task[Any], tuple[int, CancelledError]] = WeakKeyDictionary()
@@ -67,7 +68,6 @@ class Scheduler:
         self._barrier_was_open = False
         self._is_stuck = False
         self._is_ending = False
-        self._has_ended = False
 
     # Branches
 
@@ -263,7 +263,7 @@ class Scheduler:
     async def park(self, ticket: Ticket, suspension: Suspension, is_answered: Callable[[], Awaitable[bool]]) -> None:
         """Wait in place while the other branches go on. Returns if the answer comes before the run suspends."""
         ticket.io.deliver()
-        if self.stops.stopping or self._has_ended or self.is_alone(ticket) or not ticket.io.can_wait:
+        if self.stops.stopping or self.has_ended or self.is_alone(ticket) or not ticket.io.can_wait:
             self.suspend(suspension)
             raise ticket.stop()
         self._parked[ticket] = suspension
@@ -311,7 +311,7 @@ class Scheduler:
 
     def finish_ending(self) -> None:
         """No branch is left to wait for, so a call that must wait suspends the run at once."""
-        self._has_ended = True
+        self.has_ended = True
 
     async def wait_for_calls(self, waiter: Ticket, *, inside: Ticket | None = None, hurried: bool = False) -> None:
         """Give the loop its turns, and wait for the calls in flight. A cancellation of the waiter is held back."""

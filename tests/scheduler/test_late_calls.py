@@ -1,12 +1,14 @@
 """A call that is made while its run is suspending is late. No replay waits for it, and still no effect repeats."""
 
 import asyncio
+import threading
 from contextlib import nullcontext, suppress
 
 import pytest
 
 import durable
 from durable import Diverged, approval_gate, durable_step, side_effect
+from durable._engine.attempt import Attempt
 
 
 @pytest.fixture(autouse=True)
@@ -169,3 +171,38 @@ def test_a_scope_that_was_first_opened_late_must_be_opened_again_once_it_has_an_
     with pytest.raises(Diverged) if renamed else nullcontext():
         run_and_approve(rig, body("new" if renamed else "old"))
     assert rig.did == ["hello"]
+
+
+def test_a_thread_that_reaches_its_gate_as_the_attempt_closes_keeps_its_approval(rig, monkeypatch):
+    @approval_gate
+    def publish():
+        rig.did.append("published")
+
+    def job():
+        go.wait()
+        with suppress(BaseException):
+            publish()
+
+    def let_it_come():
+        go.set()
+        threads[-1].join()
+
+    async def body(*, waits=True):
+        go.clear()
+        threads.append(threading.Thread(target=job))
+        threads[-1].start()
+        try:
+            await rig.gated("first")
+        finally:
+            if waits:
+                await asyncio.to_thread(let_it_come)
+
+    go, threads, refuse = threading.Event(), [], Attempt.refuse_more_records
+    rig.park(body)
+    approve(rig, "publish")
+    with monkeypatch.context() as patch:
+        patch.setattr(Attempt, "refuse_more_records", lambda attempt: (refuse(attempt), let_it_come()))
+        rig.park(lambda: body(waits=False))
+    approve(rig, "gated")
+    rig.run(body)
+    assert rig.did == ["published"]
