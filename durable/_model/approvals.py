@@ -210,7 +210,9 @@ def covers_repeats(state: ApprovalState) -> bool:
 
 
 def _park(state: ApprovalState, record: Parked) -> ApprovalState:
-    return replace(_restart_expiry(state, record), parked=record, policy=record.policy)
+    # Approvals above this line were given for a request that is lost, and that may have shown other arguments.
+    consents = state.consents if state.decided else ()
+    return replace(_restart_expiry(state, record), parked=record, policy=record.policy, consents=consents)
 
 
 def _tighten(state: ApprovalState, record: Tightened) -> ApprovalState:

@@ -104,3 +104,11 @@ def test_the_table_holds_every_writer_to_the_policy(record, why):
     state = approvals.read(state, Consented(by="ann", **CFO))
     with pytest.raises(Refused, match=why) if why else nullcontext():
         approvals.require_writable(state, record)
+
+
+def test_approvals_of_a_request_that_was_lost_do_not_count_for_the_one_that_replaces_it():
+    """They name no arguments of their own, and the new request may show others."""
+    state = approvals.read(approvals.ApprovalState(), Consented(at=1, by="finance-lead"))
+    state = approvals.read(state, structs.replace(APPROVAL["parked"], policy=Policy(approvers=2)))
+    assert state.consents == ()
+    assert isinstance(approvals.line_for(state, Decided(at=2, by="cfo", verdict="approved")), Consented)
