@@ -104,4 +104,4 @@ def journal(tmp_path, clock):
 @pytest.fixture
 def short_stall(monkeypatch):
     """For a test whose replay is meant to stall."""
-    monkeypatch.setattr("durable._scheduler.scheduler.STALL", 0.3)
+    monkeypatch.setattr("durable._scheduler.timekeeper.STALL", 0.3)

@@ -25,6 +25,7 @@ from durable._journal.stream import log
 from durable._model.runs import trouble
 from durable._replay import divergence
 from durable._replay.failures import unwound
+from durable._scheduler import in_flight
 from durable._scheduler.barrier import Claim, Risk
 from durable._scheduler.drivers import Driver
 from durable._scheduler.scheduler import Blocked
@@ -64,7 +65,7 @@ async def end(
     error = error or (io.cancelled if stops.stopping else None)
     root.ended = True
     scheduler.begin_ending()
-    await scheduler.wait_for_calls(waiter, hurried=is_interruption(error))
+    await in_flight.wait_for_calls(scheduler, waiter, hurried=is_interruption(error))
     if error is None and not stops.stopping:
         _leave_parked_calls(attempt)
     scheduler.finish_ending()
@@ -73,7 +74,7 @@ async def end(
             await finishing.settle(io, root, error)
     stops.stop()
     if scheduler.room.everyone:  # The stop has woken the parked calls. Let them unwind.
-        await scheduler.wait_for_calls(waiter, hurried=True)
+        await in_flight.wait_for_calls(scheduler, waiter, hurried=True)
     attempt.refuse_more_records()
     if attempt.lease is None:
         return None

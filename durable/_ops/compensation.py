@@ -20,7 +20,7 @@ from durable._format.records import Abandoned, Returned, Touched
 from durable._ops import undo
 from durable._ops.scope import Scope
 from durable._ops.undo import Undoing
-from durable._scheduler import deadlines
+from durable._scheduler import deadlines, in_flight
 from durable._scheduler.callers import caller
 from durable._scheduler.drivers import SYNC, AsyncDriver, Driver, drive
 from durable._scheduler.stops import Stop
@@ -106,7 +106,7 @@ class Block(NoDecorator):
         frame.failure = frame.failure or error
         waiter = Bystander(io, call, attempt.stops)
         attempt.scheduler.note_branches(waiter)
-        await attempt.scheduler.wait_for_calls(waiter, inside=call)
+        await in_flight.wait_for_calls(attempt.scheduler, waiter, inside=call)
         record = attempt.history.compensating.get(call.id)
         effects, children = _left_by(attempt, call.id, list(call.touched or ()))
         timed_out = self._has_timed_out()

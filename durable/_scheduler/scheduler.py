@@ -8,16 +8,13 @@ A call goes through these in turn, and skips what it does not need:
     arrive ─┬─ has an outcome ───────────────────────────────► take_turn, or wait_to_be_cut
             └─ pass_barrier ─► enter ─► park, as often as it must ─► take_turn ─► leave
 
-A run with one branch never waits here.
+A run with one branch never waits here. `timekeeper` says when a wait has lasted too long.
 """
 
 from __future__ import annotations
 
 import threading
-from asyncio import CancelledError, Task
 from collections.abc import Awaitable, Callable
-from typing import Any
-from weakref import WeakKeyDictionary
 
 from durable._model.calls import Past
 from durable._model.history import History
@@ -26,20 +23,15 @@ from durable._scheduler import barrier, deadlines, host
 from durable._scheduler.barrier import Claim, Risk
 from durable._scheduler.callers import Branches, caller
 from durable._scheduler.deadlines import Deadline
-from durable._scheduler.drivers import SHIELD, SYNC
+from durable._scheduler.drivers import SYNC
 from durable._scheduler.order import Order, Turn
 from durable._scheduler.owner import Owner
+from durable._scheduler.put_off import PutOff
 from durable._scheduler.retrying import Retrying
 from durable._scheduler.stops import Stop, Stops, Suspension
 from durable._scheduler.tickets import Ticket
+from durable._scheduler.timekeeper import Timekeeper
 from durable._scheduler.waiting import For, Room
-
-STALL = 10.0
-"""Seconds without the next record before order is given up, and as many again before the run has diverged."""
-QUIET = 0.5
-"""Seconds with no call before a run that has a parked branch suspends."""
-HURRIED = 5.0
-"""Seconds for the steps in flight when the run is being interrupted."""
 
 
 class Blocked(Exception):
@@ -61,10 +53,10 @@ class Scheduler:
         self.has_ended = False
         self.owner = Owner(None)
         self._retrying = Retrying(history, self.order)
-        self._put_off: WeakKeyDictionary[Task[Any], tuple[int, CancelledError]] = WeakKeyDictionary()
+        self._time = Timekeeper(self.order, self.room)
+        self._put_off = PutOff()
         self._branches: Branches | None = None
         self._parked: dict[Ticket, Suspension] = {}
-        self._last_call = self._last_progress = host.monotonic()
         self._barrier_was_open = False
         self._is_stuck = False
         self._is_ending = False
@@ -102,7 +94,7 @@ class Scheduler:
             self._retrying.note_arrival(ticket, past, self.has_stalled)
             ticket.is_retrying = self._retrying.includes_task_of(ticket)
         if self.room.everyone:
-            self._last_call = host.monotonic()
+            self._time.note_call()
             if past:
                 self.order.look_again()
                 self._on_progress()
@@ -116,7 +108,7 @@ class Scheduler:
         if ticket.alone:
             self.forget_branches(ticket)
         if self.room.everyone:
-            self._last_call = host.monotonic()
+            self._time.note_call()
             self.room.wake(For.OTHERS)
 
     def drop_records(self) -> None:
@@ -137,7 +129,7 @@ class Scheduler:
         """Return when the outcome is handed out, or when the caller is cancelled, unless it is to `keep_waiting`."""
         ticket = turn.ticket
         self.order.offer(turn)
-        self._begin_waiting()
+        self._time.begin_waiting()
         with self.room.seat(ticket, reason):
             while not turn.over and (keep_waiting or not ticket.io.cancelled):
                 if self.stops.fault:
@@ -145,26 +137,13 @@ class Scheduler:
                 await self.room.doze(ticket)
                 if turn.recorded and not keep_waiting:
                     if not turn.queue.countdown:
-                        self._put_off_cancellation(ticket)
+                        self._put_off.keep(ticket)
                     keep_waiting = bool(ticket.io.cancelled) and ticket.was_shielded
-
-    def _put_off_cancellation(self, ticket: Ticket) -> None:
-        """No outcome has led to it, so a timer or an outsider sent it. Live, the result came first."""
-        if (cancelled := ticket.io.cancelled) and isinstance(ticket.who, Task):
-            self._put_off[ticket.who] = (ticket.who.cancelling(), cancelled)
-            ticket.io.ignore_cancellation()
-
-    def _require_not_cancelled(self, ticket: Ticket) -> None:
-        """A timeout takes its cancellation back when its block ends. One that still stands stops the next new call."""
-        if ticket.io is not SYNC and isinstance(ticket.who, Task) and ticket.who in self._put_off:
-            count, cancelled = self._put_off.pop(ticket.who)
-            if ticket.who.cancelling() >= count:
-                raise cancelled
 
     async def wait_to_be_cut(self, ticket: Ticket, turn: Turn | None, patience: float, times: int) -> None:
         """Return when the caller is cancelled, or has waited in vain. Only its canceller can make it take that path."""
         began = host.monotonic()
-        self._begin_waiting()
+        self._time.begin_waiting()
         with self.room.seat(ticket, For.CUT):
             while not (ticket.io.cancelled and ticket.io.times_cancelled >= times):
                 if self.stops.stopping:
@@ -175,20 +154,25 @@ class Scheduler:
                     return
                 await self.room.doze(ticket)
 
+    async def give_turns(self, waiter: Ticket) -> None:
+        """Let the loop run its ready tasks, and hand out no outcome meanwhile."""
+        with self.order.held():
+            await waiter.io.give_turns()
+
     # The barrier
 
     async def wait_out_deadlines(self, ticket: Ticket) -> None:
         """If a `durable.timeout` around this call is about to fire, wait to be cut by it."""
         if ticket.io is not SYNC and deadlines.cut_is_coming():
             await self._wait_at_barrier(ticket, For.BARRIER, lambda: not deadlines.cut_is_coming(), lambda: None)
-            await self._give_turns(ticket)  # A cancellation takes some turns to come down through the tasks.
+            await self.give_turns(ticket)  # A cancellation takes some turns to come down through the tasks.
             ticket.io.deliver()
 
     async def wait_for_failure(self, ticket: Ticket, is_due: Callable[[], bool]) -> None:
         """The call is in a block whose failure is on record. Return when that is due, or the replay is over."""
         if self.is_alone(ticket) or not ticket.io.can_wait:
             return
-        self._begin_waiting()
+        self._time.begin_waiting()
         with self.room.seat(ticket, For.FAILURE):
             while not (self.is_replay_over() or is_due()):
                 await self.room.doze(ticket)
@@ -204,7 +188,7 @@ class Scheduler:
         if claim.risk is Risk.NONE or not self.unasked.ever:
             return
         if reason is For.BARRIER:
-            self._require_not_cancelled(ticket)
+            self._put_off.deliver(ticket)
 
         def in_the_way() -> Past | None:
             with self.lock:
@@ -235,7 +219,7 @@ class Scheduler:
     async def _wait_at_barrier(
         self, ticket: Ticket, reason: For, is_open: Callable[[], bool], in_the_way: Callable[[], Past | None]
     ) -> None:
-        self._begin_waiting()
+        self._time.begin_waiting()
         with self.room.seat(ticket, reason):
             while True:
                 self._barrier_was_open = False
@@ -267,7 +251,8 @@ class Scheduler:
             self.suspend(suspension)
             raise ticket.stop()
         self._parked[ticket] = suspension
-        self._last_call = asked_at = host.monotonic()
+        self._time.note_call()
+        asked_at = host.monotonic()
         try:
             with self.room.seat(ticket, For.ANSWER):
                 while ticket in self._parked:
@@ -313,51 +298,11 @@ class Scheduler:
         """No branch is left to wait for, so a call that must wait suspends the run at once."""
         self.has_ended = True
 
-    async def wait_for_calls(self, waiter: Ticket, *, inside: Ticket | None = None, hurried: bool = False) -> None:
-        """Give the loop its turns, and wait for the calls in flight. A cancellation of the waiter is held back."""
-        if waiter.alone and not self.room.live:
-            return
-        self.room.wake(*For)
-        hurried_at = host.monotonic() if hurried else None
-
-        def is_awaited(ticket: Ticket) -> bool:
-            if inside and inside not in ticket.outward():
-                return False
-            if self.stops.has_cut_bodies and ticket.kind == "effect":
-                return ticket.can_go_on(waiter)  # Letting the run go would say that its sender has stopped.
-            patience = SHIELD + 1 if ticket.shielded else HURRIED
-            return ticket.can_go_on(waiter) and (hurried_at is None or host.monotonic() - hurried_at < patience)
-
-        def is_busy() -> bool:
-            unwinding = list(self.room.live) if self.stops.stopping else self.room.in_flight()
-            return any(map(is_awaited, unwinding)) or any(map(is_awaited, self.room.about_to_go_on()))
-
-        await self._give_turns(waiter)
-        while is_busy():
-            with self.room.seat(waiter, For.OTHERS):
-                while is_busy():
-                    await self.room.doze(waiter)
-                    if waiter.io.cancelled and hurried_at is None and inside is None:
-                        hurried_at = host.monotonic()
-            await self._give_turns(waiter)
-
-    async def _give_turns(self, waiter: Ticket) -> None:
-        with self.order.held():
-            await waiter.io.give_turns()
-
-    # Time
-
-    def _begin_waiting(self) -> None:
-        """A stall is counted only while it holds a call up."""
-        if not self._holds_calls_up():
-            self._last_progress = host.monotonic()
-
-    def _holds_calls_up(self) -> bool:
-        return any(self.room.waiting[reason] for reason in (For.TURN, For.BARRIER, For.CUT, For.FAILURE))
+    # Progress, stops and stalls
 
     def _on_progress(self) -> None:
         with self.lock:
-            self._last_progress = self._last_call = host.monotonic()
+            self._time.note_progress()
             is_anyone_waiting = self.room.waiting[For.BARRIER] or self.room.waiting[For.FIRING]
             if not is_anyone_waiting or self._barrier_was_open or self.order.is_reacting_to_replay:
                 return
@@ -375,34 +320,13 @@ class Scheduler:
         self.room.wake(For.BARRIER, For.FIRING, For.FAILURE)
 
     def _keep_time(self) -> None:
-        now = host.monotonic()
         if self.stops.stopping:
             return
-        if not self._holds_calls_up():
-            if self._parked and not self._is_ending:
-                self._suspend_if_quiet(now)
-        elif self._is_making_progress():
-            self._last_progress = now
-        elif now - self._last_progress >= STALL:
-            self._last_progress = now
-            self._on_stall()
-
-    def _suspend_if_quiet(self, now: float) -> None:
-        if self._is_working():
-            self._last_call = now
-        elif now - self._last_call >= QUIET:
+        if self._time.holds_calls_up:
+            if self._time.find_stall():
+                self._on_stall()
+        elif self._parked and not self._is_ending and self._time.find_quiet():
             self.suspend()
-
-    def _is_working(self) -> bool:
-        return bool(self.room.waiting[For.CUT]) or any(ticket.can_go_on() for ticket in self.room.in_flight())
-
-    def _is_making_progress(self) -> bool:
-        if self.order.given_up:
-            return self._is_working()
-        # The next outcome is being written, or waits for a cut, which has a patience of its own.
-        return any(
-            not turn.recorded or turn.ticket in self.room.waiting[For.CUT] for turn in self.order.first_unready()
-        )
 
     def _on_stall(self) -> None:
         if not self.order.given_up:

@@ -89,8 +89,8 @@ def any_url(request, tmp_path):
 @pytest.fixture
 def points(request, monkeypatch):
     """Every point with --long, and otherwise a spread of them. Nothing is left for the collector to put right."""
-    monkeypatch.setattr("durable._scheduler.scheduler.HURRIED", 0.05)
-    monkeypatch.setattr("durable._scheduler.scheduler.SHIELD", -0.9)
+    monkeypatch.setattr("durable._scheduler.in_flight.HURRIED", 0.05)
+    monkeypatch.setattr("durable._scheduler.in_flight.SHIELD", -0.9)
     monkeypatch.setattr("durable._stores.ranges.PATIENCE", 2.0)
     gc.disable()
     yield lambda stride: itertools.count(1, 1 if request.config.getoption("--long") else stride)

@@ -13,8 +13,8 @@ from tests.support.world import until
 
 @pytest.mark.parametrize("how", ["interrupted", "interrupted twice", "cancelled", "cancelled, with an async effect"])
 def test_a_run_is_held_until_the_effect_that_it_left_behind_has_ended(each_journal, monkeypatch, how):
-    monkeypatch.setattr("durable._scheduler.scheduler.HURRIED", 0.05)
-    monkeypatch.setattr("durable._scheduler.scheduler.SHIELD", -0.95)
+    monkeypatch.setattr("durable._scheduler.in_flight.HURRIED", 0.05)
+    monkeypatch.setattr("durable._scheduler.in_flight.SHIELD", -0.95)
     journal, sent, may_end = each_journal, [], threading.Event()
     effect = side_effect(key="mail", name="send", reconcile=lambda: NotDone(final=True))
 

@@ -24,7 +24,7 @@ def test_a_loser_that_was_killed_in_flight_does_not_run_before_the_winner_is_rep
 
     takes, delay = 60, 0
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("durable._scheduler.scheduler.HURRIED", 0)
+        patch.setattr("durable._scheduler.in_flight.HURRIED", 0)
         rig.interrupt_after(body)
     takes, delay = 0, 0.1
     rig.run(body)
@@ -88,7 +88,7 @@ def test_an_effect_goes_ahead_of_an_old_prompt_and_later_replays_do_not_wait_for
 
     rig.interrupt_after(lambda: asyncio.gather(rig.step("old")))
     rig.park(lambda: body("new")), rig.approve_all()
-    monkeypatch.setattr("durable._scheduler.scheduler.STALL", 3600)
+    monkeypatch.setattr("durable._scheduler.timekeeper.STALL", 3600)
     rig.run(lambda: body("new"))
     assert rig.did == ["sent"]
 

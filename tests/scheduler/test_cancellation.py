@@ -79,7 +79,7 @@ def test_a_branch_that_waited_for_its_shielded_effect_loses_again(rig, monkeypat
         await body()
         await durable.wait_for_signal("go")
 
-    monkeypatch.setattr("durable._scheduler.scheduler.SHIELD", 0)
+    monkeypatch.setattr("durable._scheduler.in_flight.SHIELD", 0)
     with monkeypatch.context() as patch:
         patch.setattr("durable._scheduler.drivers.SHIELD", 0.8)
         rig.interrupt_after(body)
@@ -102,7 +102,7 @@ def test_a_branch_whose_timeout_waited_for_its_shielded_effect_loses_again(rig, 
         await body()
         await durable.wait_for_signal("go")
 
-    monkeypatch.setattr("durable._scheduler.scheduler.SHIELD", 0)
+    monkeypatch.setattr("durable._scheduler.in_flight.SHIELD", 0)
     with monkeypatch.context() as patch:
         patch.setattr("durable._scheduler.drivers.SHIELD", 0.8)
         rig.interrupt_after(body)

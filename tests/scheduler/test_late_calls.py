@@ -13,7 +13,7 @@ from durable._engine.attempt import Attempt
 
 @pytest.fixture(autouse=True)
 def quick(short_stall, monkeypatch):
-    monkeypatch.setattr("durable._scheduler.scheduler.QUIET", 0.05)
+    monkeypatch.setattr("durable._scheduler.timekeeper.QUIET", 0.05)
 
 
 @pytest.fixture

@@ -141,7 +141,7 @@ def test_a_run_with_one_branch_takes_no_turns_and_stores_no_order(rig, monkeypat
 
 
 def test_a_new_value_in_one_branch_does_not_make_a_call_in_another_seem_later_than_it_was(rig, monkeypatch):
-    monkeypatch.setattr("durable._scheduler.scheduler.STALL", 0.3)
+    monkeypatch.setattr("durable._scheduler.timekeeper.STALL", 0.3)
 
     async def draw():
         with durable.scope("draw"):

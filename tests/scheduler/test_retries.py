@@ -75,7 +75,7 @@ def test_a_fork_goes_on_from_a_point_where_a_timer_was_open(rig, company):
 
 @pytest.mark.parametrize("in_a_task", [False, True])
 def test_a_failed_effect_does_not_run_once_its_correction_has(rig, monkeypatch, in_a_task):
-    monkeypatch.setattr("durable._scheduler.scheduler.STALL", 0.1)
+    monkeypatch.setattr("durable._scheduler.timekeeper.STALL", 0.1)
 
     @side_effect(key="pay:{amount}", not_applied=ConnectionError)
     async def pay(amount):
@@ -97,7 +97,7 @@ def test_a_failed_effect_does_not_run_once_its_correction_has(rig, monkeypatch, 
 
 
 def test_a_stream_that_a_failed_sibling_cut_starts_again_though_another_branch_called_later(rig, monkeypatch):
-    monkeypatch.setattr("durable._scheduler.scheduler.STALL", 0.2)
+    monkeypatch.setattr("durable._scheduler.timekeeper.STALL", 0.2)
 
     @durable_step
     async def talk():
@@ -140,7 +140,7 @@ def test_a_stream_that_a_failed_sibling_cut_starts_again_though_another_branch_c
 
 
 def test_a_jump_of_the_clock_does_not_lengthen_the_wait_for_a_cut_that_never_comes(rig, monkeypatch):
-    monkeypatch.setattr("durable._scheduler.scheduler.STALL", 0.2)
+    monkeypatch.setattr("durable._scheduler.timekeeper.STALL", 0.2)
 
     @durable_step
     async def fetch():

@@ -68,7 +68,7 @@ def test_a_step_whose_inner_call_is_parked_does_not_hold_the_run(rig):
 
 @pytest.mark.parametrize("after_branches", [False, True])
 def test_a_run_with_no_other_branch_suspends_at_once(rig, monkeypatch, after_branches):
-    monkeypatch.setattr("durable._scheduler.scheduler.QUIET", 3600)
+    monkeypatch.setattr("durable._scheduler.timekeeper.QUIET", 3600)
 
     async def body():
         if after_branches:

@@ -22,7 +22,7 @@ from durable._model import keys as key_table
 from durable._operator.approvals import Approvals
 from durable._ops import effect, gate, inbox, limit, limit_lines, policy, terms, timeout, undo, unknown
 from durable._replay import lanes
-from durable._scheduler import barrier, order, scheduler, stops
+from durable._scheduler import barrier, in_flight, order, scheduler, stops, timekeeper
 from durable._worker import draining, finding
 from durable.store import Durability, Liveness
 from tests.simulation import deciding, program, world
@@ -399,12 +399,12 @@ def the_firing_of_a_timeout_is_not_recorded():
 
 @breaks(4, 5, played_in=concurrent)
 def a_run_whose_branches_are_all_parked_never_suspends():
-    yield scheduler.Scheduler, "_suspend_if_quiet", lambda *now: None
+    yield timekeeper.Timekeeper, "find_quiet", lambda self: False
 
 
 @breaks(4, 5, played_in=concurrent)
 def the_end_does_not_wait_for_calls_in_flight():
-    yield scheduler.Scheduler, "wait_for_calls", _nothing
+    yield in_flight, "wait_for_calls", _nothing
     yield attempt.Attempt, "refuse_more_records", lambda self: None
 
 

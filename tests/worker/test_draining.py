@@ -183,8 +183,8 @@ def test_a_gated_body_that_the_drain_cut_is_treated_as_a_killed_one(journal, sta
 @pytest.mark.parametrize("kind", ["sync", "async", "sync in an async run"])
 def test_a_run_keeps_its_lease_until_its_effect_has_ended(journal, stage, kind, caplog, monkeypatch):
     monkeypatch.setattr(dispatcher, "_UNWIND", 0.05)
-    monkeypatch.setattr("durable._scheduler.scheduler.HURRIED", 0.05)
-    monkeypatch.setattr("durable._scheduler.scheduler.SHIELD", -1)
+    monkeypatch.setattr("durable._scheduler.in_flight.HURRIED", 0.05)
+    monkeypatch.setattr("durable._scheduler.in_flight.SHIELD", -1)
     release = threading.Event()
 
     def send():

@@ -12,7 +12,7 @@ from durable_langchain import durable_graph
 from langchain_core.callbacks import manager
 
 from durable import ApprovalPending, Journal, OutcomeUnknown
-from durable._scheduler import scheduler
+from durable._scheduler import timekeeper
 from tests.adapters.langchain_adapter import killed
 from tests.adapters.langchain_adapter.agents import ask, chat, said
 from tests.adapters.langchain_adapter.shapes import SHAPES
@@ -52,7 +52,7 @@ def child(model, job):
 
 def main():
     model = chat(sys.argv[1])
-    scheduler.QUIET = 0.1
+    timekeeper.QUIET = 0.1
     for line in sys.stdin:
         job = json.loads(line)
         os.chdir(job["folder"])

@@ -24,7 +24,7 @@ from pydantic import BaseModel
 
 import durable
 from durable import ApprovalPending, Diverged, OutcomeUnknown, UsageError, Waiting, approval_gate, side_effect
-from durable._scheduler import scheduler
+from durable._scheduler import timekeeper
 from tests.adapters.langchain_adapter.agents import MODES, agent_on, ask, ask_in, chat, said
 from tests.support.model_server import Reply, ToolCall, calls, turns
 
@@ -36,8 +36,8 @@ class State(MessagesState):
 
 @pytest.fixture(autouse=True)
 def _short_waits(monkeypatch):
-    monkeypatch.setattr(scheduler, "QUIET", 0.1)
-    monkeypatch.setattr(scheduler, "STALL", 1.0)
+    monkeypatch.setattr(timekeeper, "QUIET", 0.1)
+    monkeypatch.setattr(timekeeper, "STALL", 1.0)
 
 
 def line(*nodes, state=State, **compiled):

@@ -13,7 +13,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from pydantic import BaseModel, Field, ValidationError
 
 from durable import ApprovalPending, approval_gate, side_effect
-from durable._scheduler import scheduler
+from durable._scheduler import timekeeper
 from tests.adapters.langchain_adapter.agents import agent_on, ask, ask_in, chat
 from tests.support.model_server import ToolCall, calls, turns
 
@@ -51,7 +51,7 @@ WAYS = {
 
 @pytest.fixture(autouse=True)
 def _short_wait(monkeypatch):
-    monkeypatch.setattr(scheduler, "QUIET", 0.1)
+    monkeypatch.setattr(timekeeper, "QUIET", 0.1)
 
 
 def answering(*stars):

@@ -14,7 +14,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 
 from durable import ApprovalPending, Diverged, UsageError, approval_gate, durable_step, side_effect
-from durable._scheduler import scheduler
+from durable._scheduler import timekeeper
 from tests.adapters.langchain_adapter.agents import agent_on, ask_in, chat, said
 from tests.support.model_server import ToolCall, calls, turns
 
@@ -24,7 +24,7 @@ PAY = calls(ToolCall("pay", {"order": "7"}))
 
 @pytest.fixture
 def paid(monkeypatch):
-    monkeypatch.setattr(scheduler, "QUIET", 0.1)
+    monkeypatch.setattr(timekeeper, "QUIET", 0.1)
     return []
 
 
