@@ -33,6 +33,10 @@ _ADVICE = (
 )
 
 
+class _RecordedNodes(dict[str, Any]):
+    """Those of a copy that was made for one call, whose first record is written."""
+
+
 def _open(input: object) -> str | None:
     require_nothing_skipped()
     where = current()
@@ -66,17 +70,34 @@ def stream(original: Callable[..., Any], graph: Graph, input: Any, config: Any =
 
 def astream(original: Callable[..., Any], graph: Graph, input: Any, config: Any = None, **options: Any) -> Any:
     async def recorded() -> AsyncIterator[Any]:
-        ready = graph
-        if current() is not None:
-            with _opening(graph, input, config, options):
-                graph_id = await _AOPEN[_may_drift(graph)](input)
-            ready = _with_recorded_nodes(graph, graph_id, input)
+        ready = await _opened(graph, input, config, options)
         with _addressing_by_name():
             async with aclosing(original(ready, input, config, **options)) as chunks:
                 async for chunk in chunks:
                     yield chunk
 
     return recorded() if _is_durable(graph) else original(graph, input, config, **options)
+
+
+def astream_events(original: Callable[..., Any], graph: Graph, input: Any, config: Any = None, **options: Any) -> Any:
+    """LangChain reads `astream` in a new task, which is a branch. So the first record is made here, in the lane."""
+
+    async def recorded() -> AsyncIterator[Any]:
+        ready = await _opened(graph, input, config, options)
+        async with aclosing(original(ready, input, config, **options)) as events:
+            async for event in events:
+                yield event
+
+    makes_a_task = options.get("version") != "v3"
+    return recorded() if makes_a_task and _is_durable(graph) else original(graph, input, config, **options)
+
+
+async def _opened(graph: Graph, input: Any, config: Any, options: dict[str, Any]) -> Graph:
+    if current() is None or isinstance(graph.nodes, _RecordedNodes):
+        return graph
+    with _opening(graph, input, config, options):
+        graph_id = await _AOPEN[_may_drift(graph)](input)
+    return _with_recorded_nodes(graph, graph_id, input)
 
 
 def own_options(graph: Graph) -> Options | None:
@@ -114,7 +135,7 @@ def _with_recorded_nodes(graph: Graph, graph_id: Any, input: object) -> Graph:
     options = (own, *OPTIONS.get()) if own else OPTIONS.get()
     run = GraphRun(graph_id, State(graph), options, outer.sources if outer else sources_in(input))
     made = copy(graph)
-    made.nodes = {name: recorded_node(node, run) for name, node in graph.nodes.items()}
+    made.nodes = _RecordedNodes({name: recorded_node(node, run) for name, node in graph.nodes.items()})
     return made
 
 

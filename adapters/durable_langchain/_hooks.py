@@ -25,7 +25,7 @@ from durable_langchain import _graphs, _models, _outages, _parsing, _routes, _un
 
 @cache
 def install() -> None:
-    for name in ("stream", "astream"):
+    for name in ("stream", "astream", "astream_events"):
         _stand_in(Pregel, name, getattr(_graphs, name))
     for name in ("generate", "agenerate", "stream", "astream"):
         _stand_in(BaseChatModel, name, _models.in_a_node(name))

@@ -130,6 +130,7 @@ def test_a_gate_in_a_node_never_drifts(journal, mode):
     assert paid == []
 
 
+@pytest.mark.parametrize("mode", MODES)
 def test_another_input_diverges_unless_drift_is_accepted(journal, mode):
     with pytest.raises(Waiting):
         ask_in(journal, durable_graph(line(wait)), mode, "first")
