@@ -67,4 +67,6 @@ def test_a_model_step_inside_a_tool_parks_unseen_and_goes_on_once_approved(attem
     for _ in range(2):
         journal.approve(parked(go))
         assert len(server.requests) == 1
+    if agent.way == "litellm achat":  # Called this way, PraisonAI asks twice about the results of its tools.
+        journal.approve(parked(go))
     assert (go(), agent.told) == ("Done.", ["Short."])
