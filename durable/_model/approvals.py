@@ -210,9 +210,10 @@ def covers_repeats(state: ApprovalState) -> bool:
 
 
 def _park(state: ApprovalState, record: Parked) -> ApprovalState:
-    # Approvals above this line were given for a request that is lost, and that may have shown other arguments.
-    consents = state.consents if state.decided else ()
-    return replace(_restart_expiry(state, record), parked=record, policy=record.policy, consents=consents)
+    if not state.decided:
+        # Approvals and notices above this line were for a request that is lost, and may have shown other arguments.
+        state = replace(state, consents=(), notified=False)
+    return replace(_restart_expiry(state, record), parked=record, policy=record.policy)
 
 
 def _tighten(state: ApprovalState, record: Tightened) -> ApprovalState:

@@ -112,3 +112,9 @@ def test_approvals_of_a_request_that_was_lost_do_not_count_for_the_one_that_repl
     state = approvals.read(state, structs.replace(APPROVAL["parked"], policy=Policy(approvers=2)))
     assert state.consents == ()
     assert isinstance(approvals.line_for(state, Decided(at=2, by="cfo", verdict="approved")), Consented)
+
+
+def test_the_hooks_are_told_of_a_request_that_replaces_a_lost_one():
+    state = approvals.read(approvals.ApprovalState(), APPROVAL["notified"])
+    assert state.notified
+    assert not approvals.read(state, APPROVAL["parked"]).notified
