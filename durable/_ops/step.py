@@ -48,7 +48,10 @@ def make(io: Driver, frame: Frame, invocation: Invocation) -> Call:
 async def perform(call: Call, invocation: Invocation, risk: Risk | None = None, *, rule: Rule | None = None) -> Any:
     """`rule` is for an operation that replays as a step does, and has its own way to run."""
     boundary = invocation.boundary
-    if call.past is None and call.frame.lane.pending and not boundary.guarded:
+    lane = call.frame.lane
+    if call.past is None and lane.lent and identity.first_occurrence(call.id) in lane.lent:
+        raise call.diverge(divergence.reordered(call.name))
+    if call.past is None and lane.pending and not boundary.guarded:
         _take_a_drifted_record(call, boundary)
     past = call.past
     if past and past.outcome:
@@ -105,5 +108,7 @@ def _take_a_drifted_record(call: Call, boundary: Boundary) -> None:
             changed = identity.changed(expected.latest.args, call.digests)
             attempt.post(Drifted(at=attempt.now(), id=call.id, recorded=recorded, name=call.name, changed=changed))
             attempt.writer.send()
-    lane.next_id(identity.first_occurrence(recorded))
+    first = identity.first_occurrence(recorded)
+    lane.lent.add(first)
+    lane.next_id(first)
     call.take(recorded)

@@ -73,6 +73,14 @@ def _shows_an_order(value: object) -> bool:
     return not (value is None or isinstance(value, Number | set | frozenset))
 
 
+def reordered(name: str) -> str:
+    """Why a call may not be made anew once its record has stood in for a step that drifted."""
+    return (
+        f"it now calls {name} with the arguments of a record that an earlier call was given as drift, so these calls "
+        "come in another order and could repeat. Make them in the recorded order, which a loop over a set does not keep"
+    )
+
+
 def left_behind(name: str, unasked: Past | None) -> str:
     """Why a call may not pass the barrier."""
     return (

@@ -17,8 +17,8 @@ from durable._model.history import History
 
 class Lane:
     __slots__ = (
-        "_counts", "_history", "_in_order", "_parameters", "_pinned", "closed", "id", "inner_scopes", "outer",
-        "pending",
+        "_counts", "_history", "_in_order", "_parameters", "_pinned", "closed", "id", "inner_scopes", "lent",
+        "outer", "pending",
     )  # fmt: skip
 
     def __init__(self, scope: str, outer: Lane | None, history: History, pinned: set[str]) -> None:
@@ -28,6 +28,8 @@ class Lane:
         """Its body has ended, so nothing waits for what it left unasked."""
         self.inner_scopes: list[Lane] = []
         """The scopes with records that were opened in it."""
+        self.lent: set[str] = set()
+        """The first ids of the calls whose records were given to steps that drifted."""
         self._history = history
         self._pinned = pinned
         self._parameters: dict[str, set[frozenset[str]]] | None = None

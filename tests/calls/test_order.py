@@ -201,6 +201,26 @@ def test_drift_replays_a_step_notes_it_and_never_applies_to_an_effect(journal, a
     assert [event.kind for event in journal.show("r").events].count("drift") == 1
 
 
+@pytest.mark.parametrize(("recorded", "resumed"), [("a", "ba"), ("a", "bca"), ("ab", "cab")])
+def test_calls_that_only_changed_their_order_do_not_pass_for_drift(journal, ran, recorded, resumed):
+    ask = durable_step(name="ask", on_drift="replay")(lambda who: who)
+    mail = side_effect(name="mail")(ran.append)
+
+    def mail_each(people):
+        for who in people:
+            mail(ask(who))
+
+    with interrupted(journal):
+        mail_each(recorded)
+    for _ in range(2):
+        with pytest.raises(Diverged, match=r"ask.* another order"), journal.run("r"):
+            mail_each(resumed)
+    assert ran.count("a") == 1
+    with journal.run("r"):
+        mail_each(dict.fromkeys([*ran, *resumed]))
+    assert sorted(ran) == sorted(resumed)
+
+
 def test_patched_keeps_old_runs_on_the_old_branch(journal, step):
     def flow():
         return [step("new") if durable.patched("p") else step("old") for _ in range(2)]

@@ -141,6 +141,29 @@ def test_another_input_diverges_unless_drift_is_accepted(journal, mode):
     assert state["messages"][0].text == "first"
 
 
+def test_a_node_that_calls_a_subgraph_in_another_order_repeats_no_effect(journal, mode):
+    mailed, people = [], ["ann", "bob"]
+    mail = side_effect(name="mail")(mailed.append)
+    inner = line(lambda state: mail(state["items"][0]), wait)
+
+    def everyone(state):
+        for who in people:
+            inner.invoke({"items": [who]})
+
+    graph = durable_graph(line(everyone))
+    with pytest.raises(Waiting):
+        ask_in(journal, graph, mode)
+    for _ in people:
+        journal.signal("r", "go")
+    people.reverse()
+    with pytest.raises(Diverged, match="another order"):
+        ask_in(journal, graph, mode)
+    assert mailed == ["ann"]
+    people.reverse()
+    ask_in(journal, graph, mode)
+    assert mailed == ["ann", "bob"]
+
+
 def test_a_run_from_before_the_line_diverges_before_any_effect_and_a_patch_carries_it_over(journal, server, mode):
     sent = []
 
