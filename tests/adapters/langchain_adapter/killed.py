@@ -36,6 +36,11 @@ class Store(SqliteStore):
         boundary()
         return written
 
+    def append_at_once(self, append):
+        if written := super().append_at_once(append):
+            boundary()
+        return written
+
     def append_many(self, appends):
         written = super().append_many(appends)
         boundary()

@@ -60,7 +60,7 @@ def die_at_new_boundaries():
     def reach(when, appends):
         """Records that share a commit share a boundary."""
         labels = set()
-        for append in appends:
+        for append in (each for each in appends if each.line):  # An alarm's line is empty.
             record = json.loads(append.line)
             counts = record["t"] in OUTCOMES if when == "before" else record["t"] not in ("began", "ended")
             if counts and record.get("value") != "opened":  # So that a stream is killed after a real chunk.
@@ -83,6 +83,7 @@ def die_at_new_boundaries():
     for store in (SqliteStore, MongoStore):
         store.append = watched(store.append, lambda append: [append])
         store.append_many = watched(store.append_many, list)
+    SqliteStore.append_at_once = SqliteStore.append  # Async calls write by this, on their loop.
 
 
 def attempt(path, mode, url, wrapped=True, **options):
