@@ -87,7 +87,10 @@ def test_an_approval_reads_as_it_did(store):
             assert request.expires == (timed and timed.at + timed.lifetime), seed
             assert request.decided == latest(items[::-1], r.Decided), seed
             assert (request.parked, request.spent) == (latest(items, r.Parked), latest(items, r.Spent)), seed
-            assert request.notified == bool(latest(items, r.Notified)), seed
+            # One difference is meant: an undecided request that is parked anew is announced anew.
+            decided = next((at for at, item in enumerate(items) if isinstance(item, r.Decided)), len(items))
+            parked = [at for at, item in enumerate(items[:decided]) if isinstance(item, r.Parked)]
+            assert request.notified == bool(latest(items[max(parked, default=0) :], r.Notified)), seed
 
 
 def test_a_grant_reads_as_it_did_unless_a_later_use_shows_that_damage_hid_no_revocation(store):
