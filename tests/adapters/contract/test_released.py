@@ -36,7 +36,7 @@ def test_it_finishes_with_no_effect_or_request_repeated(agent, server, left_by_t
     if not RIGS[agent.rig].is_released:
         pytest.skip("The release did not have this adapter.")
     case, folder = CASES[name], left_by_the_release(agent.rig) / agent.way / name
-    if agent.way == "openai stream" and len(case.turns) > 1:
+    if agent.way == "openai stream" and len(case.turns) > 1 and not (folder / "stopped by").exists():
         pytest.skip("Called this way, the framework offers its tools only once, so no run was left waiting.")
     monkeypatch.chdir(folder)
     stopped_by = Path("stopped by").read_text()
